@@ -1,0 +1,69 @@
+"""Turns callers' input into checked arrays. Malformed input raises ValueError."""
+
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Bools = NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Integers = NDArray[np.integer[Any]]
+Numbers = NDArray[Any]
+Groups = Iterable[Hashable]
+
+
+def as_numbers(values: ArrayLike, name: str, ndim: int = 1) -> Numbers:
+    """Keeps a numeric dtype as it is, because millions of cells are too many to copy."""
+    array = np.asarray(values)
+    if array.dtype.kind not in "iuf":
+        array = array.astype(float)
+    if array.shape == (0,):
+        array = array.reshape((0,) * ndim)
+    if array.ndim != ndim:
+        raise ValueError(f"{name} must be {ndim}-dimensional, not of shape {array.shape}")
+    if np.isnan(array).any():
+        raise ValueError(f"{name} must not contain NaN")
+    return array
+
+
+def as_indices(values: ArrayLike, name: str, ndim: int = 1) -> Integers:
+    array = as_numbers(values, name, ndim)
+    if array.dtype.kind != "f":
+        return array
+    if np.isinf(array).any() or (array != array.round()).any():
+        raise ValueError(f"{name} must be whole numbers")
+    return array.astype(np.intp)
+
+
+def as_binary(values: ArrayLike, name: str) -> Bools:
+    array = as_numbers(values, name)
+    if ((array != 0) & (array != 1)).any():
+        raise ValueError(f"{name} must be 0 or 1")
+    return array.astype(bool)
+
+
+def as_labelled_scores(labels: ArrayLike, scores: ArrayLike) -> tuple[Bools, Numbers]:
+    positive, scores = as_binary(labels, "labels"), as_numbers(scores, "scores")
+    check_lengths(labels=positive, scores=scores)
+    return positive, scores
+
+
+def as_slide_numbers(groups: Groups, items: Numbers) -> Integers:
+    """Numbers each item's slide from 0, in order of first appearance."""
+    names = groups if isinstance(groups, np.ndarray) else np.fromiter(groups, object)
+    if names.ndim != 1 or (names != names).any():
+        raise ValueError("groups must hold one name for each item, and no NaN")
+    check_lengths(items=items, groups=names)
+    # A slide's cells usually come together, so look up one name a run.
+    starts_run = np.ones(len(names), bool)
+    starts_run[1:] = names[1:] != names[:-1]
+    numbers: dict[Hashable, int] = {}
+    runs = [numbers.setdefault(name, len(numbers)) for name in names[starts_run].tolist()]
+    return np.array(runs, np.intp).take(starts_run.cumsum() - 1)
+
+
+def check_lengths(**arrays: Numbers) -> None:
+    if len({len(array) for array in arrays.values()}) > 1:
+        lengths = ", ".join(f"{len(array)} {name}" for name, array in arrays.items())
+        raise ValueError(f"lengths differ: {lengths}")

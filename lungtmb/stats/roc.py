@@ -1,0 +1,124 @@
+"""The area under the ROC curve, over cases or over cells that cluster in slides."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from lungtmb.stats.arrays import (
+    Bools,
+    Floats,
+    Groups,
+    Integers,
+    Numbers,
+    as_indices,
+    as_labelled_scores,
+    as_numbers,
+    as_slide_numbers,
+    check_lengths,
+)
+from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.resampling import Statistic, ratio, with_interval
+
+NEEDS_BOTH_CLASSES = "needs both positives and negatives"
+
+
+def auc(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    groups: Groups | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> Estimate:
+    """A tie counts half. `groups` names each item's slide, and makes slides the sampling unit."""
+    positive, scores = as_labelled_scores(labels, scores)
+    statistic = _auc_statistic(positive, scores, _cells_by_slide(groups, positive))
+    return with_interval(statistic, draws, seed, NEEDS_BOTH_CLASSES)
+
+
+def one_vs_rest_aucs(
+    labels: ArrayLike,
+    scores: ArrayLike,
+    groups: Groups | None = None,
+    draws: int = 1000,
+    seed: int = 0,
+) -> tuple[list[Estimate], Estimate]:
+    """The AUC of each column of `scores` (cells x classes), and the mean of those defined."""
+    classes, scores = as_indices(labels, "labels"), as_numbers(scores, "scores", ndim=2)
+    check_lengths(labels=classes, scores=scores)
+    if ((classes < 0) | (classes >= scores.shape[1])).any():
+        raise ValueError(f"labels must be class indices from 0 to {scores.shape[1] - 1}")
+    slides = _cells_by_slide(groups, classes)
+    statistics = [_auc_statistic(classes == k, column, slides) for k, column in enumerate(scores.T)]
+    estimates = [with_interval(each, draws, seed, NEEDS_BOTH_CLASSES) for each in statistics]
+    defined = [each for each in statistics if each.support]
+    if not defined:
+        return estimates, Estimate.undefined("needs at least two classes")
+    mean = replace(
+        defined[0],
+        evaluate=lambda weights: np.mean([each.evaluate(weights) for each in defined], axis=0),
+        support=min(each.support for each in defined),
+    )
+    return estimates, with_interval(mean, draws, seed, NEEDS_BOTH_CLASSES)
+
+
+def auc_over_cases(positive: Bools, scores: Numbers) -> Statistic:
+    """Sorts once, so that a draw is a running sum of the negatives' weights."""
+    order = np.argsort(scores)
+    positives, negatives = order[positive[order]], order[~positive[order]]
+    below = np.searchsorted(scores[negatives], scores[positives], "left")
+    below_or_tied = np.searchsorted(scores[negatives], scores[positives], "right")
+
+    def evaluate(weights: Floats) -> Floats:
+        running = np.zeros((len(weights), len(negatives) + 1))
+        np.cumsum(weights.take(negatives, axis=1), axis=1, out=running[:, 1:])
+        beaten = (running.take(below, axis=1) + running.take(below_or_tied, axis=1)) / 2
+        own = weights.take(positives, axis=1)
+        return ratio((own * beaten).sum(axis=1), own.sum(axis=1) * running[:, -1])
+
+    return Statistic(evaluate, len(scores), support=min(len(positives), len(negatives)))
+
+
+def auc_over_slides(positive: Bools, scores: Numbers, slides: list[Integers]) -> Statistic:
+    """Counts wins once for each pair of slides, so that a draw never touches a cell."""
+    by_slide = [(scores[cells], positive[cells]) for cells in slides]
+    positives = [values[is_positive] for values, is_positive in by_slide]
+    negatives = [values[~is_positive] for values, is_positive in by_slide]
+    wins = _wins_between_slides(positives, negatives)
+    sizes = np.array([[*map(len, positives)], [*map(len, negatives)]])
+
+    def evaluate(weights: Floats) -> Floats:
+        pairs = (weights @ sizes.T).prod(axis=1)
+        return ratio((weights @ wins * weights).sum(axis=1), pairs)
+
+    support = int(np.count_nonzero(sizes, axis=1).min())
+    return Statistic(evaluate, len(slides), support, clustered=True)
+
+
+def _wins_between_slides(positives: list[Numbers], negatives: list[Numbers]) -> Floats:
+    """Entry [i, j] is how often a positive of slide i outranks a negative of slide j."""
+    slides = len(positives)
+    pooled = np.concatenate(positives)
+    order = np.argsort(pooled)
+    ranked = pooled[order]
+    owners = np.repeat(np.arange(slides), [*map(len, positives)])[order]
+    wins = np.empty((slides, slides))
+    for slide, rivals in enumerate(map(np.sort, negatives)):
+        # A rival yields half a win from the first positive that ties it, half from the first above.
+        steps = np.concatenate([ranked.searchsorted(rivals), ranked.searchsorted(rivals, "right")])
+        half_wins = np.bincount(steps, minlength=len(ranked) + 1)[:-1].cumsum()
+        wins[:, slide] = np.bincount(owners, half_wins, minlength=slides) / 2
+    return wins
+
+
+def _auc_statistic(positive: Bools, scores: Numbers, slides: list[Integers] | None) -> Statistic:
+    if slides is None:
+        return auc_over_cases(positive, scores)
+    return auc_over_slides(positive, scores, slides)
+
+
+def _cells_by_slide(groups: Groups | None, cells: Numbers) -> list[Integers] | None:
+    if groups is None:
+        return None
+    numbers = as_slide_numbers(groups, cells)
+    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
