@@ -1,0 +1,111 @@
+"""Join clinical tables into one row a case."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import pandas as pd
+
+from lungtmb.errors import InputError
+from lungtmb.tables.records import BURDEN_COLUMN, CaseTable, Value, read_table
+from lungtmb.tables.settings import TableSettings
+from lungtmb.tables.sheets import is_named
+
+__all__ = ["BURDEN_COLUMN", "JoinedCases", "join_tables", "read_cases", "read_tables"]
+
+_CLINICAL_TYPES = {
+    "case_id": "string",
+    "site": "string",
+    "age": "Float64",
+    "sex": "string",
+    "stage": "Int64",
+    "smoking": "string",
+}
+_BURDEN_TYPES = {"count": "Int64", "per_megabase": "Float64"}
+_CONFLICT_COLUMNS = ["case_id", "field", "kept_value", "kept_file", "other_value", "other_file"]
+
+
+class JoinedCases(NamedTuple):
+    cases: pd.DataFrame
+    conflicts: pd.DataFrame
+
+
+def read_cases(paths: Sequence[Path], settings: TableSettings) -> JoinedCases:
+    """Each value comes from the first table that has it. Raises InputError with every fault."""
+    return join_tables(read_tables(paths, settings), settings)
+
+
+def read_tables(paths: Sequence[Path], settings: TableSettings) -> list[CaseTable]:
+    tables = []
+    problems: list[str] = []
+    for path in paths:
+        try:
+            tables.append(read_table(path, settings))
+        except InputError as error:
+            problems += error.problems
+    if tables and not problems:  # a table that failed may hold what seems to be absent
+        problems += _absent_columns(tables, settings)
+        problems += _wrong_unit(tables, settings)
+        problems += _respelt_ids(tables)
+    if problems:
+        raise InputError(*problems)
+    return tables
+
+
+def join_tables(tables: Sequence[CaseTable], settings: TableSettings) -> JoinedCases:
+    kept: dict[str, dict[str, tuple[Value, str]]] = {}
+    conflicts = []
+    for table in tables:
+        for case_id, record in table.records.items():
+            known = kept.setdefault(case_id, {})
+            for field, value in record.items():
+                kept_value, kept_file = known.setdefault(field, (value, table.name))
+                if kept_value != value:
+                    conflicts.append((case_id, field, kept_value, kept_file, value, table.name))
+
+    types = _CLINICAL_TYPES | {BURDEN_COLUMN[settings.unit]: _BURDEN_TYPES[settings.unit]}
+    rows = [
+        {"case_id": case_id} | {field: value for field, (value, _) in kept[case_id].items()}
+        for case_id in sorted(kept)
+    ]
+    conflicts.sort(key=lambda conflict: conflict[:2])
+    return JoinedCases(
+        pd.DataFrame(rows, columns=list(types)).astype(types),
+        pd.DataFrame(conflicts, columns=_CONFLICT_COLUMNS, dtype=object),
+    )
+
+
+def _absent_columns(tables: Sequence[CaseTable], settings: TableSettings) -> Iterator[str]:
+    for field, name in settings.columns.items():
+        if not any(is_named(table.headers.get(field, ""), [name]) for table in tables):
+            files = ", ".join(table.name for table in tables)
+            yield f"{files}: no column is named {name!r}, the name given for {field}"
+
+
+def _wrong_unit(tables: Sequence[CaseTable], settings: TableSettings) -> Iterator[str]:
+    if any(settings.unit in table.units for table in tables):
+        return
+    field = BURDEN_COLUMN[settings.unit]
+    for table in tables:
+        for unit in table.units:
+            heading = table.headers[BURDEN_COLUMN[unit]]
+            yield (
+                f"{table.name}, column {heading}: its unit is {unit}, and no table has {field}. "
+                f"Set `unit: {unit}` in params.yaml, or pass --unit {unit}. "
+                f"If it does hold {field}, say so under `columns`, or with --column"
+            )
+
+
+def _respelt_ids(tables: Sequence[CaseTable]) -> Iterator[str]:
+    """IDs that fail to join only because a spreadsheet dropped zeros, or by their capitals."""
+    seen: dict[str, tuple[str, CaseTable]] = {}
+    for table in tables:
+        for case_id in table.records:
+            loose = re.sub(r"^0+|\.0$", "", case_id.casefold())
+            first_id, first = seen.setdefault(loose, (case_id, table))
+            if first_id not in table.records and case_id not in first.records:
+                yield (
+                    f"{table.name}: case {case_id!r} looks like {first_id!r} in {first.name}. "
+                    "Spell them alike if they are one case, or rename one"
+                )

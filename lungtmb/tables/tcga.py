@@ -1,0 +1,48 @@
+"""What TCGA's barcodes say, and the GDC's list of files."""
+
+import re
+from pathlib import Path
+
+from lungtmb.tables.sheets import read_sheet
+
+_BARCODE = re.compile(
+    r"(?P<case>TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])"
+    r"(-(?P<sample_type>\d\d)[A-Z]?(-[A-Z0-9]{2}-(?P<slide_type>[A-Z]{2}))?)?",
+    re.IGNORECASE,
+)
+_PRIMARY_TUMOUR = "01"
+_FROZEN_SECTIONS = {"TS", "BS", "MS"}
+
+
+def case_of(name: str) -> str | None:
+    """The patient barcode at the start of a TCGA sample or file name."""
+    barcode = _BARCODE.match(name)
+    return barcode["case"].upper() if barcode else None
+
+
+def site_of(case_id: str) -> str | None:
+    case = case_of(case_id)
+    return case.split("-")[1] if case else None
+
+
+def is_other_sample(name: str) -> bool:
+    """Whether a barcode names normal tissue, a recurrence or a metastasis."""
+    barcode = _BARCODE.match(name)
+    return barcode is not None and barcode["sample_type"] not in {None, _PRIMARY_TUMOUR}
+
+
+def slide_exclusion(file_name: str) -> str | None:
+    """Why a TCGA slide is not a diagnostic slide of a primary tumour, if its name says so."""
+    if is_other_sample(file_name):
+        return "not a primary tumour"
+    barcode = _BARCODE.match(file_name)
+    slide_type = barcode["slide_type"] if barcode else None
+    if slide_type is None or slide_type.upper() == "DX":
+        return None
+    return "frozen section" if slide_type.upper() in _FROZEN_SECTIONS else "not a diagnostic slide"
+
+
+def read_manifest(path: Path) -> list[str]:
+    """The file names in a GDC manifest."""
+    names = read_sheet(path, {"file": ["filename"]}, key="file")["file"]
+    return [name for name in names if name]
