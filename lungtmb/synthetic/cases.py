@@ -26,7 +26,7 @@ BLANKABLE_COLUMNS = ("age", "stage", "smoking", "mutation_count")
 BLANK_CHANCE = 0.01
 
 # Terms of the natural log of the mutation count.
-BASELINE = 3.29
+BASELINE = 3.11
 SOLID_EFFECT = 2.3
 ATYPIA_EFFECT = 1.75
 SMOKING_EFFECTS = {
