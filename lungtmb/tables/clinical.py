@@ -98,4 +98,4 @@ def parse_per_megabase(text: str) -> float:
 
 
 def _words(text: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip()
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .")

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import Any
-from zipfile import BadZipFile
+from zipfile import BadZipFile, ZipFile
 
 import openpyxl
 
@@ -17,6 +17,7 @@ from lungtmb.errors import InputError
 Grid = list[list[str]]
 
 MAX_MEGABYTES = 200
+MAX_WORKSHEET_CELLS = 2_000_000
 HEADER_SEARCH_ROWS = 100
 _DELIMITERS = "\t,;|"
 
@@ -24,13 +25,17 @@ _DELIMITERS = "\t,;|"
 def read_grids(path: Path, rate: Callable[[Grid], int]) -> dict[str, Grid]:
     """Each visible worksheet by title, or a text file under the delimiter that rates highest."""
     try:
-        if path.stat().st_size > MAX_MEGABYTES * 1e6:
-            raise InputError(f"{path.name}: a table may hold at most {MAX_MEGABYTES} MB")
+        _check_size(path, path.stat().st_size)
         if path.suffix.lower() in {".xlsx", ".xlsm"}:
             return _read_workbook(path)
         return {"": _read_delimited(path, rate)}
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+
+
+def _check_size(path: Path, size: int) -> None:
+    if size > MAX_MEGABYTES * 1e6:
+        raise InputError(f"{path.name}: a table may hold at most {MAX_MEGABYTES} MB")
 
 
 def _read_delimited(path: Path, rate: Callable[[Grid], int]) -> Grid:
@@ -61,6 +66,8 @@ def _read_delimited(path: Path, rate: Callable[[Grid], int]) -> Grid:
 
 def _read_workbook(path: Path) -> dict[str, Grid]:
     try:
+        with ZipFile(path) as archive:
+            _check_size(path, sum(part.file_size for part in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # about styles and drop-down lists
             results = openpyxl.load_workbook(path, data_only=True)
             formulas = openpyxl.load_workbook(path)
@@ -68,11 +75,14 @@ def _read_workbook(path: Path) -> dict[str, Grid]:
         raise InputError(
             f"{path.name}: is not a readable workbook. Save it again as .xlsx, without a password"
         ) from error
-    return {
-        sheet.title: _worksheet_grid(sheet, formulas[sheet.title])
-        for sheet in results.worksheets
-        if sheet.sheet_state == "visible"
-    }
+    visible = [sheet for sheet in results.worksheets if sheet.sheet_state == "visible"]
+    for sheet in visible:
+        if sheet.max_row * sheet.max_column > MAX_WORKSHEET_CELLS:
+            raise InputError(
+                f"{path.name}: worksheet {sheet.title!r} spans {sheet.dimensions}, more than "
+                f"{MAX_WORKSHEET_CELLS:,} cells. Save it as CSV"
+            )
+    return {sheet.title: _worksheet_grid(sheet, formulas[sheet.title]) for sheet in visible}
 
 
 def _worksheet_grid(results: Any, formulas: Any) -> Grid:

@@ -26,7 +26,8 @@ _PARSERS: dict[str, Parser] = {
     "mutations_per_mb": clinical.parse_per_megabase,
 }
 _OTHER_TISSUE = re.compile(r"normal|metasta|recurren|(prior|synchronous|subsequent) primary")
-_SUMMARY_ROWS = {"total", "totals", "grand total", "sum", "mean", "average", "median"}
+_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
+_NOTE = re.compile(r"\W*|.*: .*|\S+(\s+\S+){2,}")  # a rule, a label or a sentence
 
 
 class CaseTable(NamedTuple):
@@ -53,7 +54,7 @@ def read_table(path: Path, settings: TableSettings) -> CaseTable:
         problems.append(f"{path.name}, row {number}, column {headers[field]}: {cell!r}: {problem}")
 
     for number, row in sheet.to_dict("index").items():
-        if not any(row.values()) or row["case_id"].casefold().rstrip(":") in _SUMMARY_ROWS:
+        if _is_footer(row):
             continue
         try:
             case_id = _case_id(row)
@@ -99,6 +100,12 @@ def _parsers_for(headers: Mapping[str, str], settings: TableSettings) -> dict[st
     if settings.zero_is_unknown:
         parsers[burden] = lambda text: _PARSERS[burden](text) or None
     return {field: parse for field, parse in parsers.items() if field in headers.keys() - ignored}
+
+
+def _is_footer(row: Mapping[str, str]) -> bool:
+    has_values = any(text for field, text in row.items() if field != "case_id")
+    label = row["case_id"]
+    return bool(_SUMMARY.fullmatch(label) or (not has_values and _NOTE.fullmatch(label)))
 
 
 def _case_id(row: Mapping[str, str]) -> str:

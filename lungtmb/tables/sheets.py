@@ -67,6 +67,8 @@ def _find_table(path: Path, columns: Columns, key: str) -> Grid:
 
     grids = read_grids(path, rate)
     titles = [title for title, grid in grids.items() if rate(grid[:HEADER_SEARCH_ROWS])]
+    if not any(any(row) for grid in grids.values() for row in grid):
+        raise InputError(f"{path.name}: is empty")
     if not titles:
         names = ", ".join(map(repr, columns[key]))
         raise InputError(f"{path.name}: has no column for {key}. Head it with one of {names}")
