@@ -60,7 +60,8 @@ def as_slide_numbers(groups: Groups, items: Numbers) -> Integers:
     starts_run[1:] = names[1:] != names[:-1]
     numbers: dict[Hashable, int] = {}
     runs = [numbers.setdefault(name, len(numbers)) for name in names[starts_run].tolist()]
-    return np.array(runs, np.intp).take(starts_run.cumsum() - 1)
+    slides: Integers = np.array(runs, np.intp)[starts_run.cumsum() - 1]
+    return slides
 
 
 def check_lengths(**arrays: Numbers) -> None:

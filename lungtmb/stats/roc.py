@@ -1,6 +1,7 @@
 """The area under the ROC curve, over cases or over cells that cluster in slides."""
 
 from dataclasses import replace
+from statistics import harmonic_mean
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -49,15 +50,16 @@ def one_vs_rest_aucs(
     if ((classes < 0) | (classes >= scores.shape[1])).any():
         raise ValueError(f"labels must be class indices from 0 to {scores.shape[1] - 1}")
     slides = _cells_by_slide(groups, classes)
-    statistics = [_auc_statistic(classes == k, column, slides) for k, column in enumerate(scores.T)]
-    estimates = [with_interval(each, draws, seed, NEEDS_BOTH_CLASSES) for each in statistics]
-    defined = [each for each in statistics if each.support]
+    by_class = [_auc_statistic(classes == k, column, slides) for k, column in enumerate(scores.T)]
+    estimates = [with_interval(each, draws, seed, NEEDS_BOTH_CLASSES) for each in by_class]
+    defined = [each for each in by_class if each.support]
     if not defined:
         return estimates, Estimate.undefined("needs at least two classes")
     mean = replace(
         defined[0],
         evaluate=lambda weights: np.mean([each.evaluate(weights) for each in defined], axis=0),
-        support=min(each.support for each in defined),
+        # Rare classes bring most of the variance, but the rarest alone makes t far too wide.
+        support=round(harmonic_mean([each.support for each in defined])),
     )
     return estimates, with_interval(mean, draws, seed, NEEDS_BOTH_CLASSES)
 

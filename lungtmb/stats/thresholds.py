@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from lungtmb.stats.arrays import Bools, as_binary, as_labelled_scores, check_lengths
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.resampling import Statistic, ratio, with_interval
+from lungtmb.stats.resampling import TAIL, Statistic, ratio, with_interval
 
 
 def balanced_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -40,14 +40,19 @@ def sensitivity_specificity(
     positive, called = as_binary(labels, "labels"), as_binary(calls, "calls")
     check_lengths(labels=positive, calls=called)
     return (
-        with_interval(_share(called, among=positive), draws, seed, "needs positives"),
-        with_interval(_share(~called, among=~positive), draws, seed, "needs negatives"),
+        _share(called, positive, draws, seed, "needs positives"),
+        _share(~called, ~positive, draws, seed, "needs negatives"),
     )
 
 
-def _share(hits: Bools, among: Bools) -> Statistic:
-    return Statistic(
-        lambda weights: ratio(weights @ (hits & among), weights @ among),
-        units=len(among),
-        support=int(among.sum()),
+def _share(hits: Bools, among: Bools, draws: int, seed: int, if_undefined: str) -> Estimate:
+    cases = int(among.sum())
+    share = Statistic(
+        lambda weights: ratio(weights @ (hits & among), weights @ among), len(among), cases
     )
+    # At 0 or 1 every draw is alike and would claim certainty, so give the exact binomial bound.
+    if share.value() == 1:
+        return Estimate(1.0, TAIL ** (1 / cases), 1.0)
+    if share.value() == 0:
+        return Estimate(0.0, 0.0, 1 - TAIL ** (1 / cases))
+    return with_interval(share, draws, seed, if_undefined)
