@@ -1,5 +1,11 @@
 """Errors that a user can act on. They are shown as a message, without a traceback."""
 
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 
 class LungtmbError(Exception):
     """Something that the user can put right."""
@@ -22,3 +28,16 @@ class LeakError(LungtmbError):
 
 class DivergedError(LungtmbError):
     """Training produced a loss that is not a number."""
+
+
+def each_or_all_faults(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """Every item's result. One bad item does not hide the faults of the others."""
+    results, problems = [], list[str]()
+    for item in items:
+        try:
+            results.append(function(item))
+        except InputError as error:
+            problems += error.problems
+    if problems:
+        raise InputError(*problems)
+    return results

@@ -3,14 +3,12 @@
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from concurrent.futures import Future, ThreadPoolExecutor
 
 from rich.console import Console
 from rich.progress import track
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+from lungtmb.errors import Item, Result, each_or_all_faults
 
 LOG_INTERVAL_S = 20
 
@@ -32,9 +30,11 @@ def with_progress(items: Iterable[Item], total: int, description: str) -> Iterat
 def map_with_progress(
     function: Callable[[Item], Result], items: Sequence[Item], description: str
 ) -> list[Result]:
-    """Results in the order of `items`. Threads suffice: codecs and TensorFlow release the GIL."""
+    """Results in the order of `items`. Bad input stops no other item, and is raised at the end."""
+    # Threads suffice: codecs and TensorFlow release the GIL.
     executor = ThreadPoolExecutor(min(os.cpu_count() or 1, 16))
     try:
-        return list(with_progress(executor.map(function, items), len(items), description))
+        futures = [executor.submit(function, item) for item in items]
+        return each_or_all_faults(Future.result, with_progress(futures, len(items), description))
     finally:
         executor.shutdown(cancel_futures=True)

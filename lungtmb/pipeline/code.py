@@ -1,0 +1,43 @@
+"""Which of the project's source files a module runs, read from its import statements."""
+
+import ast
+from functools import cache
+from pathlib import Path
+
+from lungtmb.pipeline.files import file_md5
+
+CODE_ROOT = Path(__file__).parents[2]
+
+
+def source_files(module: str) -> set[Path]:
+    """The module's file and all that it imports from `lungtmb`, even inside functions."""
+    found: set[Path] = set()
+    waiting = [module]
+    while waiting:
+        path = _source_file(waiting.pop())
+        if path is not None and path not in found:
+            found.add(path)
+            waiting += _imported_names(path)
+    return found
+
+
+@cache
+def code_digests(module: str) -> list[str]:
+    return [file_md5(path) for path in sorted(source_files(module))]
+
+
+def _source_file(module: str) -> Path | None:
+    stem = CODE_ROOT.joinpath(*module.split("."))
+    candidates = (stem.with_suffix(".py"), stem / "__init__.py")
+    return next((path for path in candidates if path.is_file()), None)
+
+
+@cache
+def _imported_names(path: Path) -> list[str]:
+    names: list[str] = []
+    for node in ast.walk(ast.parse(path.read_bytes())):
+        if isinstance(node, ast.Import):
+            names += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            names += [node.module, *(f"{node.module}.{alias.name}" for alias in node.names)]
+    return [name for name in names if name.startswith("lungtmb.")]

@@ -1,0 +1,36 @@
+"""The CSV tables that stages hand to each other."""
+
+from pathlib import Path
+
+import pandas as pd
+
+# Read as text, so that case `007` and site `NA` survive.
+TEXT_COLUMNS = [
+    "case_id",
+    "slide_id",
+    "site",
+    "source",
+    "rater",
+    "path",
+    "md5",
+    "annotation_path",
+    "annotation_md5",
+    "classes",
+    "split",
+    "excluded",
+    "unscored",
+]
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    frame.to_csv(path, index=False)
+
+
+def read_frame(path: Path) -> pd.DataFrame:
+    return pd.read_csv(
+        path,
+        dtype=dict.fromkeys(TEXT_COLUMNS, "str"),
+        keep_default_na=False,
+        na_values=[""],
+        float_precision="round_trip",
+    )

@@ -1,0 +1,44 @@
+"""Reads `params.yaml` into settings models, refusing bad keys and values by name."""
+
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import TypeAdapter, ValidationError
+from ruamel.yaml import YAML, YAMLError
+
+from lungtmb.errors import InputError
+
+Model = TypeVar("Model")
+
+PARAMS_FILE = Path("params.yaml")
+PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "missing"}
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it
+    except (OSError, YAMLError) as error:
+        raise InputError(f"{path} cannot be read: {error}") from error
+
+
+def lookup(params: Any, dotted_key: str) -> Any:
+    for key in dotted_key.split("."):
+        params = params.get(key) if isinstance(params, dict) else None
+    return params
+
+
+def parse(model: type[Model], values: object, *section: str) -> Model:
+    try:
+        return TypeAdapter(model).validate_python(values)
+    except ValidationError as error:
+        raise InputError(*(_describe(fault, section) for fault in error.errors())) from error
+
+
+def _describe(fault: Any, section: tuple[str, ...]) -> str:
+    message = PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    if fault["type"] not in PLAIN_WORDS and not isinstance(fault["input"], dict):
+        message += f" (found {fault['input']!r})"
+    if fault["type"] == "string_type":
+        message += "; put it in quotes"
+    key = ".".join(str(part) for part in (*section, *fault["loc"]))
+    return ": ".join(filter(None, [str(PARAMS_FILE), key, message]))
