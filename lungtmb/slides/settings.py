@@ -1,0 +1,39 @@
+"""Settings for the tile store and for the histologic classes."""
+
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from lungtmb.settings import Settings
+
+# At 1 µm/px, lengths in pixels and in microns are the same numbers.
+CELL_PX = 8
+CELL_MM2 = (CELL_PX / 1000) ** 2
+WIDEST_CONTEXT_PX = 527
+
+ClassName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+HexColor = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
+
+
+class TileSettings(Settings):
+    size_px: int = Field(ge=64, le=4096, multiple_of=CELL_PX)
+    jpeg_quality: int = Field(ge=50, le=100)
+
+
+class ClassSettings(Settings):
+    names: list[ClassName] = Field(min_length=2, max_length=100)
+    tumor: list[ClassName] = Field(min_length=1)
+    aliases: dict[str, ClassName]
+    colors: dict[ClassName, HexColor]
+
+    @model_validator(mode="after")
+    def _refers_to_its_own_classes(self) -> Self:
+        if len(set(self.names)) < len(self.names) or "mean" in self.names:
+            raise ValueError("names must be distinct, and none may be `mean`")
+        if len({color.lower() for color in self.colors.values()}) < len(self.colors):
+            raise ValueError("colors must be distinct")
+        used = {"tumor": self.tumor, "aliases": self.aliases.values(), "colors": self.colors}
+        for key, names in used.items():
+            if unknown := sorted(set(names) - set(self.names)):
+                raise ValueError(f"{key} mentions {', '.join(unknown)}, which names lacks")
+        return self
