@@ -1,0 +1,67 @@
+"""Lists every input file with its MD5, reading only the files that have changed."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from lungtmb.cohort.settings import InputSettings
+from lungtmb.errors import InputError
+from lungtmb.pipeline.files import file_md5, read_json, write_json
+from lungtmb.pipeline.locations import work_folder
+from lungtmb.pipeline.parallel import map_with_progress
+
+Digests = dict[str, str]  # by path inside the inputs folder
+
+SUFFIXES = {
+    "slides": {".svs", ".tif", ".tiff", ".ndpi", ".scn", ".bif", ".czi", ".png", ".jpg", ".jpeg"},
+    "annotations": {".geojson", ".json", ".png"},
+}
+
+
+def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
+    """The digests of the `tables`, `slides` and `annotations`."""
+    tables = [name for name in (*inputs.tables, inputs.manifest, inputs.slide_list) if name]
+    problems = [f"{root / name} is not a file" for name in tables if not (root / name).is_file()]
+    files = {"tables": [root / name for name in tables]}
+    for kind, suffixes in SUFFIXES.items():
+        folder = getattr(inputs, kind)
+        files[kind] = sorted(_walk(root / folder, suffixes)) if folder else []
+        if folder and not files[kind]:
+            problems.append(f"{root / folder} holds no {kind} ({' '.join(sorted(suffixes))})")
+        problems += [f"{path} is a broken link" for path in files[kind] if not path.exists()]
+    if problems:
+        raise InputError(*problems, "Link the files there, or correct `inputs` in params.yaml.")
+    digests = _digests([path for paths in files.values() for path in paths])
+    return {
+        kind: {path.relative_to(root).as_posix(): digests[path] for path in paths}
+        for kind, paths in files.items()
+    }
+
+
+def _walk(folder: Path, suffixes: set[str]) -> Iterator[Path]:
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        paths = (Path(parent, name) for name in names if not name.startswith("."))
+        yield from (path for path in paths if path.suffix.lower() in suffixes)
+
+
+def _digests(paths: list[Path]) -> dict[Path, str]:
+    memory_file = work_folder() / "md5.json"
+    memory = read_json(memory_file) if memory_file.exists() else {}
+    stamps = {path: _stamp(path) for path in paths}
+
+    def remember(path: Path) -> None:
+        memory[stamps[path]] = file_md5(path)
+
+    if unread := [path for path in paths if stamps[path] not in memory]:
+        try:
+            map_with_progress(remember, unread, "Checksums")
+        finally:  # an interrupted pass over hundreds of gigabytes keeps what it has read
+            write_json(memory_file, memory)
+    return {path: memory[stamp] for path, stamp in stamps.items()}
+
+
+def _stamp(path: Path) -> str:
+    # ctime betrays a swap that preserves size and mtime.
+    status = path.stat()
+    return f"{status.st_ino} {status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"

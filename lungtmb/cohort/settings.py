@@ -1,0 +1,60 @@
+"""Settings for the study's inputs, its thresholds and its splits."""
+
+from pathlib import PurePath
+from typing import Annotated, Self
+
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
+
+from lungtmb.settings import Seed, Settings, ShareBelowOne
+
+
+def _relative(name: str) -> str:
+    # dvc.lock copies parameters, so a path of this machine would end up in Git.
+    if not name or name.startswith("~") or PurePath(name).anchor or ".." in PurePath(name).parts:
+        raise ValueError("link it into local/inputs, and give its name there")
+    return PurePath(name).as_posix()
+
+
+InputName = Annotated[str, AfterValidator(_relative)]
+
+
+class InputSettings(Settings):
+    source: str = Field(pattern=r"^[A-Za-z][\w-]*$")
+    tables: list[InputName]
+    manifest: InputName | None
+    slides: InputName | None
+    slide_list: InputName | None
+    annotations: InputName | None
+
+    @model_validator(mode="after")
+    def _is_a_study(self) -> Self:
+        if not self.slides and (self.slide_list or self.annotations):
+            raise ValueError("slide_list and annotations must be null when slides is")
+        if not self.slides and not self.tables:
+            raise ValueError("name at least one table, or a folder of slides")
+        return self
+
+
+class Thresholds(Settings):
+    primary: PositiveFloat
+    secondary: PositiveFloat
+
+
+class SplitSettings(Settings):
+    seed: Seed
+    held_out_share: ShareBelowOne
+    held_out_site_share: ShareBelowOne
+    held_out_sites: list[str] | None
+    site_groups: dict[str, list[str]]
+    calibration_share: float = Field(ge=0, le=0.5)
+    weak_folds: int = Field(ge=2)
+    stage_two_folds: int = Field(ge=3)
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if self.held_out_site_share > self.held_out_share:
+            raise ValueError("held_out_site_share is part of held_out_share, and cannot exceed it")
+        members = [site for group in self.site_groups.values() for site in group]
+        if len(set(members)) < len(members):
+            raise ValueError("site_groups names a site twice")
+        return self

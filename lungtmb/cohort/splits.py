@@ -1,0 +1,132 @@
+"""Splits by case. Hashes decide, so new cases never move an old one across the hold-out line."""
+
+import hashlib
+from collections import Counter
+from itertools import product
+
+import pandas as pd
+
+from lungtmb.cohort.settings import SplitSettings
+from lungtmb.errors import InputError, LeakError
+
+CLINICAL = ["age", "sex", "stage", "smoking"]
+DEVELOPMENT_SPLITS = ["histo_train", "histo_calibration", "tmb_train", "ws_train"]
+TEST_SPLITS = ["histo_test", "tmb_test", "unseen_sites"]
+
+
+def split_cases(
+    cases: pd.DataFrame, annotated: dict[str, set[str]], own_source: str, settings: SplitSettings
+) -> pd.DataFrame:
+    """`cases` with a boolean column for each split, and folds.
+
+    `annotated` holds the classes labelled on each annotated case.
+    """
+    group_of = {site: group for group, sites in settings.site_groups.items() for site in sites}
+    external = cases.source.str.casefold() != own_source.casefold()
+    site = cases.site.map(lambda code: group_of.get(code, code)).astype("str")
+    cases = cases.assign(site=site.fillna(cases.source.where(external)))
+
+    hashed = _site_is_held_out(cases.site, group_of, settings) | _case_is_held_out(cases, settings)
+    held_out = (cases.split == "held_out") | (cases.split.isna() & (external | hashed))
+    usable = cases.excluded.isna()
+    development, testing = usable & ~held_out, usable & held_out
+    has_labels, counted = cases.case_id.isin(annotated), cases.burden.notna()
+    complete = cases[CLINICAL].notna().all(axis=1)
+    if complete[usable & counted].mean() < 0.5:
+        complete[:] = True  # a study without clinical data still has its image models
+
+    candidates = {case: annotated[case] for case in cases.case_id[development & has_labels]}
+    calibrating = cases.case_id.isin(_calibration_cases(candidates, settings))
+    cases = cases.assign(
+        held_out=held_out,
+        histo_train=development & has_labels & ~calibrating,
+        histo_calibration=calibrating,
+        histo_test=testing & has_labels,
+        tmb_train=development & counted & complete,
+        ws_train=development & counted,
+        tmb_test=testing & ~has_labels & counted & complete,
+        weak_fold=_folds(cases, "weak fold", settings.weak_folds, settings.seed),
+        stage_two_fold=_folds(cases, "stage two fold", settings.stage_two_folds, settings.seed),
+    )
+    learnt_from = cases[DEVELOPMENT_SPLITS].any(axis=1)
+    if not learnt_from.any():
+        raise InputError(_nothing_to_learn_from(cases[usable], external[usable], own_source))
+    seen = cases.site.isna() | cases.site.isin(cases.site[learnt_from])
+    unused = usable & ~learnt_from & ~cases.histo_test & ~cases.tmb_test
+    reason = counted.map({False: "no TMB value", True: "incomplete clinical data"})
+    return cases.assign(
+        unseen_sites=cases.tmb_test & ~seen, excluded=reason.where(unused, cases.excluded)
+    )
+
+
+def check_no_leak(cases: pd.DataFrame, slides: pd.DataFrame) -> None:
+    """Looks at the finished splits, however they were made."""
+    slides = slides.merge(cases, on="case_id")
+    apart = [
+        *product(DEVELOPMENT_SPLITS, TEST_SPLITS),
+        ("histo_train", "histo_calibration"),
+        ("histo_test", "tmb_test"),
+    ]
+    comparisons = [(cases, "case_id", *pair) for pair in apart]
+    comparisons += [(slides, "md5", *pair) for pair in apart]
+    comparisons += [(cases, "site", split, "unseen_sites") for split in DEVELOPMENT_SPLITS]
+    leaks = [
+        f"{first} and {second} share {column} {', '.join(sorted(shared))}"
+        for frame, column, first, second in comparisons
+        if (shared := set(frame[column][frame[first]].dropna()) & set(frame[column][frame[second]]))
+    ]
+    if leaks:
+        raise LeakError("\n".join(["The splits leak:", *leaks]))
+
+
+def _hashed(name: str, purpose: str, seed: int) -> float:
+    """A number in [0, 1) that depends on nothing else."""
+    return int.from_bytes(hashlib.sha256(f"{seed} {purpose} {name}".encode()).digest()[:6]) / 2**48
+
+
+def _site_is_held_out(
+    sites: pd.Series, group_of: dict[str, str], settings: SplitSettings
+) -> pd.Series:
+    present = set(sites.dropna())
+    if settings.held_out_sites is None:
+        share = settings.held_out_site_share
+        return sites.isin(site for site in present if _hashed(site, "site", settings.seed) < share)
+    named = {group_of.get(site, site) for site in settings.held_out_sites}
+    if unknown := sorted(named - present):
+        raise InputError(f"split.held_out_sites: no case comes from {', '.join(unknown)}")
+    return sites.isin(named)
+
+
+def _case_is_held_out(cases: pd.DataFrame, settings: SplitSettings) -> pd.Series:
+    """Tops the held-out sites up to the whole held-out share."""
+    by_site = settings.held_out_site_share * cases.site.notna() * (settings.held_out_sites != [])
+    share = (settings.held_out_share - by_site) / (1 - by_site)
+    return cases.case_id.map(lambda case: _hashed(case, "case", settings.seed)) < share
+
+
+def _folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:
+    return cases.case_id.map(lambda case: int(folds * _hashed(case, purpose, seed)))
+
+
+def _calibration_cases(candidates: dict[str, set[str]], settings: SplitSettings) -> list[str]:
+    """Greedily covers the classes, but never takes a class's last case from training."""
+    training = sorted(candidates, key=lambda case: _hashed(case, "calibration", settings.seed))
+    chosen: list[str] = []
+    for _ in range(round(settings.calibration_share * len(candidates))):
+        left = Counter(name for case in training for name in candidates[case])
+        covered = Counter(name for case in chosen for name in candidates[case])
+        spare = [case for case in training if all(left[name] > 1 for name in candidates[case])]
+        if not spare:
+            break
+        best = max(spare, key=lambda case: sum(0.25 ** covered[name] for name in candidates[case]))
+        training.remove(best)
+        chosen.append(best)
+    return chosen
+
+
+def _nothing_to_learn_from(cases: pd.DataFrame, external: pd.Series, own_source: str) -> str:
+    if external.all():
+        return f"Every slide is external: none has the source {own_source!r} of inputs.source."
+    if cases.held_out.all():
+        return "Every case is held out. With few sites, set split.held_out_sites to []."
+    return "No development case has a TMB value or an annotation."
