@@ -1,0 +1,33 @@
+"""One weight a class, which corrects the ensemble's lean towards some classes."""
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.special import log_softmax
+
+SMALLEST_PROBABILITY = 1e-7
+
+
+def fit_class_weights(
+    labels: NDArray[np.integer], probabilities: NDArray[np.floating], shrinkage: float
+) -> NDArray[np.float64]:
+    """Maximises class-balanced likelihood. A class absent from `labels` keeps weight 1.
+
+    `shrinkage` pulls log weights towards 0, which keeps them finite on cleanly separated cells.
+    """
+    present, truth, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    weights = np.ones(probabilities.shape[1])
+    if len(present) < 2:
+        return weights
+    # Absent classes stay out of the softmax, or every present class would outgrow them.
+    log_scores = np.log(np.maximum(probabilities[:, present], SMALLEST_PROBABILITY), dtype=float)
+    share = 1 / (len(present) * counts[truth])
+
+    def loss_and_gradient(log_weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        fitted = log_softmax(log_scores + log_weights, axis=1)
+        loss = -share @ fitted[np.arange(len(truth)), truth]
+        gradient = share @ np.exp(fitted) - 1 / len(present)
+        return loss + shrinkage * log_weights @ log_weights / 2, gradient + shrinkage * log_weights
+
+    weights[present] = np.exp(minimize(loss_and_gradient, np.zeros(len(present)), jac=True).x)
+    return weights

@@ -1,0 +1,29 @@
+"""Settings of LungCNN-Histo."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt
+
+from lungtmb.learning.settings import FitSettings
+from lungtmb.settings import Settings, ShareBelowOne
+
+
+class HistologyNetwork(Settings):
+    context_px: Literal[143, 239, 335, 431, 527]
+    width: float = Field(gt=0, le=4)
+    dropout: ShareBelowOne
+
+
+class HistologySettings(Settings):
+    network: HistologyNetwork
+    replicas: PositiveInt
+    window_cells: PositiveInt
+    fit: FitSettings
+
+
+class CalibrationSettings(Settings):
+    shrinkage: PositiveFloat
+
+
+class MapSettings(Settings):
+    block_cells: PositiveInt

@@ -1,0 +1,90 @@
+"""Trains the replicas of LungCNN-Histo on windows that carry a whole grid of labels."""
+
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import tensorflow as tf
+
+from lungtmb.histology.network import build_network, labelled_cross_entropy, margin_px, window_px
+from lungtmb.histology.settings import HistologySettings
+from lungtmb.learning.batches import Sampler, random_indices
+from lungtmb.learning.fit import Task, fit
+from lungtmb.learning.windows import read_squares, sources
+from lungtmb.pipeline.files import array_digest
+from lungtmb.pipeline.store import cached
+from lungtmb.slides.labels import UNLABELLED, Labels, annotated_classes
+from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.tiles import TiledSlide
+
+ANCHORS_PER_CLASS = 100_000
+
+
+def train_replicas(
+    slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
+) -> list[Path]:
+    """One work-store folder a replica."""
+    data = [slide.key for slide in slides], array_digest(labels)
+    recipe = settings.model_dump(exclude={"replicas"})
+    build = partial(build_network, settings.network, len(annotated_classes(labels)))
+
+    def replica(member: int) -> Path:
+        def train(folder: Path) -> None:
+            name = f"LungCNN-Histo replica {member + 1} of {settings.replicas}"
+            sample = window_sampler(slides, labels, settings)
+            fit(Task(name, member, build, sample, labelled_cross_entropy), settings.fit, folder)
+
+        return cached("histology", (data, recipe, member), train)
+
+    return [replica(member) for member in range(settings.replicas)]
+
+
+def window_sampler(
+    slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
+) -> Sampler:
+    """Picks a class evenly, then a cell of that class, and centres a window on the cell.
+
+    Labels come out as positions in `annotated_classes`.
+    """
+    cells, context_px = settings.window_cells, settings.network.context_px
+    classes = annotated_classes(labels)
+    source = sources(slides)
+    anchors = tf.constant(_anchors(labels, classes, settings.fit.seed))
+    # All grids lie end to end, each with an unlabelled border that no window can cross.
+    padded = [np.pad(grid, cells, constant_values=UNLABELLED) for grid in labels]
+    flat = tf.constant(np.concatenate([grid.ravel() for grid in padded]))
+    starts = tf.constant(np.cumsum([0, *(grid.size for grid in padded)]), tf.int64)
+    widths = tf.constant([grid.shape[1] for grid in padded], tf.int64)
+    position_of = np.full(max(classes) + 2, UNLABELLED, np.int32)
+    position_of[np.add(classes, 1)] = range(len(classes))
+
+    def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        picks = tf.gather(anchors, random_indices(key, [settings.fit.batch_size], len(anchors)))
+        slide, corner = picks[:, 0], picks[:, 1:] - cells // 2
+        places = tf.concat([picks[:, :1], corner * CELL_PX - margin_px(context_px)], axis=1)
+        images = read_squares(source, places, window_px(cells, context_px))
+
+        span = tf.cast(corner[..., None] + cells + tf.range(cells), tf.int64)
+        row_starts = (
+            tf.gather(starts, slide)[:, None] + span[:, 0] * tf.gather(widths, slide)[:, None]
+        )
+        grids = tf.gather(flat, row_starts[..., None] + span[:, None, 1])
+        return images, tf.gather(position_of, tf.cast(grids, tf.int32) + 1)
+
+    return sample
+
+
+def _anchors(
+    labels: Sequence[Labels], classes: list[int], seed: int
+) -> np.typing.NDArray[np.int32]:
+    """Rows of slide, row and column: equally many cells of each class."""
+    rng = np.random.default_rng(seed)
+    anchors = []
+    for index in classes:
+        areas = np.array([np.count_nonzero(grid == index) for grid in labels])
+        counts = rng.multinomial(ANCHORS_PER_CLASS, areas / areas.sum())
+        for slide in np.flatnonzero(counts):
+            picked = rng.choice(np.argwhere(labels[slide] == index), counts[slide])
+            anchors.append(np.insert(picked, 0, slide, axis=1))
+    return np.concatenate(anchors).astype(np.int32)

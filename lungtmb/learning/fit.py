@@ -1,0 +1,135 @@
+"""The training loop of both networks. An interrupted fit resumes to the very same weights."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import keras
+import numpy as np
+import pandas as pd
+import tensorflow as tf
+
+from lungtmb.errors import DivergedError
+from lungtmb.learning.batches import Sampler, batches, perturbed
+from lungtmb.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
+from lungtmb.learning.runtime import configure
+from lungtmb.learning.settings import FitSettings
+from lungtmb.pipeline.frames import write_frame
+from lungtmb.pipeline.parallel import with_progress
+
+WARMUP_SHARE = 0.05
+
+
+@dataclass(frozen=True)
+class EarlyStopping:
+    validation_loss: Callable[[keras.Model], float]
+    patience_rounds: int
+
+    def best_round(self, progress: Progress) -> int:
+        return int(np.argmin([row["validation_loss"] for row in progress.history])) + 1
+
+    def is_due(self, progress: Progress) -> bool:
+        rounds = len(progress.history)
+        return rounds > 0 and rounds - self.best_round(progress) >= self.patience_rounds
+
+
+@dataclass(frozen=True)
+class Task:
+    """What to learn. `member` tells apart the replicas or folds that share one seed."""
+
+    name: str
+    member: int
+    build: Callable[[], keras.Model]
+    sample: Sampler
+    loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # of targets and logits
+    stopping: EarlyStopping | None = None
+
+
+def fit(task: Task, settings: FitSettings, folder: Path) -> None:
+    """Leaves `network.weights.h5` and `history.csv` in `folder`, checkpointing every round."""
+    trainer, stopping = _Trainer(task, settings), task.stopping
+    checkpoint = folder / "checkpoint.npz"
+    variables = trainer.network.variables + trainer.optimizer.variables
+    progress = load_checkpoint(checkpoint, variables) if checkpoint.exists() else Progress([], [])
+
+    per_round = settings.steps_per_round
+    first, last = len(progress.history) * per_round, settings.rounds * per_round
+    stream = with_progress(batches(task.sample, trainer.seed, first, last), last - first, task.name)
+    losses = []
+    for step, batch in enumerate(stream, start=first + 1):
+        if stopping and stopping.is_due(progress):
+            break
+        losses.append(trainer.step(*batch))
+        if step % per_round:
+            continue
+        row = {"step": step, "loss": float(np.mean(losses))}
+        losses.clear()
+        if stopping or step == last:
+            trainer.renormalize()
+        if stopping:
+            row["validation_loss"] = stopping.validation_loss(trainer.network)
+        if not all(map(math.isfinite, row.values())):
+            raise DivergedError(f"{task.name} diverged by step {step}. Lower its learning_rate.")
+        progress.history.append(row)
+        if not stopping or stopping.best_round(progress) == len(progress.history):
+            progress.best_weights = trainer.network.get_weights()
+        save_checkpoint(checkpoint, variables, progress)
+
+    trainer.network.set_weights(progress.best_weights)
+    trainer.network.save_weights(folder / "network.weights.h5")
+    write_frame(folder / "history.csv", pd.DataFrame(progress.history))
+    checkpoint.unlink()
+
+
+class _Trainer:
+    def __init__(self, task: Task, settings: FitSettings) -> None:
+        configure()
+        self.task, self.settings = task, settings
+        self.seed = int(np.random.default_rng([settings.seed, task.member]).integers(2**31))
+        keras.utils.set_random_seed(self.seed)
+        self.network = task.build()
+        self.optimizer = _optimizer(self.network, settings)
+        self.step = tf.function(self._step, autograph=False)
+        self._batch_statistics = tf.function(self._measure_batch, autograph=False)
+        self._statistics = []
+        for layer in self.network.layers:
+            if isinstance(layer, keras.layers.BatchNormalization):
+                layer.momentum = 0.0  # so it holds the latest batch's statistics alone
+                self._statistics += [layer.moving_mean, layer.moving_variance]
+        # Steps below zero are never trained on.
+        self._normalization_batches = batches(
+            task.sample, self.seed, -settings.normalization_batches, 0
+        )
+
+    def renormalize(self) -> None:
+        """Measures batch-norm statistics afresh, as a moving average lags behind the weights."""
+        measured = [self._batch_statistics(images) for images, *_ in self._normalization_batches]
+        for variable, values in zip(self._statistics, zip(*measured, strict=True), strict=True):
+            variable.assign(np.mean(values, axis=0))
+
+    def _measure_batch(self, images: tf.Tensor) -> list[tf.Tensor]:
+        self.network(tf.cast(images, tf.float32), training=True)
+        return [tf.identity(variable.value) for variable in self._statistics]
+
+    def _step(self, images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
+        images, targets = perturbed(images, targets, key, self.settings.perturbation)
+        with tf.GradientTape() as tape:
+            loss = self.task.loss(targets, self.network(images, training=True))
+            scaled = self.optimizer.scale_loss(loss)
+        self.optimizer.apply(tape.gradient(scaled, self.network.trainable_variables))
+        return loss
+
+
+def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
+    steps = settings.rounds * settings.steps_per_round
+    warmup = int(WARMUP_SHARE * steps)
+    schedule = keras.optimizers.schedules.CosineDecay(
+        0.0, steps - warmup, warmup_target=settings.learning_rate, warmup_steps=warmup
+    )
+    optimizer = keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    if network.compute_dtype == "float16":  # whose small gradients would round to zero
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    optimizer.build(network.trainable_variables)
+    return optimizer

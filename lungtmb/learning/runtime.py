@@ -1,0 +1,21 @@
+"""Sets TensorFlow up for this machine. Call `configure` before building a network."""
+
+from functools import cache
+
+import keras
+import tensorflow as tf
+
+BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
+
+
+@cache
+def configure() -> None:
+    """Repeatable arithmetic everywhere, and mixed precision on a GPU."""
+    tf.config.experimental.enable_op_determinism()
+    gpus = tf.config.list_physical_devices("GPU")
+    for gpu in gpus:
+        tf.config.experimental.set_memory_growth(gpu, True)
+    if gpus:
+        details = tf.config.experimental.get_device_details(gpus[0])
+        modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
+        keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")

@@ -1,0 +1,90 @@
+"""Cuts windows out of the tile store in TensorFlow's graph, with no Python for each tile.
+
+Training and scoring both read through here, so they see the same pixels.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from lungtmb.slides.tiles import STORED_FILE, TiledSlide
+
+GLASS = 242  # the grey level of a tile that is too far from tissue to be stored
+
+
+class Source(NamedTuple):
+    """Where tiles are: of one slide, or of many along a first axis."""
+
+    folder: tf.Tensor
+    shape_px: tf.Tensor
+    tile_px: tf.Tensor
+
+    def take(self, index: tf.Tensor | int) -> "Source":
+        return Source(*(tf.gather(field, index) for field in self))
+
+
+def sources(slides: Sequence[TiledSlide]) -> Source:
+    return Source(
+        tf.constant([f"{slide.folder}/" for slide in slides]),
+        tf.constant([(slide.height, slide.width) for slide in slides]),
+        tf.constant([slide.tile_px for slide in slides]),
+    )
+
+
+SOURCES_SPEC = Source(
+    tf.TensorSpec([None], tf.string),
+    tf.TensorSpec([None, 2], tf.int32),
+    tf.TensorSpec([None], tf.int32),
+)
+
+
+def read_window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
+    """uint8 RGB from `corner_px` (y, x). Beyond its edges the slide is mirrored."""
+    tile_px = source.tile_px
+    ys, xs = (
+        _mirrored(corner_px[axis] + tf.range(shape_px[axis]), source.shape_px[axis])
+        for axis in (0, 1)
+    )
+    rows, columns = (
+        tf.range(tf.reduce_min(at) // tile_px, tf.reduce_max(at) // tile_px + 1) for at in (ys, xs)
+    )
+    tiles_across = (source.shape_px[1] + tile_px - 1) // tile_px
+    tiles = _decode(source, tf.reshape(rows[:, None] * tiles_across + columns, [-1]))
+
+    # Picking whole lines of tiles lays them side by side without a slow transposition.
+    across = tf.size(columns)
+    tile_of_line = (ys // tile_px - rows[0])[:, None] * across + tf.range(across)
+    lines = tf.gather(
+        tf.reshape(tiles, [-1, tile_px * 3]), tile_of_line * tile_px + (ys % tile_px)[:, None]
+    )
+    band = tf.reshape(lines, [shape_px[0], -1, 3])
+    return tf.gather(band, xs - columns[0] * tile_px, axis=1)
+
+
+def read_squares(source: Source, places: tf.Tensor, side_px: int) -> tf.Tensor:
+    """A batch of windows from many slides. Each row of `places` is slide, y and x."""
+    return tf.map_fn(
+        lambda place: read_window(source.take(place[0]), place[1:], (side_px, side_px)),
+        places,
+        fn_output_signature=tf.TensorSpec([side_px, side_px, 3], tf.uint8),
+    )
+
+
+def _mirrored(positions: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
+    folded = positions % (2 * length)
+    return tf.minimum(folded, 2 * length - 1 - folded)
+
+
+def _decode(source: Source, numbers: tf.Tensor) -> tf.Tensor:
+    stored = tf.io.decode_raw(tf.io.read_file(source.folder + STORED_FILE), tf.uint8)
+
+    def decode_one(number: tf.Tensor) -> tf.Tensor:
+        path = source.folder + tf.strings.as_string(number) + ".jpg"
+        return tf.cond(
+            stored[number] > 0,
+            lambda: tf.io.decode_jpeg(tf.io.read_file(path), 3, dct_method="INTEGER_ACCURATE"),
+            lambda: tf.fill([source.tile_px, source.tile_px, 3], tf.constant(GLASS, tf.uint8)),
+        )
+
+    return tf.map_fn(decode_one, numbers, fn_output_signature=tf.uint8)

@@ -1,0 +1,69 @@
+"""Scores all of a case's tissue with each fold's WS-S1."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, weights_digest
+from lungtmb.learning.windows import SOURCES_SPEC, Source, read_squares, sources
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.store import cached
+from lungtmb.slides.tiles import TiledSlide
+from lungtmb.weak.bags import tile_corners
+from lungtmb.weak.network import build_network
+from lungtmb.weak.settings import WeakNetwork
+
+BATCH_PX = 2048**2
+
+Logits = NDArray[np.float32]
+TileScorer = Callable[[Sequence[TiledSlide], NDArray[np.int32]], Logits]
+
+
+def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
+    """From slides and rows of slide number, y and x, to logits of tiles by networks."""
+    tile_px = networks[0].input_shape[1]
+    batch_tiles = max(1, BATCH_PX // tile_px**2)
+
+    def score_batch(source: Source, places: tf.Tensor) -> tf.Tensor:
+        tiles = tf.cast(read_squares(source, places, tile_px), tf.float32)
+        return tf.concat([network(tiles) for network in networks], axis=1)
+
+    compiled = tf.function(score_batch, autograph=False).get_concrete_function(
+        SOURCES_SPEC, tf.TensorSpec([None, 3], tf.int32)
+    )
+
+    def score(slides: Sequence[TiledSlide], places: NDArray[np.int32]) -> Logits:
+        source, logits = sources(slides), np.empty((len(places), len(networks)), np.float32)
+        for start in range(0, len(places), batch_tiles):
+            batch = slice(start, start + batch_tiles)
+            logits[batch] = compiled(source, tf.constant(places[batch]))
+        return logits
+
+    return score
+
+
+class FoldModels:
+    def __init__(self, folder: Path) -> None:
+        self.settings = WeakNetwork(**read_json(folder / ARCHITECTURE_FILE)["network"])
+        networks = load_members(folder, partial(build_network, self.settings))
+        self._key, self._score = weights_digest(networks), tile_scorer(networks)
+
+    def tile_logits(self, slide: TiledSlide) -> Logits:
+        """Tiles, in the order of `tile_corners`, by folds."""
+
+        def write_logits(folder: Path) -> None:
+            places = np.insert(tile_corners(slide, self.settings), 0, 0, axis=1)
+            np.save(folder / "logits.npy", self._score([slide], places))
+
+        folder = cached("tile_scores", (slide.key, self.settings, self._key), write_logits)
+        return np.asarray(np.load(folder / "logits.npy"))
+
+    def case_logits(self, slides: Sequence[TiledSlide]) -> list[float]:
+        """One logit a fold, or none at all if no tile holds enough tissue."""
+        logits = np.concatenate([self.tile_logits(slide) for slide in slides])
+        return [float(fold.mean()) for fold in logits.T if len(fold)]
