@@ -1,0 +1,56 @@
+"""Agreement among raters, on the cells that all of a slide's raters labelled."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungtmb.slides.labels import UNLABELLED, Labels
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.stats.agreement import consensus_share, fleiss_kappa
+from lungtmb.stats.settings import StatisticsSettings
+
+
+def concordance_metrics(
+    slides: Iterable[tuple[str, list[Labels]]],
+    classes: ClassSettings,
+    statistics: StatisticsSettings,
+) -> dict[str, Any]:
+    """`slides` gives each slide's case, which is the unit of resampling, and its raters' labels."""
+    ratings, groups = _shared_cells(slides)
+    absent = ratings == UNLABELLED
+    tumor = np.isin(ratings, [classes.names.index(name) for name in classes.tumor])
+    only_tumor, no_tumor = (tumor | absent).all(axis=1), ~tumor.any(axis=1)
+    questions = {
+        "all": (ratings, groups),
+        "tumor_or_not": (np.where(absent, ratings, tumor), groups),
+        "tumor_subtypes": (ratings[only_tumor], groups[only_tumor]),
+        "non_tumor": (ratings[no_tumor], groups[no_tumor]),
+    }
+    resampling = statistics.model_dump()
+    return {
+        "cells": len(ratings),
+        "kappa": {
+            name: fleiss_kappa(*cells, **resampling).to_json() for name, cells in questions.items()
+        },
+        "consensus": {
+            name: consensus_share(ratings, index, groups, **resampling).to_json()
+            for index, name in enumerate(classes.names)
+        },
+    }
+
+
+def _shared_cells(slides: Iterable[tuple[str, list[Labels]]]) -> tuple[Labels, NDArray[np.intp]]:
+    """Cells by raters, padded where a slide has fewer raters than others, and each cell's case."""
+    cases, tables = [], []
+    for case, raters in slides:
+        stacked = np.stack(raters, axis=-1)
+        tables.append(stacked[(stacked != UNLABELLED).all(axis=-1) & (len(raters) > 1)])
+        cases.append(case)
+    most = max(table.shape[1] for table in tables)
+    padded = [
+        np.pad(t, ((0, 0), (0, most - t.shape[1])), constant_values=UNLABELLED) for t in tables
+    ]
+    groups = np.repeat(np.unique(cases, return_inverse=True)[1], [len(table) for table in tables])
+    return np.concatenate(padded), groups

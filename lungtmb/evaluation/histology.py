@@ -1,0 +1,44 @@
+"""LungCNN-Histo against the raters' consensus, on the cells of one test source."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.roc import one_vs_rest_aucs
+from lungtmb.stats.settings import StatisticsSettings
+
+
+def histology_metrics(
+    labels: NDArray[np.int8],
+    probabilities: NDArray[np.float32],
+    groups: NDArray[np.int32],
+    names: list[str],
+    model_classes: list[str],
+    statistics: StatisticsSettings,
+) -> dict[str, Any]:
+    """`labels` index `names`; the columns of `probabilities` are `model_classes`."""
+    columns = pd.Index(model_classes).get_indexer(names)[labels]
+    by_class, mean = one_vs_rest_aucs(columns, probabilities, groups, **statistics.model_dump())
+    estimates = dict.fromkeys(names, Estimate.undefined("not annotated in Histo-Train"))
+    estimates |= dict(zip(model_classes, by_class, strict=True)) | {"mean": mean}
+    return {
+        "cells": len(labels),
+        "model_classes": len(model_classes),
+        "auc": {name: estimate.to_json() for name, estimate in estimates.items()},
+    }
+
+
+def confusion(
+    labels: NDArray[np.int8],
+    probabilities: NDArray[np.float32],
+    names: list[str],
+    model_classes: list[str],
+) -> pd.DataFrame:
+    """Cells for each pair of reference and predicted class."""
+    predicted = pd.Index(names).get_indexer(model_classes)[probabilities.argmax(axis=1)]
+    cells = np.bincount(labels.astype(int) * len(names) + predicted, minlength=len(names) ** 2)
+    pairs = pd.MultiIndex.from_product([names, names], names=["reference", "predicted"])
+    return pd.DataFrame({"cells": cells}, pairs).reset_index()

@@ -1,0 +1,38 @@
+"""What stage two knows of a case's slides, from measurements pooled over them."""
+
+from collections.abc import Mapping, Sequence
+
+from lungtmb.slides.settings import CELL_MM2, ClassSettings
+from lungtmb.tmb.settings import WEAK_BLOCK, FeatureSettings
+
+FRACTION_PREFIX = "fraction_"
+FOLD_PREFIX = f"{WEAK_BLOCK}_fold_"
+
+Features = dict[str, float | str | None]
+
+
+def image_features(
+    tissue_mm2: float,
+    cells: Mapping[str, int] | None,
+    fold_logits: Sequence[float] | None,
+    classes: ClassSettings,
+    limits: FeatureSettings,
+) -> Features:
+    """Fractions and WS-S1 logits, or under `unscored` the reason why there are none.
+
+    `cells` or `fold_logits` is None if the study lacks that network. Empty logits mean that
+    no tile held enough tissue.
+    """
+    if tissue_mm2 == 0 or tissue_mm2 < limits.min_tissue_mm2 or fold_logits == []:
+        return {"unscored": "too little tissue"}
+    features: Features = {f"{FOLD_PREFIX}{i}": logit for i, logit in enumerate(fold_logits or [])}
+    if cells is None:
+        return features
+    tumor_cells = sum(cells.get(name, 0) for name in classes.tumor)
+    if tumor_cells == 0 or tumor_cells * CELL_MM2 < limits.min_tumor_mm2:
+        return {"unscored": "too little tumour"}
+    for name in classes.names:
+        whole = tumor_cells if name in classes.tumor else sum(cells.values())
+        # A class that the model lacks was not looked for, which is not the same as 0.
+        features[FRACTION_PREFIX + name] = cells[name] / whole if name in cells else None
+    return features
