@@ -1,0 +1,533 @@
+# Data moves down this file. Every stage owns the folder data/<its name>; one that lacks its data
+# writes only a status with the reason, so no study needs to edit the stages.
+# Code is listed by module, so that an edit reruns only the stages that import it.
+
+stages:
+  check:
+    desc: Refuse unknown keys and impossible values
+    cmd: python -m stages.check
+    deps:
+      - params.yaml
+      - stages/check.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/errors.py
+      - lungtmb/histology/settings.py
+      - lungtmb/learning/settings.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/slides/settings.py
+      - lungtmb/stats/settings.py
+      - lungtmb/study/parameters.py
+      - lungtmb/synthetic/settings.py
+      - lungtmb/tables/settings.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/weak/settings.py
+    params: [inputs.source]
+    outs: [data/check]
+
+  synthesize:
+    desc: Generate the synthetic cohort
+    cmd: python -m stages.synthesize
+    deps:
+      - data/check
+      - stages/synthesize.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/synthetic/cases.py
+      - lungtmb/synthetic/generate.py
+      - lungtmb/synthetic/layout.py
+      - lungtmb/synthetic/patterns.py
+      - lungtmb/synthetic/picture.py
+      - lungtmb/synthetic/raters.py
+      - lungtmb/synthetic/scanner.py
+      - lungtmb/synthetic/settings.py
+      - lungtmb/synthetic/shapes.py
+      - lungtmb/synthetic/sketch.py
+      - lungtmb/synthetic/stain.py
+      - lungtmb/synthetic/streams.py
+    params: [inputs.source, synthesize]
+    outs: [data/synthesize]
+
+  inventory:
+    desc: List the input files with their checksums
+    cmd: python -m stages.inventory
+    deps:
+      - data/check
+      - data/synthesize
+      - stages/inventory.py
+      - lungtmb/cohort/inventory.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+    params: [inputs.source, inputs]
+    always_changed: true
+    outs:
+      - data/inventory:
+          persist: true
+
+  cohort:
+    desc: Join tables, slides and annotations
+    cmd: python -m stages.cohort
+    deps:
+      - data/inventory
+      - stages/cohort.py
+      - lungtmb/cohort/annotation_table.py
+      - lungtmb/cohort/assembly.py
+      - lungtmb/cohort/inventory.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/slide_table.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/tables/cases.py
+      - lungtmb/tables/clinical.py
+      - lungtmb/tables/grids.py
+      - lungtmb/tables/names.py
+      - lungtmb/tables/records.py
+      - lungtmb/tables/settings.py
+      - lungtmb/tables/sheets.py
+      - lungtmb/tables/tcga.py
+      - lungtmb/tables/values.py
+    params: [inputs.source, inputs, tables, classes]
+    outs: [data/cohort]
+
+  validate:
+    desc: Check the cohort with Great Expectations
+    cmd: python -m stages.validate
+    deps:
+      - data/cohort
+      - stages/validate.py
+      - lungtmb/cohort/expectations.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+    params: [inputs.source, thresholds.primary]
+    outs: [data/validate]
+
+  split:
+    desc: Split by case, and fail on a leak
+    cmd: python -m stages.split
+    deps:
+      - data/cohort
+      - data/validate
+      - stages/split.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/splits.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+    params: [inputs.source, split, thresholds.primary]
+    outs: [data/split]
+
+  tiles:
+    desc: Find tissue and decode it at 1 µm/px
+    cmd: python -m stages.tiles
+    deps:
+      - data/split/slides.csv
+      - stages/tiles.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+    params: [inputs.source, tiles]
+    outs: [data/tiles]
+
+  train_histology:
+    desc: Train the replicas of LungCNN-Histo
+    cmd: python -m stages.train_histology
+    deps:
+      - data/validate
+      - data/split/histo_train.csv
+      - data/tiles/status.json
+      - stages/train_histology.py
+      - lungtmb/errors.py
+      - lungtmb/histology/network.py
+      - lungtmb/histology/settings.py
+      - lungtmb/histology/training.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+    params: [inputs.source, classes, tiles, train_histology]
+    outs: [data/train_histology]
+
+  calibrate:
+    desc: Reweight the class scores
+    cmd: python -m stages.calibrate
+    deps:
+      - data/split/histo_calibration.csv
+      - data/train_histology
+      - stages/calibrate.py
+      - lungtmb/errors.py
+      - lungtmb/histology/calibration.py
+      - lungtmb/histology/ensemble.py
+      - lungtmb/histology/network.py
+      - lungtmb/histology/reference.py
+      - lungtmb/histology/settings.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+    params: [inputs.source, classes, tiles, calibrate, map_slides]
+    outs: [data/calibrate]
+
+  map_slides:
+    desc: Map every slide and score Histo-Test
+    cmd: python -m stages.map_slides
+    deps:
+      - data/split/slides.csv
+      - data/split/histo_test.csv
+      - data/train_histology
+      - data/calibrate
+      - stages/map_slides.py
+      - lungtmb/errors.py
+      - lungtmb/histology/ensemble.py
+      - lungtmb/histology/maps.py
+      - lungtmb/histology/network.py
+      - lungtmb/histology/reference.py
+      - lungtmb/histology/settings.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+    params: [inputs.source, classes, tiles, map_slides]
+    outs: [data/map_slides]
+
+  train_weak:
+    desc: Train WS-S1 for each fold
+    cmd: python -m stages.train_weak
+    deps:
+      - data/validate
+      - data/split/ws_train.csv
+      - data/tiles/status.json
+      - stages/train_weak.py
+      - lungtmb/errors.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/weak/bags.py
+      - lungtmb/weak/network.py
+      - lungtmb/weak/scoring.py
+      - lungtmb/weak/settings.py
+      - lungtmb/weak/training.py
+    params: [inputs.source, split.weak_folds, tiles, train_weak]
+    outs: [data/train_weak]
+
+  score_weak:
+    desc: Score every case with WS-S1
+    cmd: python -m stages.score_weak
+    deps:
+      - data/split/slides.csv
+      - data/train_weak
+      - stages/score_weak.py
+      - lungtmb/errors.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/weak/bags.py
+      - lungtmb/weak/network.py
+      - lungtmb/weak/scoring.py
+      - lungtmb/weak/settings.py
+    params: [inputs.source, tiles]
+    outs: [data/score_weak]
+
+  features:
+    desc: Gather one row of features a case
+    cmd: python -m stages.features
+    deps:
+      - data/split/cases.csv
+      - data/tiles
+      - data/map_slides
+      - data/score_weak
+      - stages/features.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/splits.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/slides/settings.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/settings.py
+    params: [inputs.source, classes, features]
+    outs: [data/features]
+
+  stage_two:
+    desc: Fit the logistic regressions
+    cmd: python -m stages.stage_two
+    deps:
+      - data/features
+      - stages/stage_two.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/slides/settings.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/thresholds.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/model.py
+      - lungtmb/tmb/regression.py
+      - lungtmb/tmb/selection.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/tmb/training.py
+    params: [inputs.source, thresholds, stage_two]
+    outs: [data/stage_two]
+
+  evaluate_cohort:
+    desc: Count splits and exclusions
+    cmd: python -m stages.evaluate_cohort
+    deps:
+      - data/cohort
+      - data/split/cases.csv
+      - data/features
+      - stages/evaluate_cohort.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/splits.py
+      - lungtmb/errors.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+    params: [inputs.source]
+    outs: [data/evaluate_cohort]
+    metrics:
+      - metrics/cohort.json:
+          cache: false
+
+  evaluate_histology:
+    desc: Measure LungCNN-Histo
+    cmd: python -m stages.evaluate_histology
+    deps:
+      - data/map_slides
+      - stages/evaluate_histology.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/histology.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/slides/settings.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+    params: [inputs.source, classes, statistics]
+    outs: [data/evaluate_histology]
+    metrics:
+      - metrics/histology.json:
+          cache: false
+
+  evaluate_raters:
+    desc: Measure agreement among raters
+    cmd: python -m stages.evaluate_raters
+    deps:
+      - data/split/histo_test.csv
+      - stages/evaluate_raters.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/concordance.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/stats/agreement.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/settings.py
+    params: [inputs.source, classes, statistics]
+    outs: [data/evaluate_raters]
+    metrics:
+      - metrics/concordance.json:
+          cache: false
+
+  evaluate_tmb:
+    desc: Measure and compare the TMB models
+    cmd: python -m stages.evaluate_tmb
+    deps:
+      - data/stage_two
+      - stages/evaluate_tmb.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/tmb.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/stats/significance.py
+      - lungtmb/stats/thresholds.py
+    params: [inputs.source, statistics]
+    outs: [data/evaluate_tmb]
+    metrics:
+      - metrics/tmb.json:
+          cache: false

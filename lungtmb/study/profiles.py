@@ -1,0 +1,42 @@
+"""Profiles: the few parameters in which a quick run differs from the full study."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML
+
+from lungtmb.errors import InputError
+from lungtmb.pipeline.files import replacing
+from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
+from lungtmb.study.parameters import Parameters
+
+
+def read_profile(study: Path, name: str) -> dict[str, Any]:
+    profiles = {path.stem: path for path in sorted((study / "profiles").glob("*.yaml"))}
+    if not profiles:
+        raise InputError(f"{study.resolve()} is not a study: it has no profiles folder")
+    if name not in profiles:
+        raise InputError(f"There is no profile {name!r}. Choose from {', '.join(profiles)}.")
+    return dict(read_yaml(profiles[name]))
+
+
+def set_params(study: Path, changes: Mapping[str, Any]) -> None:
+    """Sets values by dotted key, keeping comments. An invalid result is not written."""
+    path = study / PARAMS_FILE
+    read_yaml(path)  # a file that cannot be read gets a clear message
+    yaml = YAML()
+    yaml.preserve_quotes, yaml.width = True, 200
+    yaml.representer.add_representer(
+        type(None), lambda dumper, _: dumper.represent_scalar("tag:yaml.org,2002:null", "null")
+    )
+    params = yaml.load(path)
+    for dotted_key, value in changes.items():
+        *parents, key = dotted_key.split(".")
+        section = params
+        for parent in parents:
+            section = section.setdefault(parent, {})
+        section[key] = value
+    with replacing(path) as scratch:
+        yaml.dump(params, scratch)
+        parse(Parameters, read_yaml(scratch))

@@ -1,0 +1,2 @@
+# The default: every model on two cores in minutes.
+synthesize.cases: 240

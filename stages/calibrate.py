@@ -1,0 +1,40 @@
+"""Reweights the ensemble's class scores on slides that no replica trained on."""
+
+import pandas as pd
+
+from lungtmb.histology.calibration import fit_class_weights
+from lungtmb.histology.settings import CalibrationSettings, MapSettings
+from lungtmb.pipeline.files import write_json
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.settings import ClassSettings, TileSettings
+
+
+def calibrate(stage: Stage) -> None:
+    replicas = stage.output_of("train_histology")
+
+    from lungtmb.histology.ensemble import Ensemble
+    from lungtmb.histology.reference import score_consensus
+
+    model = Ensemble.load(replicas)
+    weights = dict.fromkeys(model.classes, 1.0)
+    rows = read_frame(stage.output_of("split") / "histo_calibration.csv")
+    if not rows.empty:
+        classes = stage.settings("classes", ClassSettings)
+        cells = score_consensus(
+            annotated_slides(rows, stage.inputs, classes),
+            model,
+            stage.settings("tiles", TileSettings),
+            stage.settings("map_slides", MapSettings).block_cells,
+        )
+        columns = pd.Index(model.classes).get_indexer(classes.names)[cells.labels]
+        shrinkage = stage.settings("calibrate", CalibrationSettings).shrinkage
+        known = columns >= 0
+        fitted = fit_class_weights(columns[known], cells.probabilities[known], shrinkage)
+        weights = dict(zip(model.classes, fitted.tolist(), strict=True))
+    write_json(stage.folder / "class_weights.json", weights)
+
+
+if __name__ == "__main__":
+    run_stage(calibrate)

@@ -1,0 +1,28 @@
+"""Joins tables, slides and annotations into the cohort."""
+
+from lungtmb.cohort.assembly import assemble_cohort
+from lungtmb.cohort.settings import InputSettings
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.frames import write_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.tables.settings import TableSettings
+
+
+def cohort(stage: Stage) -> None:
+    inventory = stage.output_of("inventory")
+    assembled = assemble_cohort(
+        stage.inputs,
+        {kind: read_json(inventory / f"{kind}.json") for kind in ("slides", "annotations")},
+        stage.settings("inputs", InputSettings),
+        stage.settings("tables", TableSettings),
+        stage.settings("classes", ClassSettings),
+    )
+    for name, frame in assembled._asdict().items():
+        write_frame(stage.folder / f"{name}.csv", frame)
+    if conflicts := len(assembled.conflicts):
+        print(f"The tables disagree on {conflicts} values; see {stage.folder}/conflicts.csv.")
+
+
+if __name__ == "__main__":
+    run_stage(cohort)

@@ -1,0 +1,22 @@
+"""Measures agreement among the raters of Histo-Test."""
+
+from lungtmb.evaluation.concordance import concordance_metrics
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import NotRun, Stage, run_stage
+from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.stats.settings import StatisticsSettings
+
+
+def evaluate_raters(stage: Stage) -> None:
+    rows = read_frame(stage.output_of("split") / "histo_test.csv")
+    if rows.empty:
+        raise NotRun("no held-out slide is annotated")
+    classes = stage.settings("classes", ClassSettings)
+    slides = ((each.case_id, each.raters) for each in annotated_slides(rows, stage.inputs, classes))
+    statistics = stage.settings("statistics", StatisticsSettings)
+    stage.write_metrics(concordance_metrics(slides, classes, statistics))
+
+
+if __name__ == "__main__":
+    run_stage(evaluate_raters)

@@ -1,0 +1,61 @@
+"""Gathers one row of features a case: all that stage two needs, with no slides or networks."""
+
+import pandas as pd
+
+from lungtmb.cohort.splits import CLINICAL
+from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.tmb.features import FOLD_PREFIX, FRACTION_PREFIX, image_features
+from lungtmb.tmb.settings import CLINICAL_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK, FeatureSettings
+
+
+def features(stage: Stage) -> None:
+    cases = read_frame(stage.output_of("split") / "cases.csv")
+    cases = cases[cases.excluded.isna()].join(measure_cases(stage), on="case_id")
+    # A training case gets the score of the one fold model that never saw it.
+    cases[WEAK_BLOCK] = [
+        case.get(f"{FOLD_PREFIX}{case['weak_fold']}") if case["ws_train"] else None
+        for case in cases.to_dict("records")
+    ]
+    write_frame(stage.folder / "cases.csv", cases)
+
+    # Which columns exist is judged on training cases alone.
+    training = cases[cases.tmb_train]
+    present = training.columns[training.notna().any()]
+    complete = len(training) and training[CLINICAL].notna().all(axis=None)
+    unscored = "no training case has enough tissue and tumour"
+    blocks = {
+        CLINICAL_BLOCK: CLINICAL if complete else "most cases lack age, sex, stage or smoking",
+        PATTERNS_BLOCK: stage.why_not_run("map_slides")
+        or [column for column in present if column.startswith(FRACTION_PREFIX)]
+        or unscored,
+        WEAK_BLOCK: stage.why_not_run("score_weak") or [WEAK_BLOCK],
+    }
+    write_json(stage.folder / "blocks.json", blocks)
+
+
+def measure_cases(stage: Stage) -> pd.DataFrame:
+    """Image features by case, from whichever networks the study has."""
+    if stage.why_not_run("tiles"):
+        return pd.DataFrame(columns=["unscored"], index=pd.Index([], dtype="str"))
+    tissue = read_frame(stage.output_of("tiles") / "tissue.csv").set_index("slide_id")
+    cells, logits = {}, {}
+    if not stage.why_not_run("map_slides"):
+        by_slide = read_frame(stage.output_of("map_slides") / "cells.csv").set_index("slide_id")
+        cells = by_slide.groupby(tissue.case_id).sum().to_dict("index")
+    if not stage.why_not_run("score_weak"):
+        logits = read_json(stage.output_of("score_weak") / "logits.json")
+    classes = stage.settings("classes", ClassSettings)
+    limits = stage.settings("features", FeatureSettings)
+    measured = {
+        case: {"unscored": None, "tissue_mm2": mm2}
+        | image_features(mm2, cells.get(case), logits.get(case), classes, limits)
+        for case, mm2 in tissue.groupby("case_id").mm2.sum().items()
+    }
+    return pd.DataFrame.from_dict(measured, orient="index")
+
+
+if __name__ == "__main__":
+    run_stage(features)

@@ -1,0 +1,29 @@
+"""Scores every case with each fold's WS-S1."""
+
+import pandas as pd
+
+from lungtmb.pipeline.files import write_json
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.parallel import map_with_progress
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.slides.records import tiled_slides
+from lungtmb.slides.settings import TileSettings
+
+
+def score_weak(stage: Stage) -> None:
+    trained = stage.output_of("train_weak")
+
+    from lungtmb.weak.scoring import FoldModels
+
+    models, tiles = FoldModels(trained), stage.settings("tiles", TileSettings)
+
+    def score(slides: pd.DataFrame) -> list[float]:
+        return models.case_logits(tiled_slides(slides, stage.inputs, tiles))
+
+    cases = dict(list(read_frame(stage.output_of("split") / "slides.csv").groupby("case_id")))
+    logits = map_with_progress(score, list(cases.values()), "WS-S1 scores")
+    write_json(stage.folder / "logits.json", dict(zip(cases, logits, strict=True)))
+
+
+if __name__ == "__main__":
+    run_stage(score_weak)

@@ -1,0 +1,35 @@
+"""Splits the cases, and gives each network a list that holds nothing of the test sets."""
+
+from lungtmb.cohort.settings import SplitSettings
+from lungtmb.cohort.splits import check_no_leak, split_cases
+from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+
+SLIDE_COLUMNS = ["slide_id", "case_id", "source", "path", "md5", "mpp"]
+
+
+def split(stage: Stage) -> None:
+    cohort = stage.output_of("cohort")
+    slides = read_frame(cohort / "slides.csv")
+    slides = slides.loc[slides.excluded.isna(), SLIDE_COLUMNS]
+    annotations = slides.merge(read_frame(cohort / "annotations.csv"), on="slide_id")
+    labelled = {
+        case: set(" ".join(rows.classes).split()) for case, rows in annotations.groupby("case_id")
+    }
+    settings = stage.settings("split", SplitSettings)
+    cases = split_cases(read_frame(cohort / "cases.csv"), labelled, stage.source, settings)
+    check_no_leak(cases, slides)
+
+    write_frame(stage.folder / "cases.csv", cases)
+    in_use = cases.case_id[cases.excluded.isna()]
+    write_frame(stage.folder / "slides.csv", slides[slides.case_id.isin(in_use)])
+    for name in ("histo_train", "histo_calibration", "histo_test"):
+        rows = annotations[annotations.case_id.isin(cases.case_id[cases[name]])]
+        write_frame(stage.folder / f"{name}.csv", rows)
+    high = cases.burden >= stage.settings("thresholds.primary", float)
+    weak = cases.assign(high=high).loc[cases.ws_train, ["case_id", "high", "weak_fold"]]
+    write_frame(stage.folder / "ws_train.csv", slides.merge(weak, on="case_id"))
+
+
+if __name__ == "__main__":
+    run_stage(split)

@@ -1,0 +1,34 @@
+"""Trains the replicas of LungCNN-Histo on Histo-Train."""
+
+from lungtmb.histology.settings import HistologySettings
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import NotRun, Stage, run_stage
+from lungtmb.slides.labels import annotated_classes, uncontested
+from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.settings import ClassSettings, TileSettings
+from lungtmb.slides.tiles import tile_slide
+
+
+def train_histology(stage: Stage) -> None:
+    stage.output_of("tiles")
+    classes = stage.settings("classes", ClassSettings)
+    rows = read_frame(stage.output_of("split") / "histo_train.csv")
+    if rows.empty:
+        raise NotRun("no development slide is annotated")
+    slides = list(annotated_slides(rows, stage.inputs, classes))
+    labels = [uncontested(slide.raters) for slide in slides]
+    names = [classes.names[index] for index in annotated_classes(labels)]
+    if len(names) < 2:
+        raise NotRun("fewer than two classes are annotated in Histo-Train")
+
+    from lungtmb.histology.training import train_replicas
+    from lungtmb.learning.saved import save_members
+
+    settings = stage.settings("train_histology", HistologySettings)
+    tiles = stage.settings("tiles", TileSettings)
+    fits = train_replicas([tile_slide(slide.file, tiles) for slide in slides], labels, settings)
+    save_members(fits, {"classes": names, "network": settings.network.model_dump()}, stage.folder)
+
+
+if __name__ == "__main__":
+    run_stage(train_histology)

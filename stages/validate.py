@@ -1,0 +1,20 @@
+"""The gate. Its output is only its status, so a cohort that passes again retrains nothing."""
+
+from lungtmb.cohort.expectations import cohort_suites, failures
+from lungtmb.errors import InputError
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+
+
+def validate(stage: Stage) -> None:
+    cohort = stage.output_of("cohort")
+    cases, slides, annotations = (
+        read_frame(cohort / f"{name}.csv") for name in ("cases", "slides", "annotations")
+    )
+    threshold = stage.settings("thresholds.primary", float)
+    if problems := failures(cohort_suites(cases, slides, annotations, threshold)):
+        raise InputError(*problems)
+
+
+if __name__ == "__main__":
+    run_stage(validate)
