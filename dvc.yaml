@@ -199,6 +199,7 @@ stages:
       - lungtmb/learning/saved.py
       - lungtmb/learning/settings.py
       - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
       - lungtmb/learning/windows.py
       - lungtmb/pipeline/code.py
       - lungtmb/pipeline/files.py
@@ -232,9 +233,11 @@ stages:
       - lungtmb/histology/network.py
       - lungtmb/histology/reference.py
       - lungtmb/histology/settings.py
+      - lungtmb/learning/folding.py
       - lungtmb/learning/runtime.py
       - lungtmb/learning/saved.py
       - lungtmb/learning/settings.py
+      - lungtmb/learning/startup.py
       - lungtmb/learning/windows.py
       - lungtmb/pipeline/code.py
       - lungtmb/pipeline/files.py
@@ -270,9 +273,11 @@ stages:
       - lungtmb/histology/network.py
       - lungtmb/histology/reference.py
       - lungtmb/histology/settings.py
+      - lungtmb/learning/folding.py
       - lungtmb/learning/runtime.py
       - lungtmb/learning/saved.py
       - lungtmb/learning/settings.py
+      - lungtmb/learning/startup.py
       - lungtmb/learning/windows.py
       - lungtmb/pipeline/code.py
       - lungtmb/pipeline/files.py
@@ -310,6 +315,7 @@ stages:
       - lungtmb/learning/saved.py
       - lungtmb/learning/settings.py
       - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
       - lungtmb/learning/windows.py
       - lungtmb/pipeline/code.py
       - lungtmb/pipeline/files.py
@@ -346,6 +352,7 @@ stages:
       - lungtmb/learning/runtime.py
       - lungtmb/learning/saved.py
       - lungtmb/learning/settings.py
+      - lungtmb/learning/startup.py
       - lungtmb/learning/windows.py
       - lungtmb/pipeline/code.py
       - lungtmb/pipeline/files.py

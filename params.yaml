@@ -36,7 +36,7 @@ synthesize:
   slide_um: 704 # the typical side of a slide
 
 split:
-  seed: 0
+  seed: 2 # one with which the demo and TCGA-LUAD both have held-out sites
   held_out_share: 0.4 # of cases in all, by hashes of site and case
   held_out_site_share: 0.2 # of sites, which are held out whole
   held_out_sites: null # a list replaces the hash of sites; [] holds out no whole site
@@ -62,8 +62,8 @@ train_histology:
   window_cells: 16 # a training window labels this many cells squared
   fit:
     seed: 0
-    rounds: 8 # each ends in a checkpoint
-    steps_per_round: 50
+    rounds: 7 # each ends in a checkpoint
+    steps_per_round: 100
     batch_size: 8 # windows
     learning_rate: 0.01 # AdamW's peak, between a warm-up and a cosine decay
     weight_decay: 0.01

@@ -1,2 +1,32 @@
-# The default: every model on two cores in minutes.
+# The default: small networks that learn the synthetic cohort on two cores.
 synthesize.cases: 240
+synthesize.annotated_cases: 40
+synthesize.external_cases: 8
+synthesize.sites: 10
+synthesize.slide_um: 704
+split.weak_folds: 3
+tiles.size_px: 128
+train_histology.network.context_px: 143
+train_histology.network.width: 0.1
+train_histology.replicas: 2
+train_histology.window_cells: 16
+train_histology.fit.rounds: 7
+train_histology.fit.steps_per_round: 100
+train_histology.fit.batch_size: 8
+train_histology.fit.learning_rate: 0.01
+train_histology.fit.normalization_batches: 20
+map_slides.block_cells: 128
+train_weak.network.tile_px: 64
+train_weak.network.width: 0.35
+train_weak.network.blocks: 4
+train_weak.bag_tiles: 8
+train_weak.validation_tiles: 32
+train_weak.patience_rounds: 3
+train_weak.fit.rounds: 6
+train_weak.fit.steps_per_round: 25
+train_weak.fit.batch_size: 12
+train_weak.fit.learning_rate: 0.005
+train_weak.fit.normalization_batches: 6
+features.min_tissue_mm2: 0.02
+features.min_tumor_mm2: 0.01
+statistics.draws: 1000

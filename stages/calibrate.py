@@ -4,6 +4,7 @@ import pandas as pd
 
 from lungtmb.histology.calibration import fit_class_weights
 from lungtmb.histology.settings import CalibrationSettings, MapSettings
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
@@ -14,6 +15,7 @@ from lungtmb.slides.settings import ClassSettings, TileSettings
 def calibrate(stage: Stage) -> None:
     replicas = stage.output_of("train_histology")
 
+    start_tensorflow()
     from lungtmb.histology.ensemble import Ensemble
     from lungtmb.histology.reference import score_consensus
 

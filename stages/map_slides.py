@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.histology.settings import MapSettings
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.parallel import map_with_progress
@@ -19,6 +20,7 @@ from lungtmb.slides.tiles import tile_slide
 def map_slides(stage: Stage) -> None:
     class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
 
+    start_tensorflow()
     from lungtmb.histology.ensemble import Ensemble
     from lungtmb.histology.maps import count_cells, map_slide
     from lungtmb.histology.reference import score_consensus

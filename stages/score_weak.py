@@ -2,6 +2,7 @@
 
 import pandas as pd
 
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.parallel import map_with_progress
@@ -13,6 +14,7 @@ from lungtmb.slides.settings import TileSettings
 def score_weak(stage: Stage) -> None:
     trained = stage.output_of("train_weak")
 
+    start_tensorflow()
     from lungtmb.weak.scoring import FoldModels
 
     models, tiles = FoldModels(trained), stage.settings("tiles", TileSettings)

@@ -1,6 +1,7 @@
 """Trains the replicas of LungCNN-Histo on Histo-Train."""
 
 from lungtmb.histology.settings import HistologySettings
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.labels import annotated_classes, uncontested
@@ -21,6 +22,7 @@ def train_histology(stage: Stage) -> None:
     if len(names) < 2:
         raise NotRun("fewer than two classes are annotated in Histo-Train")
 
+    start_tensorflow()
     from lungtmb.histology.training import train_replicas
     from lungtmb.learning.saved import save_members
 

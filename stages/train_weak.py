@@ -2,6 +2,7 @@
 
 from collections import Counter
 
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.records import tiled_slides
@@ -30,6 +31,7 @@ def train_weak(stage: Stage) -> None:
             high = sum(case.label for case in cases)
             raise NotRun(f"too few cases with a tile of tissue: {high} high of {len(cases)}")
 
+    start_tensorflow()
     from lungtmb.learning.saved import save_members
     from lungtmb.weak.training import train_folds
 

@@ -23,6 +23,7 @@ class Suite:
     frame: pd.DataFrame
     row_names: str  # the column that tells the user which row is meant
     expectations: list[Expectation]
+    min_rows: int = 1  # with fewer there is nothing to judge
 
 
 def cohort_suites(
@@ -69,17 +70,10 @@ def cohort_suites(
     )
     high = counted.assign(high=(counted.burden >= threshold).astype(int))
     return [
-        Suite("cases", cases, "case_id", case_rules),
-        Suite(
-            "tmb", high, "case_id", [share_rule] if len(high) >= MIN_CASES_TO_JUDGE_SHARE else []
-        ),
-        Suite("slides", slides, "path", slide_rules if len(slides) else []),
-        Suite(
-            "annotations",
-            annotations,
-            "annotation_path",
-            [annotation_rule] * bool(len(annotations)),
-        ),
+        Suite("cases", cases, "case_id", case_rules, min_rows=0),
+        Suite("tmb", high, "case_id", [share_rule], min_rows=MIN_CASES_TO_JUDGE_SHARE),
+        Suite("slides", slides, "path", slide_rules),
+        Suite("annotations", annotations, "annotation_path", [annotation_rule]),
     ]
 
 
@@ -93,6 +87,8 @@ def failures(suites: list[Suite]) -> list[str]:
     source = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("cohort")
     lines = []
     for suite in suites:
+        if len(suite.frame) < suite.min_rows:
+            continue
         whole = source.add_dataframe_asset(suite.name).add_batch_definition_whole_dataframe("all")
         batch = whole.get_batch({"dataframe": suite.frame})
         for expectation in suite.expectations:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from lungtmb.histology.network import build_network, margin_px, window_px
 from lungtmb.histology.settings import HistologyNetwork
+from lungtmb.learning.folding import folded
 from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, weights_digest
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
 from lungtmb.pipeline.files import read_json
@@ -31,7 +32,8 @@ class Ensemble:
         class_weights: dict[str, float] | None = None,
     ) -> None:
         self.classes = classes
-        self._replicas, self._context_px = replicas, context_px
+        self._context_px = context_px
+        self._replicas = [folded(replica) for replica in replicas]
         self._weights = [class_weights[name] if class_weights else 1.0 for name in classes]
         self.key = (weights_digest(replicas), self._weights)
         pair = tf.TensorSpec([2], tf.int32)
@@ -70,8 +72,13 @@ class Ensemble:
         return probabilities
 
     def _classify(self, source: Source, corner: tf.Tensor, shape: tf.Tensor) -> tf.Tensor:
+        # The block goes in as its upper and lower half, because TensorFlow's oneDNN kernels
+        # can take a hundred times longer for a batch of one.
+        rows = (shape[0] + 1) // 2
         corner_px = corner * CELL_PX - margin_px(self._context_px)
-        window = read_window(source.take(0), corner_px, window_px(shape, self._context_px))
-        image = tf.cast(window, tf.float32)[None]
-        scores = self._weights * sum(tf.nn.softmax(net(image)[0]) for net in self._replicas)
+        shape_px = window_px(tf.stack([2 * rows, shape[1]]), self._context_px)
+        window = tf.cast(read_window(source.take(0), corner_px, shape_px), tf.float32)
+        halves = tf.stack([window[: -rows * CELL_PX], window[rows * CELL_PX :]])
+        scores = self._weights * sum(tf.nn.softmax(replica(halves)) for replica in self._replicas)
+        scores = tf.concat([scores[0], scores[1]], axis=0)
         return scores / tf.reduce_sum(scores, axis=-1, keepdims=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from lungtmb.histology.network import build_network, labelled_cross_entropy, margin_px, window_px
 from lungtmb.histology.settings import HistologySettings
@@ -75,16 +76,14 @@ def window_sampler(
     return sample
 
 
-def _anchors(
-    labels: Sequence[Labels], classes: list[int], seed: int
-) -> np.typing.NDArray[np.int32]:
+def _anchors(labels: Sequence[Labels], classes: list[int], seed: int) -> NDArray[np.int32]:
     """Rows of slide, row and column: equally many cells of each class."""
     rng = np.random.default_rng(seed)
     anchors = []
     for index in classes:
         areas = np.array([np.count_nonzero(grid == index) for grid in labels])
         counts = rng.multinomial(ANCHORS_PER_CLASS, areas / areas.sum())
-        for slide in np.flatnonzero(counts):
+        for slide in np.flatnonzero(counts).tolist():
             picked = rng.choice(np.argwhere(labels[slide] == index), counts[slide])
             anchors.append(np.insert(picked, 0, slide, axis=1))
     return np.concatenate(anchors).astype(np.int32)

@@ -15,10 +15,17 @@ RGB_TO_YIQ = np.array(
 
 def orient(squares: KerasTensor, orientations: KerasTensor) -> KerasTensor:
     """Gives each square of a batch, pixels or labels, one of its eight orientations."""
-    each = ops.reshape(orientations, (-1,) + (1,) * (len(squares.shape) - 1))
-    squares = ops.where(each % 2 == 1, ops.flip(squares, 1), squares)
-    squares = ops.where(each // 2 % 2 == 1, ops.flip(squares, 2), squares)
-    return ops.where(each // 4 == 1, ops.swapaxes(squares, 1, 2), squares)
+    count, side = squares.shape[:2]
+    each, forward = orientations[:, None], ops.arange(side)
+    swapped = each // 4 == 1
+    # One gather is several times quicker than flipping and transposing in turn.
+    rows = ops.where(each % 2 == 1, side - 1 - forward, forward) * ops.where(swapped, 1, side)
+    columns = ops.where(each // 2 % 2 == 1, side - 1 - forward, forward) * ops.where(
+        swapped, side, 1
+    )
+    rows += side * side * ops.arange(count)[:, None]
+    flat = ops.reshape(squares, (-1, *squares.shape[3:]))
+    return ops.take(flat, rows[:, :, None] + columns[:, None], axis=0)
 
 
 def perturb_color(images: KerasTensor, draws: KerasTensor, limits: Perturbation) -> KerasTensor:

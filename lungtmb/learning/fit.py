@@ -48,6 +48,7 @@ class Task:
 
 def fit(task: Task, settings: FitSettings, folder: Path) -> None:
     """Leaves `network.weights.h5` and `history.csv` in `folder`, checkpointing every round."""
+    description = f"{task.name} ({configure()})"
     trainer, stopping = _Trainer(task, settings), task.stopping
     checkpoint = folder / "checkpoint.npz"
     variables = trainer.network.variables + trainer.optimizer.variables
@@ -55,7 +56,9 @@ def fit(task: Task, settings: FitSettings, folder: Path) -> None:
 
     per_round = settings.steps_per_round
     first, last = len(progress.history) * per_round, settings.rounds * per_round
-    stream = with_progress(batches(task.sample, trainer.seed, first, last), last - first, task.name)
+    stream = with_progress(
+        batches(task.sample, trainer.seed, first, last), last - first, description
+    )
     losses = []
     for step, batch in enumerate(stream, start=first + 1):
         if stopping and stopping.is_due(progress):
@@ -84,7 +87,6 @@ def fit(task: Task, settings: FitSettings, folder: Path) -> None:
 
 class _Trainer:
     def __init__(self, task: Task, settings: FitSettings) -> None:
-        configure()
         self.task, self.settings = task, settings
         self.seed = int(np.random.default_rng([settings.seed, task.member]).integers(2**31))
         keras.utils.set_random_seed(self.seed)

@@ -9,8 +9,8 @@ BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
 
 
 @cache
-def configure() -> None:
-    """Repeatable arithmetic everywhere, and mixed precision on a GPU."""
+def configure() -> str:
+    """Repeatable arithmetic everywhere, and mixed precision on a GPU. Returns which is used."""
     tf.config.experimental.enable_op_determinism()
     gpus = tf.config.list_physical_devices("GPU")
     for gpu in gpus:
@@ -19,3 +19,4 @@ def configure() -> None:
         details = tf.config.experimental.get_device_details(gpus[0])
         modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
+    return "GPU" if gpus else "CPU"

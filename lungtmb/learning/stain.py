@@ -2,7 +2,9 @@
 
 import math
 import warnings
+from itertools import product
 
+import numpy as np
 import tensorflow as tf
 
 with warnings.catch_warnings():
@@ -12,17 +14,26 @@ with warnings.catch_warnings():
     import tensorflow_io as tfio
 
 WHITE_LAB = (100.0, 0.0, 0.0)
+# Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
+STAINED_COLORS = np.array(
+    [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] == min(rgb)], np.float32
+)
 
 
 def perturb_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:
     """Scales each Lab channel's distance from white, as more or less dye does; glass stays.
 
-    Images lie in [0, 1]. `draws` has three numbers in [-1, 1] for each.
+    Images lie in [0, 1]. `draws` has three numbers in [-1, 1] for each. Converting every pixel
+    to Lab would cost as much as a small network, so a few H&E colours are converted, and the
+    images get the linear map that moves those colours most nearly alike.
     """
     if limit == 0:
         return images
-    dye = tfio.experimental.color.rgb_to_lab(images) - WHITE_LAB
-    return tfio.experimental.color.lab_to_rgb(WHITE_LAB + dye * (1 + limit * draws[:, None, None]))
+    dye = tfio.experimental.color.rgb_to_lab(STAINED_COLORS) - WHITE_LAB
+    moved = tfio.experimental.color.lab_to_rgb(WHITE_LAB + dye * (1 + limit * draws[:, None]))
+    change = tf.matmul(np.linalg.pinv(1 - STAINED_COLORS), moved - STAINED_COLORS)
+    pixels = tf.reshape(images, [images.shape[0], -1, 3])
+    return images + tf.reshape(tf.matmul(1 - pixels, change), images.shape)
 
 
 def defocus(images: tf.Tensor, draws: tf.Tensor, sigma_px: float) -> tf.Tensor:

@@ -1,6 +1,5 @@
 """The wrapper around every DVC stage: its parameters, its folder, and skipping."""
 
-import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -74,7 +73,6 @@ class Stage:
 
 def run_stage(work: Callable[[Stage], None]) -> None:
     """Runs the stage that `work` is named after."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
     try:
         Stage(work.__name__).run(work)
     except LungtmbError as error:

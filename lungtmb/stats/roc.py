@@ -44,11 +44,14 @@ def one_vs_rest_aucs(
     draws: int = 1000,
     seed: int = 0,
 ) -> tuple[list[Estimate], Estimate]:
-    """The AUC of each column of `scores` (cells x classes), and the mean of those defined."""
+    """The AUC of each column of `scores` (cells x classes), and the mean of those defined.
+
+    Label -1 is a class with no column, and so a negative for every class.
+    """
     classes, scores = as_indices(labels, "labels"), as_numbers(scores, "scores", ndim=2)
     check_lengths(labels=classes, scores=scores)
-    if ((classes < 0) | (classes >= scores.shape[1])).any():
-        raise ValueError(f"labels must be class indices from 0 to {scores.shape[1] - 1}")
+    if ((classes < -1) | (classes >= scores.shape[1])).any():
+        raise ValueError(f"labels must be class indices up to {scores.shape[1] - 1}, or -1")
     slides = _cells_by_slide(groups, classes)
     by_class = [_auc_statistic(classes == k, column, slides) for k, column in enumerate(scores.T)]
     estimates = [with_interval(each, draws, seed, NEEDS_BOTH_CLASSES) for each in by_class]

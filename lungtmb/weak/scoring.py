@@ -40,8 +40,10 @@ def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
     def score(slides: Sequence[TiledSlide], places: NDArray[np.int32]) -> Logits:
         source, logits = sources(slides), np.empty((len(places), len(networks)), np.float32)
         for start in range(0, len(places), batch_tiles):
-            batch = slice(start, start + batch_tiles)
-            logits[batch] = compiled(source, tf.constant(places[batch]))
+            batch = places[start : start + batch_tiles]
+            # TensorFlow's oneDNN kernels can take a hundred times longer for a batch of one.
+            padded = np.resize(batch, (max(2, len(batch)), 3))
+            logits[start : start + len(batch)] = compiled(source, tf.constant(padded))[: len(batch)]
         return logits
 
     return score

@@ -1,0 +1,24 @@
+"""Imports TensorFlow quietly, with its faster CPU kernels. Call before any other import of it."""
+
+import os
+import platform
+from importlib import import_module
+
+STDERR = 2
+
+
+def start_tensorflow() -> None:
+    """Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages."""
+    if platform.machine() == "x86_64":  # where oneDNN is often off by default
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
+    if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
+        return
+    # Its native libraries print banners before they read that setting.
+    stderr = os.dup(STDERR)
+    with open(os.devnull, "w") as nowhere:  # noqa: PTH123
+        os.dup2(nowhere.fileno(), STDERR)
+    try:
+        import_module("tensorflow")
+    finally:
+        os.dup2(stderr, STDERR)
+        os.close(stderr)
