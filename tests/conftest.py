@@ -1,7 +1,23 @@
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
+import tifffile
+from PIL import Image
+
+from lungtmb.learning.startup import start_tensorflow
+from lungtmb.pipeline.files import file_md5
+from lungtmb.pipeline.params import parse, read_yaml
+from lungtmb.slides.reader import SlideFile
+from lungtmb.slides.settings import TileSettings
+from lungtmb.slides.tiles import tile_slide
+from lungtmb.study.parameters import Parameters
+from lungtmb.study.profiles import read_profile, set_params
+
+CHECKOUT = Path(__file__).parents[1]
+
+start_tensorflow()
 
 
 @pytest.fixture(scope="session")
@@ -10,3 +26,80 @@ def real_data():
     if not folder:
         pytest.skip("set LUNGTMB_TEST_DATA to the folder of public data to run this test")
     return Path(folder).resolve()
+
+
+@pytest.fixture(autouse=True)
+def own_work_store(tmp_path, monkeypatch):
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+
+
+@pytest.fixture(scope="session")
+def profile(tmp_path_factory):
+    """The parameters of a named profile, with any changes by dotted key."""
+
+    def load(name, changes=None):
+        folder = tmp_path_factory.mktemp("params")
+        (folder / "params.yaml").write_bytes((CHECKOUT / "params.yaml").read_bytes())
+        set_params(folder, read_profile(CHECKOUT, name) | (changes or {}))
+        return parse(Parameters, read_yaml(folder / "params.yaml"))
+
+    return load
+
+
+@pytest.fixture(scope="session")
+def write_svs():
+    """Writes pixels as a lossless Aperio pyramid with levels 1 and 4."""
+
+    def write(path, pixels, mpp, coarse=None):
+        description = "Aperio Image Library\n|AppMag = 20" + (f"|MPP = {mpp}" if mpp else "")
+        options = {"tile": (128, 128), "photometric": "rgb", "metadata": None}
+        if coarse is None:
+            coarse = np.asarray(Image.fromarray(pixels).reduce(4))
+        with tifffile.TiffWriter(path) as file:
+            for level in (pixels, coarse):
+                file.write(level, description=description, **options)
+        return path
+
+    return write
+
+
+@pytest.fixture
+def tiled(tmp_path):
+    """Puts an image at 1 µm/px into the tile store."""
+
+    def store(pixels, size_px=64):
+        path = tmp_path / f"field{len(list(tmp_path.iterdir()))}.png"
+        Image.fromarray(pixels).save(path)
+        settings = TileSettings(size_px=size_px, jpeg_quality=100)
+        return tile_slide(SlideFile(path, file_md5(path), 1.0), settings)
+
+    return store
+
+
+@pytest.fixture(scope="session")
+def pink_noise():
+    """Pixels that all count as tissue."""
+
+    def draw(height, width, seed=0):
+        rng = np.random.default_rng(seed)
+        return rng.integers((170, 60, 140), (250, 140, 200), (height, width, 3), np.uint8)
+
+    return draw
+
+
+@pytest.fixture(scope="session")
+def stored_pixels():
+    """A tiled slide put together by Pillow: the oracle for what TensorFlow reads."""
+
+    def read(slide):
+        across, whole = (
+            -(-slide.width // slide.tile_px),
+            Image.new("RGB", (slide.width, slide.height)),
+        )
+        for path in slide.folder.glob("*.jpg"):
+            row, column = divmod(int(path.stem), across)
+            with Image.open(path) as tile:
+                whole.paste(tile, (column * slide.tile_px, row * slide.tile_px))
+        return np.asarray(whole)
+
+    return read

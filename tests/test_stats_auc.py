@@ -173,5 +173,5 @@ def test_one_vs_rest_needs_two_classes(labels):
 
 
 def test_one_vs_rest_refuses_a_label_without_a_column():
-    with pytest.raises(ValueError, match="from 0 to 1"):
+    with pytest.raises(ValueError, match="up to 1"):
         one_vs_rest_aucs([0, 2], np.eye(2))

@@ -1,0 +1,125 @@
+import os
+
+import pytest
+from PIL import Image
+
+from lungtmb.cohort import inventory
+from lungtmb.cohort.assembly import assemble_cohort
+from lungtmb.cohort.expectations import cohort_suites, failures
+from lungtmb.cohort.settings import InputSettings
+from lungtmb.errors import InputError
+
+TCGA_SLIDE = "TCGA-05-4244-01Z-00-DX1.svs"
+
+
+def named(**names):
+    nothing = {"tables": [], "manifest": None, "slide_list": None, "annotations": None}
+    return InputSettings(**{"source": "own", "slides": "slides"} | nothing | names)
+
+
+@pytest.fixture
+def study(tmp_path, write_svs, pink_noise, profile):
+    """Writes slides and text files as a study's inputs, and assembles them."""
+    params = profile("smoke", {"classes.colors": {"solid": "#004080"}})
+
+    def assemble(slides, texts, /, **names):
+        for seed, name in enumerate(slides):
+            (tmp_path / "slides" / name).parent.mkdir(parents=True, exist_ok=True)
+            write_svs(tmp_path / "slides" / name, pink_noise(64, 64, seed), 0.5)
+        for name, text in texts.items():
+            (tmp_path / name).write_text(text)
+        inputs = named(**names)
+        files = inventory.take_inventory(tmp_path, inputs)
+        return assemble_cohort(tmp_path, files, inputs, params.tables, params.classes)
+
+    return assemble
+
+
+def problems(cohort, threshold=323):
+    return failures(cohort_suites(cohort.cases, cohort.slides, cohort.annotations, threshold))
+
+
+def test_the_inventory_reads_a_file_once_and_notices_a_swap(tmp_path, monkeypatch):
+    path = tmp_path / "slides" / "a.svs"
+    path.parent.mkdir()
+    path.write_bytes(b"abc")
+    reads, real_md5 = [], inventory.file_md5
+    monkeypatch.setattr(inventory, "file_md5", lambda path: reads.append(path) or real_md5(path))
+    for _ in range(2):
+        listed = inventory.take_inventory(tmp_path, named())["slides"]
+        assert listed == {"slides/a.svs": "900150983cd24fb0d6963f7d28e17f72"}
+    assert reads == [path]
+
+    before = path.stat()
+    path.write_bytes(b"abd")
+    while path.stat().st_ctime_ns == before.st_ctime_ns:  # the clock ticks coarsely
+        os.utime(path)
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert inventory.take_inventory(tmp_path, named())["slides"] != listed
+
+
+def test_missing_inputs_are_all_named(tmp_path):
+    with pytest.raises(InputError, match=r"(?s)a\.csv is not a file.*slides holds no slides"):
+        inventory.take_inventory(tmp_path, named(tables=["a.csv"]))
+
+
+def test_tcga_names_need_no_slide_list(study):
+    table = "case_id,mutation count\nTCGA-05-4244,100\nTCGA-44-0001,400\n"
+    slides = [f"uuid/{TCGA_SLIDE}", "TCGA-44-0001-01A-01-TS1.svs"]
+    cohort = study(slides, {"t.csv": table}, tables=["t.csv"])
+    assert cohort.slides.excluded.fillna("").tolist() == ["frozen section", ""]
+    assert cohort.cases.excluded.fillna("").tolist() == ["", "no diagnostic slide"]
+    assert cohort.cases.site.tolist() == ["05", "44"]
+    assert problems(cohort) == []
+
+
+def test_the_slide_list_gives_case_scale_split_and_exclusion(study):
+    listing = "slide,case_id,mpp,split,exclude\na.svs,007,0.25,Test,\nb.svs,8,,,Mr X's is blurred\n"
+    slides = study(["a.svs", "b.svs", "c.svs"], {"l.csv": listing}, slide_list="l.csv").slides
+    assert slides.loc[0, ["case_id", "mpp", "split"]].tolist() == ["007", 0.25, "held_out"]
+    assert slides.excluded[1:].tolist() == ["excluded in the slide list", "not in the slide list"]
+
+
+@pytest.mark.parametrize(
+    ("listing", "message"),
+    [
+        ("slide,case_id\nz.svs,1\n", "row 2: 0 slides in slides match 'z.svs'"),
+        ("slide,case_id\na.svs,1\na.svs,2\n", "row 3: 'a.svs' is listed twice"),
+        ("slide,case_id,split\na.svs,1,maybe\n", "row 2: split 'maybe'"),
+        ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2: slide_id may hold only"),
+        ("slide,case_id\na.svs,\nb.svs,\n", "(?s)a.svs: its case is unknown.*b.svs: its case"),
+    ],
+)
+def test_a_faulty_slide_list_is_refused_by_row(study, listing, message):
+    with pytest.raises(InputError, match=message):
+        study(["a.svs", "b.svs"], {"l.csv": listing}, slide_list="l.csv")
+
+
+def test_annotations_find_their_slide_and_rater(study, tmp_path):
+    for name in (f"ann/{TCGA_SLIDE[:-4]}", f"ben/{TCGA_SLIDE}"):
+        (tmp_path / "marks" / name).parent.mkdir(parents=True)
+        Image.new("RGB", (8, 8), "#004080").save(tmp_path / "marks" / f"{name}.png")
+    found = study([TCGA_SLIDE], {}, annotations="marks").annotations
+    assert found[["rater", "classes"]].to_numpy().tolist() == [["ann", "solid"], ["ben", "solid"]]
+    with pytest.raises(InputError, match="no slide has the ID 'stray'"):
+        study([], {"marks/stray.geojson": "[]"}, annotations="marks")
+
+
+def test_the_gate_lists_every_problem(study, tmp_path):
+    study([f"x/{TCGA_SLIDE}", f"y/{TCGA_SLIDE}"], {})
+    (tmp_path / "slides/copy.svs").write_bytes((tmp_path / "slides/x" / TCGA_SLIDE).read_bytes())
+    listing = (
+        f"slide,case_id,split,source\nx/{TCGA_SLIDE},1,train,own\ny/{TCGA_SLIDE},1,test,far\n"
+        "copy.svs,2,,\n"
+    )
+    found = "\n".join(problems(study([], {"l.csv": listing}, slide_list="l.csv")))
+    for rule in ("share an ID", "same content", "several sources", "both sides"):
+        assert rule in found
+    assert "slides/copy.svs" in found
+
+
+def test_the_gate_notices_a_threshold_in_the_wrong_unit(study):
+    table = "case_id,mutation count\n" + "".join(f"c{n},{20 * n + 20}\n" for n in range(30))
+    cohort = study([], {"t.csv": table}, tables=["t.csv"], slides=None)
+    assert problems(cohort) == []
+    assert "share of TMB-high cases is implausible" in problems(cohort, threshold=10)[0]

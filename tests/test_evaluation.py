@@ -1,0 +1,76 @@
+import numpy as np
+import pandas as pd
+import pytest
+from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
+from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
+
+from lungtmb.evaluation.concordance import concordance_metrics
+from lungtmb.evaluation.histology import confusion, histology_metrics
+from lungtmb.evaluation.tmb import tmb_metrics
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.stats.settings import StatisticsSettings
+
+STATISTICS = StatisticsSettings(seed=0, draws=200)
+NAMES = ["acinar", "solid", "necrosis", "other"]
+CLASSES = ClassSettings(names=NAMES, tumor=NAMES[:2], aliases={}, colors={})
+
+
+def test_a_class_that_the_model_lacks_is_null_and_still_counts_against_the_others():
+    rng = np.random.default_rng(0)
+    labels, known = rng.integers(4, size=600).astype(np.int8), ["acinar", "necrosis", "other"]
+    scores = (rng.normal(size=(600, 4)) + np.eye(4)[labels])[:, [0, 2, 3]]
+    aucs = histology_metrics(labels, scores, np.arange(600) % 6, NAMES, known, STATISTICS)["auc"]
+    expected = [roc_auc_score(labels == k, scores[:, i]) for i, k in enumerate([0, 2, 3])]
+    assert [aucs[name]["value"] for name in known] == pytest.approx(expected)
+    assert aucs["mean"]["value"] == pytest.approx(np.mean(expected))
+    assert aucs["solid"]["value"] is None
+    counts = confusion_matrix(labels, np.array([0, 2, 3])[scores.argmax(axis=1)])
+    assert confusion(labels, scores, NAMES, known).cells.tolist() == counts.ravel().tolist()
+
+
+def test_the_four_kappas_use_the_cells_that_the_paper_names():
+    rng = np.random.default_rng(0)
+    truth = rng.integers(4, size=(5, 1, 9, 9))
+    raters = np.where(rng.random((5, 3, 9, 9)) < 0.3, rng.integers(-1, 4, (5, 3, 9, 9)), truth)
+    kappa = concordance_metrics(zip("abcde", map(list, raters), strict=True), CLASSES, STATISTICS)
+    cells = np.moveaxis(raters, 1, -1).reshape(-1, 3)
+    cells = cells[cells.min(axis=1) >= 0]
+    subsets = [cells, cells < 2, cells[cells.max(axis=1) < 2], cells[cells.min(axis=1) >= 2]]
+    expected = [fleiss_kappa(aggregate_raters(subset)[0]) for subset in subsets]
+    assert list(kappa["kappa"]) == ["all", "tumor_or_not", "tumor_subtypes", "non_tumor"]
+    assert [each["value"] for each in kappa["kappa"].values()] == pytest.approx(expected)
+
+
+def test_one_rater_has_no_kappa():
+    kappa = concordance_metrics([("a", [np.eye(3, dtype=np.int8)])], CLASSES, STATISTICS)["kappa"]
+    assert kappa["all"]["value"] is None
+    assert "two or more" in kappa["all"]["reason"]
+
+
+def test_tmb_models_face_the_same_cases():
+    rng, number = np.random.default_rng(0), np.arange(200)
+    high = rng.random(200) < 0.3
+    names = ["clinical", "lungcnn_tmb", "ws_tmb"]
+    predictions = pd.DataFrame(
+        {name: rng.normal(size=200) + high * gain for gain, name in enumerate(names)}
+        | {"threshold": "primary", "high": high, "unseen_sites": False}
+        | {"tmb_train": number < 100, "tmb_test": number >= 100}
+    )
+    predictions.loc[190:, "ws_tmb"] = None
+    models = {name: {"operating_point": 0.4} for name in names}
+    fitted = {"primary": {"models": models, "not_run": {"hybrid": "no reason"}}}
+
+    metrics = tmb_metrics(predictions, fitted, STATISTICS)["primary"]
+
+    shared, ours = predictions[100:190], metrics["clinical"]["test"]
+    assert metrics["cases"]["test"] == {"compared": 90, "high": shared.high.sum(), "omitted": 10}
+    assert ours["auc"]["value"] == pytest.approx(roc_auc_score(shared.high, shared.clinical))
+    assert ours["sensitivity"]["value"] == recall_score(shared.high, shared.clinical >= 0.4)
+    assert metrics["clinical"]["unseen_sites"]["auc"]["value"] is None
+    assert metrics["hybrid"] == {"not_run": "no reason"}
+    roles = {pair: tests["test"]["role"] for pair, tests in metrics["paired_tests"].items()}
+    assert roles == {
+        "lungcnn_tmb_vs_clinical": "primary",
+        "ws_tmb_vs_clinical": "exploratory",
+        "ws_tmb_vs_lungcnn_tmb": "prespecified",
+    }

@@ -1,0 +1,179 @@
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from skimage.color import lab2rgb, rgb2lab, rgb2yiq
+from skimage.filters import gaussian
+
+from lungtmb.errors import DivergedError
+from lungtmb.learning.augment import orient, perturb_color
+from lungtmb.learning.batches import batches
+from lungtmb.learning.fit import EarlyStopping, Task, fit
+from lungtmb.learning.settings import Perturbation
+from lungtmb.learning.stain import defocus, perturb_stain
+from lungtmb.learning.windows import GLASS, read_squares, read_window, sources
+from lungtmb.pipeline.frames import read_frame
+
+pytestmark = pytest.mark.slow
+
+
+def test_windows_equal_the_mirrored_slide(tiled, pink_noise, stored_pixels):
+    slides = [tiled(pink_noise(150, 200)), tiled(pink_noise(30, 70, seed=1), size_px=128)]
+    mirrored = [np.pad(stored_pixels(s), [(300, 300)] * 2 + [(0, 0)], "symmetric") for s in slides]
+    places = np.random.default_rng(0).integers((0, -200, -200), (2, 200, 200), (40, 3), np.int32)
+    windows = read_squares(sources(slides), tf.constant(places), 99).numpy()
+    for window, (slide, y, x) in zip(windows, places, strict=True):
+        assert (window == mirrored[slide][300 + y :, 300 + x :][:99, :99]).all()
+
+
+def test_tiles_that_were_not_stored_read_as_glass(tiled):
+    slide = tiled(np.full((100, 100, 3), 235, np.uint8))
+    assert (read_window(sources([slide]).take(0), (0, 0), (80, 80)).numpy() == GLASS).all()
+
+
+def test_batches_run_no_python(tiled, pink_noise):
+    source = sources([tiled(pink_noise(64, 64))])
+    dataset = batches(
+        lambda key: (read_squares(source, tf.zeros((2, 3), "int32"), 8), key), 0, 0, 1
+    )
+    graph = dataset._as_serialized_graph().numpy()
+    assert b"DecodeJpeg" in graph
+    assert b"PyFunc" not in graph
+
+
+def test_the_orientations_are_the_symmetries_of_a_square():
+    square = np.arange(9).reshape(3, 3)
+    turned = orient(tf.constant([square] * 8), tf.range(8)).numpy()
+    expected = {np.rot90(each, k).tobytes() for each in (square, square.T) for k in range(4)}
+    assert {each.tobytes() for each in turned} == expected
+
+
+def test_each_colour_draw_changes_its_own_quality(pink_noise):
+    image = pink_noise(16, 16).astype(np.float32) / 400
+    limits = Perturbation(
+        brightness=0.1, contrast=0.2, saturation=0.3, hue=0.05, stain=0, blur_px=0
+    )
+    draws = np.eye(5, 4, dtype=np.float32)
+    bright, steep, vivid, turned, same = perturb_color(np.stack([image] * 5), draws, limits).numpy()
+    mean = image.mean(axis=(0, 1))
+
+    def chroma(rgb):
+        return rgb2yiq(rgb)[..., 1:] @ [1, 1j]
+
+    np.testing.assert_allclose(same, image, atol=1e-5)
+    np.testing.assert_allclose(bright, image + 0.1, atol=1e-5)
+    np.testing.assert_allclose(steep, mean + 1.2 * (image - mean), atol=1e-5)
+    np.testing.assert_allclose(chroma(vivid), 1.3 * chroma(image), atol=1e-3)
+    np.testing.assert_allclose(chroma(turned), np.exp(0.1j * np.pi) * chroma(image), atol=1e-3)
+
+
+@pytest.mark.parametrize("draws", [(1, 0, 0), (0, 1, 0), (0, 0, 1), (-1, -1, 1)])
+def test_stain_agrees_with_scaling_every_pixel_in_lab(pink_noise, draws):
+    image = pink_noise(32, 32).astype(np.float32) / 275
+    image[0, 0] = 1
+    white = np.array([100, 0, 0])
+    expected = lab2rgb(white + (rgb2lab(image) - white) * (1 + 0.15 * np.array(draws)))
+    stained = perturb_stain(tf.constant(image[None]), np.float32([draws]), 0.15).numpy()[0]
+    assert abs(stained - expected).mean() < 0.3 * abs(image - expected).mean()
+    assert (stained[0, 0] == 1).all()
+
+
+def test_defocus_is_a_gaussian_blur(pink_noise):
+    image = pink_noise(20, 20).astype(np.float32) / 255
+    blurred, sharp = defocus(tf.constant([image, image]), tf.constant([1.0, -0.3]), 1.0).numpy()
+    expected = gaussian(image, 1, mode="reflect", truncate=2, channel_axis=-1)
+    np.testing.assert_allclose(blurred, expected, atol=1e-5)
+    assert (sharp == image).all()
+
+
+def small_network():
+    image = keras.Input((8, 8, 3))
+    x = keras.layers.BatchNormalization()(keras.layers.Conv2D(4, 3)(image))
+    x = keras.layers.Dropout(0.3)(keras.layers.GlobalAveragePooling2D()(x))
+    return keras.Model(image, keras.layers.Dense(1, dtype="float32")(x))
+
+
+def brightness_sample(key):
+    levels = tf.random.stateless_uniform([16], key)
+    return tf.cast(tf.ones([16, 8, 8, 3]) * 255 * levels[:, None, None, None], tf.uint8), levels
+
+
+def squared_error(targets, outputs):
+    return tf.reduce_mean((outputs[:, 0] - targets) ** 2)
+
+
+@pytest.fixture
+def train(profile, tmp_path):
+    """Fits the small network in a named folder, and gives its weights and history."""
+    base = profile("smoke").train_weak.fit
+
+    def run(name, validation_loss=None, patience=9, member=0, loss=squared_error):
+        folder = tmp_path / name
+        folder.mkdir(exist_ok=True)
+        stopping = validation_loss and EarlyStopping(validation_loss, patience)
+        settings = base.model_copy(
+            update={"rounds": 6, "steps_per_round": 15, "learning_rate": 0.03}
+        )
+        fit(Task(name, member, small_network, brightness_sample, loss, stopping), settings, folder)
+        network = small_network()
+        network.load_weights(folder / "network.weights.h5")
+        return flat(network), read_frame(folder / "history.csv")
+
+    return run
+
+
+def flat(network):
+    return np.concatenate([weights.ravel() for weights in network.get_weights()])
+
+
+def scripted(*losses):
+    """A validation loss that follows a script, and notes the weights that it was shown."""
+
+    def validation_loss(network):
+        validation_loss.seen.append(flat(network))
+        loss = losses[len(validation_loss.seen) - 1]
+        if loss is None:
+            raise KeyboardInterrupt
+        return loss
+
+    validation_loss.seen = []
+    return validation_loss
+
+
+@pytest.mark.parametrize("losses", [(6, 5, 4, 3, 2, 1), (6, 1, 4, 3, 2, 5)])
+def test_an_interrupted_fit_resumes_to_the_same_weights(train, losses):
+    weights, history = train("calm", scripted(*losses))
+    with pytest.raises(KeyboardInterrupt):
+        train("broken", scripted(*losses[:3], None))
+    remaining = scripted(*losses[3:])
+    resumed_weights, resumed_history = train("broken", remaining)
+    assert len(remaining.seen) == 3
+    assert (resumed_weights == weights).all()
+    assert resumed_history.equals(history)
+
+
+def test_early_stopping_keeps_the_best_round(train):
+    validation_loss = scripted(3, 1, 2, 2, 0, 0)
+    weights, history = train("stopped", validation_loss, patience=2)
+    assert history.validation_loss.tolist() == [3, 1, 2, 2]
+    assert (weights == validation_loss.seen[1]).all()
+
+
+def test_members_differ(train):
+    assert (train("first")[0] != train("second", member=1)[0]).any()
+
+
+def test_divergence_fails_loudly(train):
+    with pytest.raises(DivergedError, match="diverged by step 15"):
+        train("wild", loss=lambda targets, outputs: tf.reduce_mean(tf.sqrt(outputs - 1e9)))
+
+
+@pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
+def test_learns_at_each_precision(train, policy):
+    previous = keras.config.dtype_policy()
+    keras.config.set_dtype_policy(policy)
+    try:
+        _, history = train(policy)
+    finally:
+        keras.config.set_dtype_policy(previous)
+    assert history.loss.iloc[-1] < 0.3 * history.loss.iloc[0]

@@ -1,0 +1,129 @@
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from ruamel.yaml import YAML
+
+from lungtmb.errors import InputError, LungtmbError
+from lungtmb.pipeline import store
+from lungtmb.pipeline.code import CODE_ROOT, source_files
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.parallel import map_with_progress
+from lungtmb.pipeline.params import lookup, read_yaml
+from lungtmb.pipeline.stage import NotRun, Stage
+from lungtmb.study.profiles import read_profile, set_params
+
+STAGES = read_yaml(CODE_ROOT / "dvc.yaml")["stages"]
+
+
+@pytest.mark.parametrize("name", STAGES)
+def test_a_stage_depends_on_exactly_the_code_that_it_imports(name):
+    imported = {path for path in source_files(f"stages.{name}") if path.name != "__init__.py"}
+    assert {CODE_ROOT / dep for dep in STAGES[name]["deps"] if dep.endswith(".py")} == imported
+
+
+def test_no_stage_loads_tensorflow_before_it_knows_that_it_will_run():
+    imports = ", ".join(f"stages.{name}" for name in STAGES)
+    program = f"import sys, {imports}; print({{'tensorflow', 'keras'}} & set(sys.modules))"
+    loaded = subprocess.check_output([sys.executable, "-c", program], cwd=CODE_ROOT, text=True)
+    assert loaded.strip() == "set()"
+
+
+def test_the_store_computes_once_for_each_key_and_version_of_the_code(monkeypatch):
+    calls = []
+
+    def compute(folder):
+        calls.append(folder)
+
+    with ThreadPoolExecutor(4) as threads:
+        (first,) = set(threads.map(lambda _: store.cached("kind", "a", compute), range(4)))
+    assert len(calls) == 1
+    assert store.cached("kind", "b", compute) != first
+    monkeypatch.setattr(store, "code_digests", lambda module: ["edited"])
+    assert store.cached("kind", "a", compute) != first
+    assert len(calls) == 3
+
+
+def test_interrupted_work_is_no_result_but_can_be_continued():
+    def compute(folder):
+        if not (folder / "half").exists():
+            (folder / "half").touch()
+            raise KeyboardInterrupt
+        (folder / "whole").touch()
+
+    with pytest.raises(KeyboardInterrupt):
+        store.cached("kind", "a", compute)
+    assert (store.cached("kind", "a", compute) / "whole").exists()
+
+
+def test_one_bad_item_stops_no_other():
+    done = []
+
+    def work(number):
+        if number % 2:
+            raise InputError(f"{number} is odd")
+        done.append(number)
+
+    with pytest.raises(InputError, match=r"^1 is odd\n3 is odd$"):
+        map_with_progress(work, range(5), "Numbers")
+    assert sorted(done) == [0, 2, 4]
+
+
+@pytest.fixture
+def toy_stage(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    declared = {"deps": ["toy.py"], "params": ["inputs.source", "size"], "metrics": ["toy.json"]}
+    YAML().dump({"stages": {"toy": declared}}, tmp_path / "dvc.yaml")
+    (tmp_path / "params.yaml").write_text("inputs: {source: own}\nsize: 1\n")
+    (tmp_path / "toy.py").touch()
+    return Stage("toy")
+
+
+def test_a_stage_without_data_leaves_its_reason_for_later_stages(toy_stage, tmp_path):
+    def work(stage):
+        raise NotRun("no slides")
+
+    toy_stage.run(work)
+    assert read_json(tmp_path / "toy.json") == {"source": "own", "not_run": "no slides"}
+    with pytest.raises(NotRun, match="no slides"):
+        toy_stage.output_of("toy")
+
+
+@pytest.mark.parametrize("edited", ["toy.py", "params.yaml"])
+def test_an_edit_during_a_stage_fails_it(toy_stage, tmp_path, edited):
+    with pytest.raises(LungtmbError, match="changed while `toy` ran"):
+        toy_stage.run(lambda _: (tmp_path / edited).write_text("inputs: {source: own}\nsize: 2\n"))
+
+
+@pytest.mark.parametrize(
+    ("key", "value", "message"),
+    [
+        ("train_weak.fit.learning_rte", 0.1, "train_weak.fit.learning_rte: unknown key"),
+        ("splt", {}, "splt: unknown key"),
+        ("train_histology.network.context_px", 512, "context_px: .*143, 239, 335, 431 or 527"),
+        ("statistics.draws", 0, "statistics.draws: .*found 0"),
+        ("tiles.size_px", True, "tiles.size_px"),
+        ("split.held_out_sites", [5], "split.held_out_sites.0: .*put it in quotes"),
+        ("classes.tumor", ["squamous"], "classes: tumor mentions squamous"),
+        ("inputs.slides", "/scans", "inputs.slides: link it into local/inputs"),
+        ("stage_two.models.mine", ["clinic"], "stage_two.models.mine"),
+    ],
+)
+def test_bad_parameters_are_refused_by_name(profile, key, value, message):
+    with pytest.raises(InputError, match=message):
+        profile("smoke", {key: value})
+
+
+def test_profiles_set_the_same_keys_and_keep_comments_and_inputs(tmp_path):
+    path = tmp_path / "params.yaml"
+    path.write_bytes((CODE_ROOT / "params.yaml").read_bytes())
+    set_params(tmp_path, read_profile(CODE_ROOT, "demo") | {"inputs.slides": "mine"})
+    before = path.read_text()
+    for name in ("paper", "smoke", "demo"):
+        changes = read_profile(CODE_ROOT, name)
+        set_params(tmp_path, changes)
+        assert changes.keys() == read_profile(CODE_ROOT, "demo").keys()
+        assert {key: lookup(read_yaml(path), key) for key in changes} == changes
+    assert path.read_text().split() == before.split()
+    assert "slides: mine # a folder" in " ".join(before.split())

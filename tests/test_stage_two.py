@@ -1,0 +1,172 @@
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.linear_model import LogisticRegression
+from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from lungtmb.tmb.features import image_features
+from lungtmb.tmb.model import score_case
+from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.selection import CrossValidation
+from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
+from lungtmb.tmb.training import fit_stage_two
+
+CLINICAL = ["age", "sex", "stage", "smoking"]
+BLOCKS = {"clinical": CLINICAL, "ws_s1": ["ws_s1"], "patterns": "nothing is annotated"}
+SETTINGS = StageTwoSettings(
+    inverse_penalties=[0.01, 1],
+    models={"clinical": ["clinical"], "ws_tmb": ["ws_s1", "clinical"], "histology": ["patterns"]},
+)
+
+
+@pytest.fixture
+def cases():
+    rng, count = np.random.default_rng(0), 200
+    signal = rng.normal(size=count)
+    frame = pd.DataFrame(
+        {
+            "age": rng.normal(65, 10, count),
+            "sex": rng.choice(["female", "male"], count),
+            "stage": rng.integers(1, 5, count),
+            "smoking": rng.choice(
+                ["never", "current", "former_over_15y", "former_within_15y"], count
+            ),
+            "ws_s1_fold_0": signal + 1,
+            "ws_s1_fold_1": 3 * signal,
+            "tmb_train": np.arange(count) < 150,
+            "tmb_test": np.arange(count) >= 150,
+            "stage_two_fold": np.arange(count) % 5,
+        }
+    )
+    chance = expit(signal + 1.5 * frame.smoking.isin(["current", "former_within_15y"]) - 1.5)
+    return frame.assign(
+        ws_s1=frame.ws_s1_fold_0.where(frame.tmb_train), high=rng.random(count) < chance
+    )
+
+
+def reference_model():
+    return make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10, max_iter=1000))
+
+
+def one_hot(cases):
+    coded = pd.get_dummies(cases[[*CLINICAL, "ws_s1_fold_0"]], dtype=float)
+    return coded.drop(columns=["sex_female", "smoking_never"])
+
+
+def test_the_regression_equals_a_scikit_learn_pipeline(cases):
+    design = Design.of(cases, [*CLINICAL, "ws_s1_fold_0"])
+    ours = Regression.fit(design, cases.high.to_numpy(), 1.0)
+    theirs = reference_model().fit(one_hot(cases), cases.high)
+    expected = dict(zip(one_hot(cases), theirs[-1].coef_[0], strict=True))
+    assert ours.coefficients == pytest.approx(expected, abs=1e-5)
+    assert ours.probabilities(design) == pytest.approx(
+        theirs.predict_proba(one_hot(cases))[:, 1], abs=1e-5
+    )
+
+
+def test_nested_predictions_equal_a_grid_search_inside_each_fold(cases):
+    grid, folds = [0.05, 0.2, 1.0], cases.stage_two_fold.to_numpy()
+    expected, chosen = np.empty(len(cases)), set()
+    for training, held in PredefinedSplit(folds).split():
+        search = GridSearchCV(
+            reference_model(),
+            {"logisticregression__C": grid},
+            scoring="neg_log_loss",
+            cv=PredefinedSplit(folds[training]),
+        ).fit(one_hot(cases).iloc[training], cases.high[training])
+        expected[held] = search.predict_proba(one_hot(cases).iloc[held])[:, 1]
+        chosen |= set(search.best_params_.values())
+    design = Design.of(cases, [*CLINICAL, "ws_s1_fold_0"])
+    ours = CrossValidation(design, cases.high.to_numpy(), folds).nested_probabilities(grid)
+    assert len(chosen) > 1
+    assert ours == pytest.approx(expected, abs=1e-5)
+
+
+def test_an_untimed_former_smoker_is_a_mixture_of_the_timed_ones(cases):
+    model = Regression.fit(Design.of(cases, ["smoking"]), cases.high.to_numpy(), 1.0)
+    levels = pd.DataFrame({"smoking": ["former_over_15y", "former_within_15y", "former"]})
+    probabilities = model.probabilities(Design.of(levels, ["smoking"]))
+    over, within, untimed = np.log(probabilities / (1 - probabilities))
+    share = cases.smoking[cases.smoking.str.startswith("former")].eq("former_over_15y").mean()
+    assert within - over > 0.5
+    assert untimed == pytest.approx(share * over + (1 - share) * within)
+
+
+def test_former_smokers_merge_where_training_has_no_times(cases):
+    cases["smoking"] = cases.smoking.str.replace("_.*", "", regex=True)
+    model = Regression.fit(Design.of(cases, ["smoking"]), cases.high.to_numpy(), 1.0)
+    levels = pd.DataFrame({"smoking": ["former_over_15y", "former_within_15y", "former", "never"]})
+    assert list(model.coefficients) == ["smoking_current", "smoking_former"]
+    assert len(set(model.probabilities(Design.of(levels, ["smoking"])))) == 2
+
+
+def test_a_test_case_gets_the_mean_probability_of_the_fold_models(cases):
+    result = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS)
+    model, tested = result.models["ws_tmb"], cases[cases.tmb_test]
+    by_fold = [
+        model.regression.probabilities(Design.of(tested.assign(ws_s1=tested[fold]), model.inputs))
+        for fold in ("ws_s1_fold_0", "ws_s1_fold_1")
+    ]
+    assert result.probabilities.ws_tmb[tested.index].tolist() == pytest.approx(np.mean(by_fold, 0))
+    assert result.not_run == {"histology": "nothing is annotated"}
+
+
+def test_training_cases_get_cross_validated_predictions(cases):
+    settings = SETTINGS.model_copy(update={"inverse_penalties": [1.0]})
+    ours = fit_stage_two(cases, cases.high, BLOCKS, settings).probabilities.ws_tmb[:150]
+    split = PredefinedSplit(cases.stage_two_fold[:150])
+    expected = cross_val_predict(
+        reference_model(), one_hot(cases)[:150], cases.high[:150], cv=split, method="predict_proba"
+    )
+    assert ours.tolist() == pytest.approx(expected[:, 1], abs=1e-5)
+
+
+def test_a_missing_input_is_never_invented(cases):
+    models = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS).models
+    case = cases.iloc[-1].to_dict()
+    assert set(score_case(case, models)) == {"clinical", "ws_tmb"}
+    assert set(score_case({name: case[name] for name in CLINICAL}, models)) == {"clinical"}
+    assert score_case(case | {"smoking": None}, models) == {}
+    with pytest.raises(ValueError, match="smoking must be one of"):
+        score_case(case | {"smoking": "Current"}, models)
+
+
+def test_too_few_cases_of_a_class_is_a_reason_not_to_run(cases):
+    result = fit_stage_two(cases, pd.Series(cases.index < 2), BLOCKS, SETTINGS)
+    assert result.not_run["clinical"] == "too few training cases: 2 high of 150"
+    assert result.probabilities.empty
+
+
+LIMITS = FeatureSettings(min_tissue_mm2=0.01, min_tumor_mm2=0.001)
+
+
+def test_patterns_are_shares_of_tumour_and_the_rest_shares_of_tissue(profile):
+    cells = {"acinar": 30, "solid": 90, "lepidic": 0, "necrosis": 20, "other": 60}
+    features = image_features(1.0, cells, [0.5], profile("smoke").classes, LIMITS)
+    assert {name: value for name, value in features.items() if value is not None} == {
+        "ws_s1_fold_0": 0.5,
+        "fraction_acinar": 0.25,
+        "fraction_solid": 0.75,
+        "fraction_lepidic": 0,
+        "fraction_necrosis": 0.1,
+        "fraction_other": 0.3,
+    }
+    assert features["fraction_cribriform"] is None
+
+
+@pytest.mark.parametrize(
+    ("tissue_mm2", "solid_cells", "logits", "reason"),
+    [
+        (0.005, 50, [0.5], "too little tissue"),
+        (1.0, 50, [], "too little tissue"),
+        (1.0, 15, [0.5], "too little tumour"),
+    ],
+)
+def test_a_case_without_enough_to_see_gets_no_image_features(
+    profile, tissue_mm2, solid_cells, logits, reason
+):
+    cells, classes = {"solid": solid_cells, "other": 9}, profile("smoke").classes
+    assert image_features(tissue_mm2, cells, logits, classes, LIMITS) == {"unscored": reason}

@@ -1,0 +1,201 @@
+"""Whole studies, made by `lungtmb init` and run by DVC."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import h5py
+import pandas as pd
+import pytest
+from sklearn.metrics import roc_auc_score
+
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.study.profiles import set_params
+
+pytestmark = pytest.mark.slow
+
+MODELS = {"clinical", "histology", "lungcnn_tmb", "ws_s1", "ws_tmb", "hybrid"}
+TABLES_ONLY = {"inputs.slides": None, "inputs.slide_list": None, "inputs.annotations": None}
+
+
+def run(folder, *command, fails=False):
+    environment = {name: value for name, value in os.environ.items() if name != "DVC_ROOT"}
+    environment["PATH"] = f"{Path(sys.executable).parent}{os.pathsep}{environment['PATH']}"
+    done = subprocess.run(
+        command,
+        cwd=folder,
+        env=environment,
+        text=True,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+    )
+    assert bool(done.returncode) == fails, done.stdout
+    return done.stdout
+
+
+def stages_run(study):
+    return re.findall(r"Running stage '(\w+)'", run(study, "dvc", "repro"))
+
+
+def new_study(parent, changes=None, links=()):
+    run(parent, "lungtmb", "init", "study", "--profile", "smoke")
+    for path in links:
+        (parent / "study/local/inputs" / path.name).symlink_to(path)
+    set_params(parent / "study", changes or {})
+    return parent / "study"
+
+
+def metrics(study, name):
+    return read_json(study / "metrics" / f"{name}.json")
+
+
+def models_run(study):
+    return {name for name in MODELS if "not_run" not in metrics(study, "tmb")["primary"][name]}
+
+
+@pytest.fixture(scope="module")
+def smoke(tmp_path_factory):
+    study = new_study(tmp_path_factory.mktemp("smoke"))
+    run(study, "dvc", "repro")
+    return study
+
+
+@pytest.fixture
+def smoke_copy(smoke, tmp_path):
+    return shutil.copytree(smoke, tmp_path / "copy", symlinks=True)
+
+
+def test_every_model_is_measured_with_an_interval(smoke):
+    predictions = read_frame(smoke / "data/stage_two/predictions.csv")
+    for threshold, cases in predictions[predictions.tmb_test].groupby("threshold"):
+        cases = cases.dropna()
+        for model in MODELS:
+            auc = metrics(smoke, "tmb")[threshold][model]["test"]["auc"]
+            assert auc["value"] == pytest.approx(roc_auc_score(cases.high, cases[model]))
+            assert auc["ci_low"] <= auc["value"] <= auc["ci_high"]
+    assert set(predictions.threshold) == {"primary", "secondary"}
+    for source in ("synthetic", "synthetic_external"):
+        assert metrics(smoke, "histology")[source]["auc"]["mean"]["value"] > 0.7
+    assert 0.5 < metrics(smoke, "concordance")["kappa"]["all"]["value"] < 1
+
+
+def test_training_cases_carry_their_own_folds_score(smoke):
+    cases = read_frame(smoke / "data/features/cases.csv").dropna(subset="ws_s1")
+    logits = read_json(smoke / "data/score_weak/logits.json")
+    assert cases.weak_fold.nunique() > 1
+    assert not cases.held_out.any()
+    assert cases.ws_s1.tolist() == [logits[c.case_id][c.weak_fold] for c in cases.itertuples()]
+
+
+def test_every_output_says_synthetic_and_git_holds_no_identifier(smoke):
+    marked = [*smoke.glob("data/*/status.json"), *smoke.glob("metrics/*.json")]
+    assert {read_json(path)["source"] for path in marked} == {"synthetic"}
+    assert len(marked) == len([path for path in smoke.glob("data/*") if path.is_dir()]) + 4
+    run(smoke, "git", "add", "--all")
+    run(smoke, "git", "grep", "--cached", "-E", f"SYNTH-E?[0-9]{{4}}|{smoke}", fails=True)
+
+
+def test_a_second_run_only_checks_the_inventory(smoke):
+    assert stages_run(smoke) == ["inventory"]
+
+
+def test_a_stage_two_parameter_reruns_no_network(smoke_copy):
+    set_params(smoke_copy, {"stage_two.inverse_penalties": [0.3]})
+    rerun = set(stages_run(smoke_copy))
+    assert "stage_two" in rerun
+    assert not rerun & {"tiles", "train_histology", "map_slides", "train_weak", "score_weak"}
+
+
+def weights(study):
+    found = {}
+    for path in study.glob("data/train_*/*.weights.h5"):
+
+        def note(name, item, path=path):
+            if isinstance(item, h5py.Dataset):
+                found[path.parent.name, path.name, name] = item[()].tobytes()
+
+        with h5py.File(path) as file:
+            file.visititems(note)
+    return found
+
+
+def test_tmb_test_labels_reach_no_model(smoke, tmp_path):
+    """The second study starts from an empty work store, so this also shows repeatability."""
+    cohort = smoke / "data/synthesize"
+    names = ("slides", "annotations")
+    study = new_study(tmp_path, {"inputs.source": "own"}, [cohort / name for name in names])
+    listing = (cohort / "slide_list.csv").read_text().replace(",synthetic\n", ",own\n")
+    (study / "local/inputs/slide_list.csv").write_text(listing)
+    table = pd.read_csv(cohort / "clinical.csv", dtype={"mutation_count": "Int64", "age": "Int64"})
+    splits = read_frame(smoke / "data/split/cases.csv")
+    tested = table.case_id.isin(splits.case_id[splits.tmb_test])
+    table.loc[tested, "mutation_count"] = [
+        9 if n >= 323 else 999 for n in table.mutation_count[tested]
+    ]
+    table.to_csv(study / "local/inputs/clinical.csv", index=False)
+
+    run(study, "dvc", "repro")
+
+    assert {name for name, *_ in weights(smoke)} == {"train_histology", "train_weak"}
+    assert weights(study) == weights(smoke)
+    for name in ("calibrate/class_weights.json", "stage_two/models.json"):
+        assert read_json(study / "data" / name) == read_json(smoke / "data" / name)
+    for model in MODELS:
+        before, after = (metrics(each, "tmb")["primary"][model] for each in (smoke, study))
+        assert after["development"] == before["development"]
+        assert after["test"]["auc"]["value"] == pytest.approx(1 - before["test"]["auc"]["value"])
+
+
+def test_without_annotations_the_weakly_supervised_models_run(smoke_copy):
+    set_params(smoke_copy, {"inputs.annotations": None})
+    run(smoke_copy, "dvc", "repro")
+    assert models_run(smoke_copy) == {"clinical", "ws_s1", "ws_tmb"}
+    assert metrics(smoke_copy, "histology")["not_run"] == "no development slide is annotated"
+
+
+def test_without_tables_histology_runs_alone(smoke, smoke_copy):
+    set_params(smoke_copy, {"inputs.tables": [], "split.held_out_sites": []})
+    run(smoke_copy, "dvc", "repro")
+    assert metrics(smoke_copy, "tmb")["not_run"] == "no development case has a TMB value"
+    assert metrics(smoke_copy, "histology")["synthetic"]["auc"]["mean"]["value"] > 0.7
+
+
+def test_a_misspelt_parameter_stops_the_run_before_any_work(tmp_path):
+    study = new_study(tmp_path)
+    params = study / "params.yaml"
+    params.write_text(params.read_text().replace("  draws:", "  drawz:"))
+    output = run(study, "dvc", "repro", fails=True)
+    assert "statistics.drawz: unknown key" in output
+    assert re.findall(r"Running stage '(\w+)'", output) == ["check"]
+    assert "Traceback" not in output
+
+
+def test_init_leaves_an_occupied_folder_alone(tmp_path):
+    (tmp_path / "params.yaml").write_text("mine")
+    assert "not an empty folder" in run(tmp_path, "lungtmb", "init", ".", fails=True)
+    assert (tmp_path / "params.yaml").read_text() == "mine"
+
+
+def test_the_real_tcga_tables_give_the_clinical_model(real_data, tmp_path):
+    tables, manifest = ["cbioportal_download.tsv", "biotab_patient.txt"], "gdc_manifest_luad_dx.txt"
+    changes = {"inputs.source": "tcga", "inputs.tables": tables, "inputs.manifest": manifest}
+    links = [real_data / "tables" / name for name in [*tables, manifest]]
+    study = new_study(tmp_path, changes | TABLES_ONLY, links)
+
+    run(study, "dvc", "repro")
+
+    assert metrics(study, "cohort")["usable_for_tmb"]["cases"] == 440
+    assert models_run(study) == {"clinical"}
+    cases = read_frame(study / "data/split/cases.csv")
+    codes = cases.case_id.str[5:7]
+    assert cases.unseen_sites.sum() > 20
+    assert not set(codes[cases.unseen_sites]) & set(codes[cases.ws_train])
+    assert 0.55 < metrics(study, "tmb")["primary"]["clinical"]["test"]["auc"]["value"] < 0.8
+
+    # A clone has the outputs but not the inputs.
+    shutil.rmtree(study / "local")
+    assert stages_run(study) == ["inventory"]

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+import tensorflow as tf
+
+from lungtmb.learning.batches import batches
+from lungtmb.learning.saved import save_members
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.weak.bags import LabelledCase, tile_corners
+from lungtmb.weak.network import bag_cross_entropy, build_network
+from lungtmb.weak.scoring import FoldModels
+from lungtmb.weak.training import bag_sampler, train_folds
+
+pytestmark = pytest.mark.slow
+
+
+def plain(green, height=128, width=128):
+    return np.full((height, width, 3), (220, green, 200), np.uint8)
+
+
+def test_only_tiles_of_tissue_are_used(tiled, profile):
+    pixels = plain(100, 140, 256)
+    pixels[:, 140:] = 243
+    corners = tile_corners(tiled(pixels), profile("smoke").train_weak.network)
+    assert corners.tolist() == [[0, 0], [0, 64], [64, 0], [64, 64]]
+
+
+def test_a_bag_is_drawn_evenly_from_the_slides_of_one_case(tiled, profile):
+    cases = [
+        LabelledCase([tiled(plain(60)), tiled(plain(70, width=384))], True, 0),
+        LabelledCase([tiled(plain(100))], False, 0),
+        LabelledCase([tiled(plain(140))], False, 0),
+    ]
+    settings = profile("smoke").train_weak
+    high, low = [], []
+    for tiles, labels, _ in batches(bag_sampler(cases, settings), 0, 0, 40):
+        bags = tiles.numpy()[..., 1].mean(axis=(1, 2)).round(-1).reshape(len(labels), -1)
+        high += list(bags[labels.numpy() == 1])
+        low += list(bags[labels.numpy() == 0])
+    assert len(high) == len(low)
+    assert {frozenset(bag) for bag in low} == {frozenset([100]), frozenset([140])}
+    assert set(np.ravel(high)) == {60, 70}
+    assert np.mean(np.ravel(high) == 70) == pytest.approx(0.75, abs=0.07)
+
+
+def test_the_loss_is_that_of_each_bags_mean():
+    loss = bag_cross_entropy(tf.constant([1.0, 0.0]), tf.constant([[1.0], [3.0], [-4.0], [2.0]]))
+    assert loss.numpy() == pytest.approx((np.log1p(np.exp(-2)) + np.log1p(np.exp(-1))) / 2)
+
+
+def short(profile, name, **changes):
+    steps = {"rounds": 1, "steps_per_round": 3, "batch_size": 2, "normalization_batches": 1}
+    changes |= {f"fit.{key}": value for key, value in steps.items()}
+    return profile(name, {f"train_weak.{key}": value for key, value in changes.items()}).train_weak
+
+
+def test_a_folds_model_owes_nothing_to_its_own_cases(tiled, pink_noise, profile):
+    def cohort(fold_zero_label):
+        labels = [fold_zero_label] * 2 + [True, False] * 3
+        slides = [[tiled(pink_noise(64, 128, seed))] for seed in range(8)]
+        return list(map(LabelledCase, slides, labels, [0, 0, 1, 1, 1, 1, 1, 1]))
+
+    settings = short(profile, "smoke")
+    assert train_folds(cohort(True), 1, settings) == train_folds(cohort(False), 1, settings)
+    relabelled = cohort(True)
+    relabelled[2] = LabelledCase(relabelled[2].slides, False, 1)
+    assert train_folds(relabelled, 1, settings) != train_folds(cohort(True), 1, settings)
+
+
+def test_the_paper_network_trains_and_scores_at_full_size(
+    tiled, pink_noise, stored_pixels, profile, tmp_path
+):
+    settings = short(profile, "paper", bag_tiles=2)
+    assert (settings.network.tile_px, settings.network.blocks) == (512, 17)
+    slides = [tiled(pink_noise(512, 512 * (1 + seed % 2), seed), 512) for seed in range(4)]
+    cases = [LabelledCase([slide], number < 2, 1) for number, slide in enumerate(slides)]
+
+    save_members(
+        train_folds(cases, 1, settings), {"network": settings.network.model_dump()}, tmp_path
+    )
+    logits = FoldModels(tmp_path).case_logits(slides[:2])
+
+    network = build_network(settings.network)
+    network.load_weights(tmp_path / "0.weights.h5")
+    tiles = np.float32([stored_pixels(slides[0]), *np.hsplit(stored_pixels(slides[1]), 2)])
+    assert read_frame(tmp_path / "history.csv").step.tolist() == [3]
+    assert logits != [0]
+    assert logits == pytest.approx([np.mean(network(tiles))], rel=1e-3)
