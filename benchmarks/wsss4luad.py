@@ -1,0 +1,84 @@
+"""LungCNN-Histo on real lung adenocarcinoma tissue: the fields of WSSS4LUAD (Han et al. 2022).
+
+Makes a study in which TRAIN_DIR is development and TEST_DIR is held out, runs it with DVC, and
+prints JSON as the last line. Each folder has `img/NAME.png` and `mask/NAME.png`.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from lungtmb.pipeline.files import read_json
+from lungtmb.study.creation import create_study
+from lungtmb.study.profiles import set_params
+
+SOURCE = "wsss4luad"
+COLORS = {"tumor": "#004080", "stroma": "#408000", "normal": "#f39800"}
+PARAMS = {
+    "inputs.source": SOURCE,
+    "inputs.tables": [],
+    "classes.names": list(COLORS),
+    "classes.tumor": ["tumor"],
+    "classes.aliases": {},
+    "classes.colors": COLORS,
+}
+
+
+def link_fields(inputs: Path, folders: dict[str, Path]) -> None:
+    """Each field is a slide and a case of its own, as the challenge names no patients."""
+    rows = []
+    for split, folder in folders.items():
+        images = sorted((folder / "img").glob("*.png"))
+        if not images:
+            sys.exit(f"{folder} has no img/*.png")
+        for image in images:
+            name = f"{split}_{image.name}"
+            for kind, target in {
+                "slides": image,
+                "annotations": folder / "mask" / image.name,
+            }.items():
+                (inputs / kind).mkdir(exist_ok=True)
+                (inputs / kind / name).symlink_to(target.resolve())
+            rows.append({"slide": name, "case_id": Path(name).stem, "mpp": 1, "split": split})
+    pd.DataFrame(rows).to_csv(inputs / "slide_list.csv", index=False)
+
+
+def run_study(study: Path, train: Path, test: Path) -> dict[str, object]:
+    started = time.monotonic()
+    create_study(study, "demo")
+    set_params(study, PARAMS)
+    link_fields(study / "local/inputs", {"development": train, "held_out": test})
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    subprocess.run(["dvc", "repro"], cwd=study, env=os.environ | {"PATH": path}, check=True)
+
+    measured = read_json(study / "metrics/histology.json")[SOURCE]
+    confusion = pd.read_csv(study / "data/evaluate_histology/confusion.csv")
+    cells = confusion.pivot(index="reference", columns="predicted", values="cells")
+    iou = np.diag(cells) / (cells.sum(axis=0) + cells.sum(axis=1) - np.diag(cells))
+    return {
+        "mean_auc": measured["auc"]["mean"]["value"],
+        "miou": iou.mean(),
+        "auc": {name: measured["auc"][name]["value"] for name in COLORS},
+        "iou": iou.dropna().to_dict(),
+        "cells": measured["cells"],
+        "seconds": round(time.monotonic() - started),
+    }
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("train_dir", type=Path)
+    parser.add_argument("test_dir", type=Path)
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="make the study here, and keep it")
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        study = arguments.keep or Path(scratch)
+        print(json.dumps(run_study(study, arguments.train_dir, arguments.test_dir)))
