@@ -11,6 +11,7 @@ stages:
       - stages/check.py
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/settings.py
       - lungtmb/histology/settings.py
       - lungtmb/learning/settings.py
       - lungtmb/pipeline/files.py
@@ -24,6 +25,7 @@ stages:
       - lungtmb/synthetic/settings.py
       - lungtmb/tables/settings.py
       - lungtmb/tmb/settings.py
+      - lungtmb/tuning/settings.py
       - lungtmb/weak/settings.py
     params: [inputs.source]
     outs: [data/check]
@@ -86,6 +88,7 @@ stages:
       - stages/cohort.py
       - lungtmb/cohort/annotation_table.py
       - lungtmb/cohort/assembly.py
+      - lungtmb/cohort/feature_tables.py
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/slide_table.py
@@ -381,6 +384,7 @@ stages:
     desc: Gather one row of features a case
     cmd: python -m stages.features
     deps:
+      - data/cohort/features.csv
       - data/split/cases.csv
       - data/tiles
       - data/map_slides
@@ -420,6 +424,7 @@ stages:
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
       - lungtmb/stats/thresholds.py
+      - lungtmb/tmb/design.py
       - lungtmb/tmb/features.py
       - lungtmb/tmb/model.py
       - lungtmb/tmb/regression.py
@@ -538,3 +543,213 @@ stages:
     metrics:
       - metrics/tmb.json:
           cache: false
+
+  analyze_tmb:
+    desc: Coefficients, calibration, triage and subgroups
+    cmd: python -m stages.analyze_tmb
+    deps:
+      - data/features
+      - data/stage_two
+      - stages/analyze_tmb.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/analyses.py
+      - lungtmb/evaluation/coefficients.py
+      - lungtmb/evaluation/features.py
+      - lungtmb/evaluation/rows.py
+      - lungtmb/evaluation/settings.py
+      - lungtmb/evaluation/tmb.py
+      - lungtmb/evaluation/usefulness.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/settings.py
+      - lungtmb/slides/settings.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/coefficients.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/scoring.py
+      - lungtmb/stats/settings.py
+      - lungtmb/stats/significance.py
+      - lungtmb/stats/thresholds.py
+      - lungtmb/tmb/design.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/regression.py
+      - lungtmb/tmb/settings.py
+    params: [inputs.source, classes.tumor, analyze_tmb, statistics]
+    outs: [data/analyze_tmb]
+
+  search_histology:
+    desc: Cross-validate settings of LungCNN-Histo, if any are listed
+    cmd: python -m stages.search_histology
+    deps:
+      - data/split/histo_train.csv
+      - data/train_histology/status.json
+      - stages/search_histology.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/splits.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/rows.py
+      - lungtmb/histology/ensemble.py
+      - lungtmb/histology/network.py
+      - lungtmb/histology/reference.py
+      - lungtmb/histology/settings.py
+      - lungtmb/histology/training.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/folding.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/tuning/histology.py
+      - lungtmb/tuning/settings.py
+    params:
+      - inputs.source
+      - classes
+      - split.seed
+      - tiles
+      - train_histology
+      - map_slides
+      - search.folds
+      - search.histology
+      - statistics
+    outs: [data/search_histology]
+
+  search_weak:
+    desc: Cross-validate settings of WS-S1, if any are listed
+    cmd: python -m stages.search_weak
+    deps:
+      - data/split/ws_train.csv
+      - data/train_weak/status.json
+      - stages/search_weak.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/splits.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/rows.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/tuning/settings.py
+      - lungtmb/tuning/weak.py
+      - lungtmb/weak/bags.py
+      - lungtmb/weak/network.py
+      - lungtmb/weak/scoring.py
+      - lungtmb/weak/settings.py
+      - lungtmb/weak/training.py
+    params: [inputs.source, split.seed, tiles, train_weak, search.folds, search.weak, statistics]
+    outs: [data/search_weak]
+
+  titration:
+    desc: Train WS-S1 on shares of its cases, if any are listed
+    cmd: python -m stages.titration
+    deps:
+      - data/split/cases.csv
+      - data/split/slides.csv
+      - data/train_weak/status.json
+      - stages/titration.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/rows.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/tuning/settings.py
+      - lungtmb/tuning/weak.py
+      - lungtmb/weak/bags.py
+      - lungtmb/weak/network.py
+      - lungtmb/weak/scoring.py
+      - lungtmb/weak/settings.py
+      - lungtmb/weak/training.py
+    params:
+      - inputs.source
+      - thresholds.primary
+      - split.weak_folds
+      - tiles
+      - train_weak
+      - titration
+      - statistics
+    outs: [data/titration]

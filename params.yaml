@@ -9,6 +9,7 @@ inputs:
   slides: slides # a folder, or null
   slide_list: slide_list.csv # case, source and scale of each slide; TCGA names need none
   annotations: annotations # a folder of [rater/]slide.geojson or .png, or null
+  features: {} # further blocks for stage two, such as {genes: {file: genes.csv, columns: [TP53]}}
 
 tables:
   unit: count # or per_megabase; nothing converts between them
@@ -62,7 +63,7 @@ train_histology:
   window_cells: 16 # a training window labels this many cells squared
   fit:
     seed: 0
-    rounds: 7 # each ends in a checkpoint
+    rounds: 4 # each ends in a checkpoint
     steps_per_round: 100
     batch_size: 8 # windows
     learning_rate: 0.01 # AdamW's peak, between a warm-up and a cosine decay
@@ -123,6 +124,20 @@ stage_two:
     ws_s1: [ws_s1]
     ws_tmb: [ws_s1, clinical]
     hybrid: [ws_s1, patterns, clinical]
+  select_features: true # adds the model `selected`, whose inputs cross-validation picks from these
+
+analyze_tmb:
+  calibration_bins: 5
+  triage_sensitivities: [0.8, 0.9, 0.95] # shares of TMB-high patients who must still be sequenced
+  min_cases_per_class: 5 # for the AUC of a site, a sex or a smoking level
+
+# The paper's two costly studies. Each is off while its lists are empty.
+search: # cross-validates the settings above beside each set of changes; it applies none
+  folds: 5
+  histology: [] # changes to train_histology, such as [{fit.learning_rate: 0.003}]
+  weak: [] # changes to train_weak, such as [{network.dropout: 0.5, bag_tiles: 16}]
+titration:
+  shares: [] # of WS-S1's training cases, such as [0.25, 0.5, 1]
 
 statistics:
   seed: 0

@@ -29,6 +29,7 @@ PARAMS = {
     "classes.tumor": ["tumor"],
     "classes.aliases": {},
     "classes.colors": COLORS,
+    "train_histology.fit.rounds": 7,
 }
 
 

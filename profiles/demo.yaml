@@ -10,7 +10,7 @@ train_histology.network.context_px: 143
 train_histology.network.width: 0.1
 train_histology.replicas: 2
 train_histology.window_cells: 16
-train_histology.fit.rounds: 7
+train_histology.fit.rounds: 4
 train_histology.fit.steps_per_round: 100
 train_histology.fit.batch_size: 8
 train_histology.fit.learning_rate: 0.01

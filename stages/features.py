@@ -1,5 +1,7 @@
 """Gathers one row of features a case: all that stage two needs, with no slides or networks."""
 
+from typing import Any
+
 import pandas as pd
 
 from lungtmb.cohort.splits import CLINICAL
@@ -14,6 +16,8 @@ from lungtmb.tmb.settings import CLINICAL_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK, Fea
 def features(stage: Stage) -> None:
     cases = read_frame(stage.output_of("split") / "cases.csv")
     cases = cases[cases.excluded.isna()].join(measure_cases(stage), on="case_id")
+    declared = read_frame(stage.output_of("cohort") / "features.csv").set_index("case_id")
+    cases = cases.join(declared, on="case_id")
     # A training case gets the score of the one fold model that never saw it.
     cases[WEAK_BLOCK] = [
         case.get(f"{FOLD_PREFIX}{case['weak_fold']}") if case["ws_train"] else None
@@ -26,13 +30,15 @@ def features(stage: Stage) -> None:
     present = training.columns[training.notna().any()]
     complete = len(training) and training[CLINICAL].notna().all(axis=None)
     unscored = "no training case has enough tissue and tumour"
-    blocks = {
+    blocks: dict[str, Any] = {
         CLINICAL_BLOCK: CLINICAL if complete else "most cases lack age, sex, stage or smoking",
         PATTERNS_BLOCK: stage.why_not_run("map_slides")
         or [column for column in present if column.startswith(FRACTION_PREFIX)]
         or unscored,
         WEAK_BLOCK: stage.why_not_run("score_weak") or [WEAK_BLOCK],
     }
+    for column in declared:
+        blocks.setdefault(column.partition(".")[0], []).append(column)
     write_json(stage.folder / "blocks.json", blocks)
 
 

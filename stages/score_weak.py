@@ -17,7 +17,7 @@ def score_weak(stage: Stage) -> None:
     start_tensorflow()
     from lungtmb.weak.scoring import FoldModels
 
-    models, tiles = FoldModels(trained), stage.settings("tiles", TileSettings)
+    models, tiles = FoldModels.load(trained), stage.settings("tiles", TileSettings)
 
     def score(slides: pd.DataFrame) -> list[float]:
         return models.case_logits(tiled_slides(slides, stage.inputs, tiles))

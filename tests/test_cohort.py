@@ -14,6 +14,7 @@ TCGA_SLIDE = "TCGA-05-4244-01Z-00-DX1.svs"
 
 def named(**names):
     nothing = {"tables": [], "manifest": None, "slide_list": None, "annotations": None}
+    nothing["features"] = {}
     return InputSettings(**{"source": "own", "slides": "slides"} | nothing | names)
 
 
@@ -123,3 +124,32 @@ def test_the_gate_notices_a_threshold_in_the_wrong_unit(study):
     cohort = study([], {"t.csv": table}, tables=["t.csv"], slides=None)
     assert problems(cohort) == []
     assert "share of TMB-high cases is implausible" in problems(cohort, threshold=10)[0]
+
+
+def declared(study, text):
+    tables = {"t.csv": "case_id,age\n007,60\nTCGA-05-4244,61\nc,62\n", "f.csv": text}
+    features = {"genes": {"file": "f.csv", "columns": ["TP53", "KRAS"]}}
+    return study([], tables, tables=["t.csv"], slides=None, features=features).features
+
+
+def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study):
+    text = "Sample ID;OS;tp53;KRAS\nTCGA-05-4244-01;9;1,5;NA\nTCGA-05-4244-11;9;0;0\n007;9;2;3\nz;9;4;4\n"
+    assert declared(study, text).set_index("case_id").fillna(-1).to_dict("index") == {
+        "007": {"genes.TP53": 2, "genes.KRAS": 3},
+        "TCGA-05-4244": {"genes.TP53": 1.5, "genes.KRAS": -1},
+        "c": {"genes.TP53": -1, "genes.KRAS": -1},
+    }
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("id,TP53\nc,1\n", "no column is named 'KRAS'"),
+        ("id,TP53,KRAS\nc,yes,1\n", "row 2, column TP53: 'yes'"),
+        ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3: case c has other values"),
+        ("id,TP53,KRAS\nz,1,1\n", "none of its cases is in the cohort"),
+    ],
+)
+def test_a_faulty_feature_table_is_refused(study, text, message):
+    with pytest.raises(InputError, match=message):
+        declared(study, text)

@@ -2,14 +2,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import image_features
 from lungtmb.tmb.model import score_case
-from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation
 from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
 from lungtmb.tmb.training import fit_stage_two
@@ -18,6 +20,7 @@ CLINICAL = ["age", "sex", "stage", "smoking"]
 BLOCKS = {"clinical": CLINICAL, "ws_s1": ["ws_s1"], "patterns": "nothing is annotated"}
 SETTINGS = StageTwoSettings(
     inverse_penalties=[0.01, 1],
+    select_features=False,
     models={"clinical": ["clinical"], "ws_tmb": ["ws_s1", "clinical"], "histology": ["patterns"]},
 )
 
@@ -80,9 +83,35 @@ def test_nested_predictions_equal_a_grid_search_inside_each_fold(cases):
         expected[held] = search.predict_proba(one_hot(cases).iloc[held])[:, 1]
         chosen |= set(search.best_params_.values())
     design = Design.of(cases, [*CLINICAL, "ws_s1_fold_0"])
-    ours = CrossValidation(design, cases.high.to_numpy(), folds).nested_probabilities(grid)
+    ours = CrossValidation(design, cases.high.to_numpy(), folds, grid).nested_probabilities()
     assert len(chosen) > 1
     assert ours == pytest.approx(expected, abs=1e-5)
+
+
+def test_selection_equals_recursive_elimination_inside_each_fold(cases):
+    noise = np.random.default_rng(2).normal(size=(len(cases), 4))
+    x, folds = np.column_stack([noise, cases.ws_s1_fold_0]), cases.stage_two_fold.to_numpy()
+    eliminating = make_pipeline(StandardScaler(), RFE(LogisticRegression(tol=1e-10)))
+
+    def search(rows):
+        grid, split = {"rfe__n_features_to_select": range(1, 6)}, PredefinedSplit(folds[rows])
+        chooser = GridSearchCV(eliminating, grid, scoring="neg_log_loss", cv=split)
+        return chooser.fit(x[rows], cases.high[rows])
+
+    design = Design(list("abcde"), x)
+    ours = CrossValidation(design, cases.high.to_numpy(), folds, [1.0], drops_inputs=True)
+    kept = search(folds >= 0).best_estimator_[-1].support_
+    assert ours.best_regression().inputs == list(np.array(design.columns)[kept])
+    assert "e" in ours.best_regression().inputs != design.columns
+    expected = search(folds != 2).predict_proba(x[folds == 2])[:, 1]
+    assert ours.nested_probabilities()[folds == 2] == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_selected_model_draws_on_the_blocks_that_the_study_has(cases):
+    settings = SETTINGS.model_copy(update={"select_features": True})
+    models = fit_stage_two(cases, cases.high, BLOCKS, settings).models
+    assert {"ws_s1", "smoking"} <= set(models["selected"].regression.inputs)
+    assert len(models["selected"].regression.inputs) < len(models["ws_tmb"].regression.inputs) == 5
 
 
 def test_an_untimed_former_smoker_is_a_mixture_of_the_timed_ones(cases):
@@ -105,9 +134,9 @@ def test_former_smokers_merge_where_training_has_no_times(cases):
 
 def test_a_test_case_gets_the_mean_probability_of_the_fold_models(cases):
     result = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS)
-    model, tested = result.models["ws_tmb"], cases[cases.tmb_test]
+    model, tested = result.models["ws_tmb"].regression, cases[cases.tmb_test]
     by_fold = [
-        model.regression.probabilities(Design.of(tested.assign(ws_s1=tested[fold]), model.inputs))
+        model.probabilities(Design.of(tested.assign(ws_s1=tested[fold]), model.inputs))
         for fold in ("ws_s1_fold_0", "ws_s1_fold_1")
     ]
     assert result.probabilities.ws_tmb[tested.index].tolist() == pytest.approx(np.mean(by_fold, 0))

@@ -5,7 +5,7 @@ import tensorflow as tf
 from lungtmb.learning.batches import batches
 from lungtmb.learning.saved import save_members
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.weak.bags import LabelledCase, tile_corners
+from lungtmb.weak.bags import LabelledCase, tile_corners, training_sets
 from lungtmb.weak.network import bag_cross_entropy, build_network
 from lungtmb.weak.scoring import FoldModels
 from lungtmb.weak.training import bag_sampler, train_folds
@@ -60,10 +60,14 @@ def test_a_folds_model_owes_nothing_to_its_own_cases(tiled, pink_noise, profile)
         return list(map(LabelledCase, slides, labels, [0, 0, 1, 1, 1, 1, 1, 1]))
 
     settings = short(profile, "smoke")
-    assert train_folds(cohort(True), 1, settings) == train_folds(cohort(False), 1, settings)
+    assert train_folds(training_sets(cohort(True), 1), settings) == train_folds(
+        training_sets(cohort(False), 1), settings
+    )
     relabelled = cohort(True)
     relabelled[2] = LabelledCase(relabelled[2].slides, False, 1)
-    assert train_folds(relabelled, 1, settings) != train_folds(cohort(True), 1, settings)
+    assert train_folds(training_sets(relabelled, 1), settings) != train_folds(
+        training_sets(cohort(True), 1), settings
+    )
 
 
 def test_the_paper_network_trains_and_scores_at_full_size(
@@ -75,9 +79,11 @@ def test_the_paper_network_trains_and_scores_at_full_size(
     cases = [LabelledCase([slide], number < 2, 1) for number, slide in enumerate(slides)]
 
     save_members(
-        train_folds(cases, 1, settings), {"network": settings.network.model_dump()}, tmp_path
+        train_folds(training_sets(cases, 1), settings),
+        {"network": settings.network.model_dump()},
+        tmp_path,
     )
-    logits = FoldModels(tmp_path).case_logits(slides[:2])
+    logits = FoldModels.load(tmp_path).case_logits(slides[:2])
 
     network = build_network(settings.network)
     network.load_weights(tmp_path / "0.weights.h5")

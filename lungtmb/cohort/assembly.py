@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from lungtmb.cohort.annotation_table import read_annotation_files
+from lungtmb.cohort.feature_tables import read_feature_tables
 from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_table import read_slides
@@ -19,6 +20,7 @@ class Cohort(NamedTuple):
     cases: pd.DataFrame
     slides: pd.DataFrame
     annotations: pd.DataFrame
+    features: pd.DataFrame
     conflicts: pd.DataFrame
 
 
@@ -49,4 +51,6 @@ def assemble_cohort(
             tcga.case_of(n) for n in names if not tcga.slide_exclusion(n)
         )
     cases["excluded"] = has_slide.map({True: None, False: "no diagnostic slide"})
-    return Cohort(cases, slides, annotations, conflicts)
+    case_column = tables.columns.get("case_id")
+    features = read_feature_tables(root, inputs.features, case_column, list(cases.case_id))
+    return Cohort(cases, slides, annotations, features, conflicts)

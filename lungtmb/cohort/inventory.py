@@ -20,7 +20,8 @@ SUFFIXES = {
 
 def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     """The digests of the `tables`, `slides` and `annotations`."""
-    tables = [name for name in (*inputs.tables, inputs.manifest, inputs.slide_list) if name]
+    features = [table.file for table in inputs.features.values()]
+    tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
     problems = [f"{root / name} is not a file" for name in tables if not (root / name).is_file()]
     files = {"tables": [root / name for name in tables]}
     for kind, suffixes in SUFFIXES.items():

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
-from lungtmb.settings import Seed, Settings, ShareBelowOne
+from lungtmb.settings import Name, Seed, Settings, ShareBelowOne
 
 
 def _relative(name: str) -> str:
@@ -18,6 +18,11 @@ def _relative(name: str) -> str:
 InputName = Annotated[str, AfterValidator(_relative)]
 
 
+class FeatureTable(Settings):
+    file: InputName
+    columns: list[str] = Field(min_length=1)
+
+
 class InputSettings(Settings):
     source: str = Field(pattern=r"^[A-Za-z][\w-]*$")
     tables: list[InputName]
@@ -25,6 +30,7 @@ class InputSettings(Settings):
     slides: InputName | None
     slide_list: InputName | None
     annotations: InputName | None
+    features: dict[Name, FeatureTable]
 
     @model_validator(mode="after")
     def _is_a_study(self) -> Self:

@@ -45,8 +45,10 @@ def split_cases(
         tmb_train=development & counted & complete,
         ws_train=development & counted,
         tmb_test=testing & ~has_labels & counted & complete,
-        weak_fold=_folds(cases, "weak fold", settings.weak_folds, settings.seed),
-        stage_two_fold=_folds(cases, "stage two fold", settings.stage_two_folds, settings.seed),
+        weak_fold=hashed_folds(cases, "weak fold", settings.weak_folds, settings.seed),
+        stage_two_fold=hashed_folds(
+            cases, "stage two fold", settings.stage_two_folds, settings.seed
+        ),
     )
     learnt_from = cases[DEVELOPMENT_SPLITS].any(axis=1)
     if not learnt_from.any():
@@ -104,7 +106,7 @@ def _case_is_held_out(cases: pd.DataFrame, settings: SplitSettings) -> pd.Series
     return cases.case_id.map(lambda case: _hashed(case, "case", settings.seed)) < share
 
 
-def _folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:
+def hashed_folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:
     return cases.case_id.map(lambda case: int(folds * _hashed(case, purpose, seed)))
 
 

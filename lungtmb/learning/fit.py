@@ -14,6 +14,7 @@ from lungtmb.errors import DivergedError
 from lungtmb.learning.batches import Sampler, batches, perturbed
 from lungtmb.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
 from lungtmb.learning.runtime import configure
+from lungtmb.learning.saved import WEIGHTS_FILE
 from lungtmb.learning.settings import FitSettings
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
@@ -47,7 +48,7 @@ class Task:
 
 
 def fit(task: Task, settings: FitSettings, folder: Path) -> None:
-    """Leaves `network.weights.h5` and `history.csv` in `folder`, checkpointing every round."""
+    """Leaves the weights and `history.csv` in `folder`, checkpointing every round."""
     description = f"{task.name} ({configure()})"
     trainer, stopping = _Trainer(task, settings), task.stopping
     checkpoint = folder / "checkpoint.npz"
@@ -80,7 +81,7 @@ def fit(task: Task, settings: FitSettings, folder: Path) -> None:
         save_checkpoint(checkpoint, variables, progress)
 
     trainer.network.set_weights(progress.best_weights)
-    trainer.network.save_weights(folder / "network.weights.h5")
+    trainer.network.save_weights(folder / WEIGHTS_FILE)
     write_frame(folder / "history.csv", pd.DataFrame(progress.history))
     checkpoint.unlink()
 

@@ -11,25 +11,30 @@ from lungtmb.learning.runtime import configure
 from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 
+WEIGHTS_FILE = "network.weights.h5"
 ARCHITECTURE_FILE = "architecture.json"
 
 
 def save_members(fits: Sequence[Path], architecture: dict[str, object], folder: Path) -> None:
     """Gathers the folders that `fit` filled, with what is needed to build their networks."""
     for member, fit in enumerate(fits):
-        shutil.copyfile(fit / "network.weights.h5", folder / f"{member}.weights.h5")
+        shutil.copyfile(fit / WEIGHTS_FILE, folder / f"{member}.weights.h5")
     histories = [read_frame(fit / "history.csv").assign(member=i) for i, fit in enumerate(fits)]
     write_frame(folder / "history.csv", pd.concat(histories))
     write_json(folder / ARCHITECTURE_FILE, {"members": len(fits), **architecture})
 
 
 def load_members(folder: Path, build: Callable[[], keras.Model]) -> list[keras.Model]:
-    """Networks are built anew, so their precision suits this machine and not the trainer's."""
+    members = range(read_json(folder / ARCHITECTURE_FILE)["members"])
+    return [load_network(folder / f"{member}.weights.h5", build) for member in members]
+
+
+def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model:
+    """Built anew, so that its precision suits this machine and not the one that trained it."""
     configure()
-    networks = [build() for _ in range(read_json(folder / ARCHITECTURE_FILE)["members"])]
-    for member, network in enumerate(networks):
-        network.load_weights(folder / f"{member}.weights.h5")
-    return networks
+    network = build()
+    network.load_weights(weights)
+    return network
 
 
 def weights_digest(networks: Sequence[keras.Model]) -> str:

@@ -4,14 +4,13 @@ from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
-from lungtmb.settings import Settings
+from lungtmb.settings import Name, Settings
 
 # At 1 µm/px, lengths in pixels and in microns are the same numbers.
 CELL_PX = 8
 CELL_MM2 = (CELL_PX / 1000) ** 2
 WIDEST_CONTEXT_PX = 527
 
-ClassName = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
 HexColor = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 
 
@@ -21,10 +20,10 @@ class TileSettings(Settings):
 
 
 class ClassSettings(Settings):
-    names: list[ClassName] = Field(min_length=2, max_length=100)
-    tumor: list[ClassName] = Field(min_length=1)
-    aliases: dict[str, ClassName]
-    colors: dict[ClassName, HexColor]
+    names: list[Name] = Field(min_length=2, max_length=100)
+    tumor: list[Name] = Field(min_length=1)
+    aliases: dict[str, Name]
+    colors: dict[Name, HexColor]
 
     @model_validator(mode="after")
     def _refers_to_its_own_classes(self) -> Self:

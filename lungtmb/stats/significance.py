@@ -39,7 +39,7 @@ def auc_permutation_p(
         rng.permuted(np.tile(ranks, (size, 1)), axis=1) @ positive
         for size in batch_sizes(draws, len(ranks))
     ]
-    return _p_value(np.concatenate(rank_sums), ranks[positive].sum())
+    return monte_carlo_p(np.concatenate(rank_sums), ranks[positive].sum())
 
 
 def paired_auc_test(
@@ -68,7 +68,9 @@ def paired_auc_test(
         swap = rng.integers(2, size=(size, len(positive))) * (second - first)
         batches.append(studentised_difference(positive, first + swap, second - swap))
     null = np.concatenate(batches)
-    return PairedTest(difference, _p_value(null, observed), _p_value(abs(null), abs(observed)))
+    return PairedTest(
+        difference, monte_carlo_p(null, observed), monte_carlo_p(abs(null), abs(observed))
+    )
 
 
 def holm(p_values: Iterable[float]) -> list[float]:
@@ -111,6 +113,6 @@ def _doubled_ranks(scores: Numbers) -> Numbers:
     return ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")
 
 
-def _p_value(null: Numbers, observed: float) -> float:
+def monte_carlo_p(null: Numbers, observed: float) -> float:
     """The observed arrangement counts as one more draw, so p is never 0."""
     return (1 + int(np.count_nonzero(null >= observed - TIE_TOLERANCE))) / (1 + len(null))

@@ -7,16 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import FOLD_PREFIX
-from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.settings import WEAK_BLOCK
 
 
 @dataclass(frozen=True)
 class TmbModel:
-    inputs: list[str]
     regression: Regression
-    inverse_penalty: float
     operating_point: float  # TMB-high is called at this probability and above
     training_cases: int
 
@@ -29,10 +28,10 @@ def score_case(features: Mapping[str, Any], models: Mapping[str, TmbModel]) -> d
     """
     folds = [{WEAK_BLOCK: features[name]} for name in features if name.startswith(FOLD_PREFIX)]
     versions = [{**features, **fold} for fold in folds or [{}]]
-    return {
-        name: float(
-            np.mean([model.regression.probabilities(Design.of(v, model.inputs)) for v in versions])
-        )
-        for name, model in models.items()
-        if all(pd.notna(versions[0].get(feature)) for feature in model.inputs)
-    }
+    probabilities = {}
+    for name, model in models.items():
+        inputs = model.regression.inputs
+        if all(pd.notna(versions[0].get(feature)) for feature in inputs):
+            each = [model.regression.probabilities(Design.of(v, inputs)) for v in versions]
+            probabilities[name] = float(np.mean(each))
+    return probabilities

@@ -4,11 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, PositiveFloat
 
-from lungtmb.settings import Settings
-
-Name = Annotated[str, Field(pattern=r"^[a-z][a-z0-9_]*$")]
+from lungtmb.settings import Name, Settings
 
 CLINICAL_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK = BUILT_IN_BLOCKS = ("clinical", "patterns", "ws_s1")
+SELECTED_MODEL = "selected"
 
 
 class FeatureSettings(Settings):
@@ -19,3 +18,4 @@ class FeatureSettings(Settings):
 class StageTwoSettings(Settings):
     inverse_penalties: list[PositiveFloat] = Field(min_length=1)
     models: dict[Name, Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
+    select_features: bool

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import pandas as pd
 
 from lungtmb.stats.thresholds import balanced_threshold
+from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import TmbModel, score_case
-from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation
-from lungtmb.tmb.settings import StageTwoSettings
+from lungtmb.tmb.settings import SELECTED_MODEL, StageTwoSettings
 
 # For each block of features, its columns or the reason why the study lacks it.
 Blocks = Mapping[str, list[str] | str]
@@ -26,7 +26,11 @@ def fit_stage_two(
     cases: pd.DataFrame, high: pd.Series, blocks: Blocks, settings: StageTwoSettings
 ) -> StageTwo:
     models, not_run, development = {}, {}, {}
-    for name, block_names in settings.models.items():
+    recipes = dict(settings.models)
+    used = dict.fromkeys(block for names in recipes.values() for block in names)
+    if settings.select_features and (pool := [b for b in used if isinstance(blocks[b], list)]):
+        recipes[SELECTED_MODEL] = pool
+    for name, block_names in recipes.items():
         wanted = [blocks[block] for block in block_names]
         if reasons := [block for block in wanted if isinstance(block, str)]:
             not_run[name] = reasons[0]
@@ -38,26 +42,18 @@ def fit_stage_two(
         if min(folds_per_class) < MIN_FOLDS_PER_CLASS:
             not_run[name] = f"too few training cases: {labels.sum()} high of {len(labels)}"
             continue
-        models[name], development[name] = _fit_model(training, labels, inputs, settings)
+        validation = CrossValidation(
+            Design.of(training, inputs),
+            labels.to_numpy(),
+            training.stage_two_fold.to_numpy(),
+            settings.inverse_penalties,
+            drops_inputs=name == SELECTED_MODEL,
+        )
+        development[name] = pd.Series(validation.nested_probabilities(), training.index)
+        operating_point = balanced_threshold(labels, development[name])
+        models[name] = TmbModel(validation.best_regression(), operating_point, len(labels))
 
     tested = cases[cases.tmb_test]
     scores = [score_case(case, models) for case in tested.to_dict("records")]
     probabilities = pd.concat([pd.DataFrame(development), pd.DataFrame(scores, tested.index)])
     return StageTwo(models, not_run, probabilities.reindex(cases.index, columns=list(models)))
-
-
-def _fit_model(
-    training: pd.DataFrame, high: pd.Series, inputs: list[str], settings: StageTwoSettings
-) -> tuple[TmbModel, pd.Series]:
-    design, labels = Design.of(training, inputs), high.to_numpy()
-    validation = CrossValidation(design, labels, training.stage_two_fold.to_numpy())
-    inverse_penalty = validation.best_penalty(settings.inverse_penalties)
-    probabilities = validation.nested_probabilities(settings.inverse_penalties)
-    model = TmbModel(
-        inputs,
-        Regression.fit(design, labels, inverse_penalty),
-        inverse_penalty,
-        balanced_threshold(labels, probabilities),
-        len(labels),
-    )
-    return model, pd.Series(probabilities, training.index)

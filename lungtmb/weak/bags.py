@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.records import tiled_slides
+from lungtmb.slides.settings import CELL_PX, TileSettings
 from lungtmb.slides.tiles import TiledSlide
 from lungtmb.weak.settings import WeakNetwork
+
+MIN_CASES_PER_CLASS = 3  # early stopping holds some back
 
 
 @dataclass(frozen=True)
@@ -16,6 +21,31 @@ class LabelledCase:
     slides: Sequence[TiledSlide]
     label: bool
     fold: int
+
+
+def labelled_cases(
+    rows: pd.DataFrame, inputs: Path, tiles: TileSettings, network: WeakNetwork
+) -> list[LabelledCase]:
+    """From rows of slides with `high` and `weak_fold`. A case without a tile is left out."""
+    cases = []
+    for (_, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"]):
+        slides = tiled_slides(group, inputs, tiles)
+        if any(len(tile_corners(slide, network)) for slide in slides):
+            cases.append(LabelledCase(slides, bool(high), int(fold)))
+    return cases
+
+
+def training_sets(cases: Sequence[LabelledCase], folds: int) -> list[list[LabelledCase]]:
+    """For each fold, the cases of the other folds."""
+    return [[case for case in cases if case.fold != fold] for fold in range(folds)]
+
+
+def why_untrainable(sets: Sequence[Sequence[LabelledCase]]) -> str | None:
+    for cases in sets:
+        high = sum(case.label for case in cases)
+        if min(high, len(cases) - high) < MIN_CASES_PER_CLASS:
+            return f"a fold has too few cases with a tile of tissue: {high} high of {len(cases)}"
+    return None
 
 
 def tile_corners(slide: TiledSlide, settings: WeakNetwork) -> NDArray[np.int32]:

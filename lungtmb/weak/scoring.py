@@ -50,10 +50,14 @@ def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
 
 
 class FoldModels:
-    def __init__(self, folder: Path) -> None:
-        self.settings = WeakNetwork(**read_json(folder / ARCHITECTURE_FILE)["network"])
-        networks = load_members(folder, partial(build_network, self.settings))
+    def __init__(self, networks: Sequence[keras.Model], settings: WeakNetwork) -> None:
+        self.settings = settings
         self._key, self._score = weights_digest(networks), tile_scorer(networks)
+
+    @classmethod
+    def load(cls, folder: Path) -> "FoldModels":
+        settings = WeakNetwork(**read_json(folder / ARCHITECTURE_FILE)["network"])
+        return cls(load_members(folder, partial(build_network, settings)), settings)
 
     def tile_logits(self, slide: TiledSlide) -> Logits:
         """Tiles, in the order of `tile_corners`, by folds."""

@@ -19,16 +19,14 @@ from lungtmb.weak.scoring import tile_scorer
 from lungtmb.weak.settings import WeakSettings
 
 
-def train_folds(cases: Sequence[LabelledCase], folds: int, settings: WeakSettings) -> list[Path]:
-    """One work-store folder a fold. No case of a fold trains or stops that fold's model."""
+def train_folds(sets: Sequence[Sequence[LabelledCase]], settings: WeakSettings) -> list[Path]:
+    """One work-store folder for each of `training_sets`. Early stopping stays inside the set."""
 
-    def fold_model(fold: int) -> Path:
-        others = [case for case in cases if case.fold != fold]
-
+    def fold_model(fold: int, others: Sequence[LabelledCase]) -> Path:
         def train(folder: Path) -> None:
             training, validation = _hold_back(others, settings, fold)
             task = Task(
-                f"WS-S1 fold {fold + 1} of {folds}",
+                f"WS-S1 fold {fold + 1} of {len(sets)}",
                 fold,
                 partial(build_network, settings.network),
                 bag_sampler(training, settings),
@@ -40,7 +38,7 @@ def train_folds(cases: Sequence[LabelledCase], folds: int, settings: WeakSetting
         data = [([slide.key for slide in case.slides], case.label) for case in others]
         return cached("weak", (data, settings, fold), train)
 
-    return [fold_model(fold) for fold in range(folds)]
+    return [fold_model(fold, others) for fold, others in enumerate(sets)]
 
 
 def bag_sampler(cases: Sequence[LabelledCase], settings: WeakSettings) -> Sampler:

@@ -1,0 +1,56 @@
+"""What single features, and the hospital alone, say about TMB."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lungtmb.evaluation.rows import Row, estimate_columns
+from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.roc import auc
+from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.tmb.design import Design
+from lungtmb.tmb.features import FOLD_PREFIX, FRACTION_PREFIX
+from lungtmb.tmb.settings import WEAK_BLOCK
+
+SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
+
+
+def feature_auc_rows(
+    cases: pd.DataFrame, inputs: list[str], statistics: StatisticsSettings
+) -> Iterator[Row]:
+    """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
+    mean_of_folds = cases.filter(regex=f"^{FOLD_PREFIX}").mean(axis=1)
+    cases = cases.assign(**{WEAK_BLOCK: cases[WEAK_BLOCK].fillna(mean_of_folds)})
+    design = Design.of(cases, inputs)
+    for column, values in zip(design.columns, design.values.T, strict=True):
+        estimate = Estimate.undefined("the same in every case")
+        if len(set(values)) > 1:
+            estimate = auc(cases.high, values, **statistics.model_dump())
+        yield {"feature": column, **estimate_columns(estimate)}
+
+
+def site_auc_rows(
+    cases: pd.DataFrame, training: pd.DataFrame, statistics: StatisticsSettings
+) -> Iterator[Row]:
+    """Scores a case by its site's TMB-high share in training, leaving out the case's own fold."""
+    scores = pd.Series(0.0, cases.index)
+    for fold, group in cases.groupby(cases.stage_two_fold.where(cases.tmb_train, -1)):
+        others = training[training.stage_two_fold != fold]
+        # Measured from the overall share, so that an unknown site scores 0 in every fold.
+        excess = (others.high - others.high.mean()).groupby(others.site)
+        by_site = excess.sum() / (excess.size() + SITE_PRIOR_CASES)
+        scores[group.index] = group.site.map(by_site).astype(float).fillna(0)
+    estimate = Estimate.undefined("needs cases from two or more sites that training saw")
+    if cases.site[cases.site.isin(training.site)].nunique() > 1:
+        estimate = auc(cases.high, scores, **statistics.model_dump())
+    yield {"sites": cases.site.nunique(), **estimate_columns(estimate)}
+
+
+def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
+    """Spearman's correlation for each pair of pattern fractions."""
+    fractions = cases.filter(regex=f"^{FRACTION_PREFIX}").dropna(axis=1, how="all").dropna()
+    for first, correlations in fractions.corr("spearman").items():
+        for second, value in correlations.items():
+            reason = "a fraction is the same in every case" if pd.isna(value) else None
+            pair = {"first": first, "second": second}
+            yield {**pair, "cases": len(fractions), "value": value, "reason": reason}

@@ -1,0 +1,26 @@
+"""Coefficients, calibration, triage, subgroups and single features, as tables."""
+
+from lungtmb.evaluation.analyses import analyse
+from lungtmb.evaluation.settings import AnalysisSettings
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.stats.settings import StatisticsSettings
+
+
+def analyze_tmb(stage: Stage) -> None:
+    stage_two = stage.output_of("stage_two")
+    tables = analyse(
+        read_frame(stage.output_of("features") / "cases.csv"),
+        read_frame(stage_two / "predictions.csv"),
+        read_json(stage_two / "models.json"),
+        stage.settings("classes.tumor", list[str]),
+        stage.settings("analyze_tmb", AnalysisSettings),
+        stage.settings("statistics", StatisticsSettings),
+    )
+    for name, table in tables.items():
+        write_frame(stage.folder / f"{name}.csv", table)
+
+
+if __name__ == "__main__":
+    run_stage(analyze_tmb)

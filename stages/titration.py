@@ -1,0 +1,53 @@
+"""Measures WS-S1 when it is trained on a share of its cases."""
+
+import numpy as np
+import pandas as pd
+
+from lungtmb.evaluation.rows import estimate_columns
+from lungtmb.learning.startup import start_tensorflow
+from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.stage import NotRun, Stage, run_stage
+from lungtmb.slides.settings import TileSettings
+from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.tuning.settings import TitrationSettings
+from lungtmb.weak.bags import labelled_cases, training_sets
+from lungtmb.weak.settings import WeakSettings
+
+SUBSETS = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
+
+
+def titration(stage: Stage) -> None:
+    shares = stage.settings("titration", TitrationSettings).shares
+    if not shares:
+        raise NotRun("titration.shares is empty")
+    stage.output_of("train_weak")
+
+    start_tensorflow()
+    from lungtmb.tuning.weak import DEVELOPMENT, share_of, weak_aucs
+
+    cases = read_frame(stage.output_of("split") / "cases.csv")
+    cases["high"] = cases.burden >= stage.settings("thresholds.primary", float)
+    rows = read_frame(stage.output_of("split") / "slides.csv").merge(cases, on="case_id")
+    settings, tiles = (
+        stage.settings("train_weak", WeakSettings),
+        stage.settings("tiles", TileSettings),
+    )
+    subsets = {
+        subset: labelled_cases(rows[rows[split]], stage.inputs, tiles, settings.network)
+        for subset, split in SUBSETS.items()
+    }
+    results = []
+    for share in sorted(set(shares)):
+        print(f"WS-S1 on {share:.0%} of its training cases")
+        kept = share_of(subsets[DEVELOPMENT], share, settings.fit.seed)
+        sets = training_sets(kept, stage.settings("split.weak_folds", int))
+        sizes = {"share": share, "cases_per_model": np.mean([len(each) for each in sets])}
+        aucs = weak_aucs(sets, subsets, settings, stage.settings("statistics", StatisticsSettings))
+        results += [
+            {**sizes, "subset": name, **estimate_columns(auc)} for name, auc in aucs.items()
+        ]
+    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results))
+
+
+if __name__ == "__main__":
+    run_stage(titration)
