@@ -293,6 +293,7 @@ stages:
       - lungtmb/settings.py
       - lungtmb/slides/annotations.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/palette.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py

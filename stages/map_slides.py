@@ -1,6 +1,5 @@
 """Maps every slide, and scores the consensus cells of Histo-Test."""
 
-import shutil
 from typing import Any
 
 import numpy as np
@@ -22,25 +21,27 @@ def map_slides(stage: Stage) -> None:
 
     start_tensorflow()
     from lungtmb.histology.ensemble import Ensemble
-    from lungtmb.histology.maps import count_cells, map_slide
+    from lungtmb.histology.maps import count_cells, map_slide, save_picture
     from lungtmb.histology.reference import score_consensus
 
     model = Ensemble.load(stage.output_of("train_histology"), class_weights)
+    classes = stage.settings("classes", ClassSettings)
     tiles = stage.settings("tiles", TileSettings)
     block_cells = stage.settings("map_slides", MapSettings).block_cells
     for folder in ("maps", "test_cells"):
         (stage.folder / folder).mkdir(exist_ok=True)
 
     def map_and_count(row: Any) -> dict[str, object]:
-        map_file = map_slide(tile_slide(slide_file(row, stage.inputs), tiles), model, block_cells)
-        shutil.copyfile(map_file, stage.folder / "maps" / f"{row.slide_id}.png")
-        return {"slide_id": row.slide_id, **count_cells(map_file, model.classes)}
+        slide = tile_slide(slide_file(row, stage.inputs), tiles)
+        pattern_map = map_slide(slide, model, block_cells)
+        picture = stage.folder / "maps" / f"{row.slide_id}.png"
+        save_picture(picture, pattern_map, model.classes, classes.names)
+        return {"slide_id": row.slide_id, **count_cells(pattern_map, model.classes)}
 
     slides = list(read_frame(stage.output_of("split") / "slides.csv").itertuples())
     counts = map_with_progress(map_and_count, slides, "Maps")
     write_frame(stage.folder / "cells.csv", pd.DataFrame(counts))
 
-    classes = stage.settings("classes", ClassSettings)
     for source, rows in read_frame(stage.output_of("split") / "histo_test.csv").groupby("source"):
         annotated = annotated_slides(rows, stage.inputs, classes)
         cells = score_consensus(annotated, model, tiles, block_cells)

@@ -4,12 +4,11 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from PIL import Image
 from scipy.special import softmax
 
 from lungtmb.histology.calibration import fit_class_weights
 from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.maps import NOT_TISSUE, map_slide
+from lungtmb.histology.maps import map_slide
 from lungtmb.histology.network import build_network, labelled_cross_entropy
 from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.histology.training import train_replicas, window_sampler
@@ -17,6 +16,7 @@ from lungtmb.learning.batches import batches, perturbed
 from lungtmb.learning.saved import save_members
 from lungtmb.learning.settings import Perturbation
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.slides.palette import NOT_TISSUE
 
 pytestmark = pytest.mark.slow
 
@@ -126,7 +126,7 @@ def test_the_paper_network_trains_and_maps_at_full_size(tiled, pink_noise, profi
     fits = train_replicas([slide], [labels], settings)
     architecture = {"classes": paper.classes.names, "network": settings.network.model_dump()}
     save_members(fits, architecture, tmp_path)
-    classes = np.asarray(Image.open(map_slide(slide, Ensemble.load(tmp_path), 256)))
+    classes = map_slide(slide, Ensemble.load(tmp_path), 256)
 
     assert 0 < read_frame(tmp_path / "history.csv").loss.item() < 10
     assert classes.shape == (75, 87)

@@ -1,0 +1,20 @@
+"""The colours of the classes, the same in every map and figure."""
+
+NOT_TISSUE = 255  # its index in a map
+# Paul Tol's "muted" scheme, which stays distinct under colour blindness.
+PALETTE = [
+    "#CC6677",
+    "#88CCEE",
+    "#882255",
+    "#117733",
+    "#AA4499",
+    "#999933",
+    "#332288",
+    "#44AA99",
+    "#DDCC77",
+]
+
+
+def class_color(index: int) -> str:
+    """`index` is the position in `classes.names`."""
+    return PALETTE[index % len(PALETTE)]
