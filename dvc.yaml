@@ -422,8 +422,11 @@ stages:
       - lungtmb/settings.py
       - lungtmb/slides/settings.py
       - lungtmb/stats/arrays.py
+      - lungtmb/stats/coefficients.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/significance.py
       - lungtmb/stats/thresholds.py
       - lungtmb/tmb/design.py
       - lungtmb/tmb/features.py

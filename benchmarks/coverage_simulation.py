@@ -9,6 +9,7 @@ from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
 from lungtmb import stats
+from lungtmb.stats.coefficients import coefficient_inference, refit
 
 DRAWS = 1000
 PERMUTATIONS = 199  # fewer permutations cost a test power, but leave its size alone
@@ -20,6 +21,10 @@ CLASSES = len(SLIDES_WITH_CLASS)
 SHOWN_CLASSES = (0, 2, 3, 8)
 REGION_SPREAD = 0.5  # of the score shift that a class's cells share on a slide; a cell's own is 1
 TARGETS = {"cases": (92, 98), "slides": (92, 98), "tests": (3, 7)}
+TARGETS |= {"coefficients": (92, 98), "coefficient_tests": (3, 7)}
+TRAINING_CASES = 242
+REFITS = 399
+INVERSE_PENALTIES = (0.1, 1)
 
 
 def separation(auc, positive_spread=1.0, negative_spread=1.0):
@@ -38,8 +43,8 @@ def case_estimates(rng, cases, draws):
     gap, seed = separation(0.71), rng.integers(2**31)
     scores, baseline = noise[0] + gap * labels, noise[1] + separation(0.63) * labels
     risks = expit(gap * (scores - gap / 2) + logit(PREVALENCE))
-    balanced = stats.sensitivity_specificity(labels, scores >= gap / 2, draws, seed)
-    triage = stats.sensitivity_specificity(labels, scores >= gap - ndtri(0.9), draws, seed)
+    balanced = stats.sensitivity_specificity(labels, scores >= gap / 2)
+    triage = stats.sensitivity_specificity(labels, scores >= gap - ndtri(0.9))
     return {
         "AUC": stats.auc(labels, scores, None, draws, seed),
         "AUC difference": stats.paired_auc_test(labels, scores, baseline, draws, seed).difference,
@@ -148,6 +153,57 @@ def tests_trial(rng):
             yield name, f"{cases} cases", p <= 0.05
 
 
+# Over six pattern shares, smoking and five features without an effect.
+TERMS = {
+    "Smoking": np.eye(12)[6],
+    "Solid against acinar": np.eye(12)[1] - np.eye(12)[0],
+    "No effect": np.eye(12)[7],
+    "No effect against acinar": np.eye(12)[2] - np.eye(12)[0],
+}
+
+
+def draw_training_set(rng, cases):
+    shares, smoking = rng.dirichlet(np.ones(6), cases), rng.random(cases) < 0.3
+    features = np.column_stack(
+        [
+            (shares - 1 / 6) / np.sqrt(5 / 252),
+            (smoking - 0.3) / np.sqrt(0.21),
+            rng.normal(size=(cases, 5)),
+        ]
+    )
+    return features, rng.random(cases) < expit(0.6 * features[:, 1] + 0.5 * features[:, 6] - 1)
+
+
+@cache
+def coefficient_truths(inverse_penalty):
+    """What the penalised fit estimates: a huge sample, with as much penalty for each case."""
+    features, labels = draw_training_set(np.random.default_rng(0), 400_000)
+    scaled = inverse_penalty * TRAINING_CASES / len(labels)
+    fit = refit(features, labels[None].astype(float), np.ones(1), scaled)[0]
+    return {name: weights @ fit[1:] for name, weights in TERMS.items()}
+
+
+def coefficient_results(rng):
+    features, labels = draw_training_set(rng, TRAINING_CASES)
+    for inverse_penalty in INVERSE_PENALTIES:
+        contrasts, seed = np.array(list(TERMS.values())), rng.integers(2**31)
+        results = coefficient_inference(features, labels, inverse_penalty, contrasts, REFITS, seed)
+        for name, (estimate, p) in zip(TERMS, results, strict=True):
+            yield name, inverse_penalty, estimate, p
+
+
+def coefficients_trial(rng):
+    for name, inverse_penalty, estimate, _ in coefficient_results(rng):
+        truth = coefficient_truths(inverse_penalty)[name]
+        yield name, f"C = {inverse_penalty}", covers(estimate.ci_low, estimate.ci_high, truth)
+
+
+def coefficient_tests_trial(rng):
+    for name, inverse_penalty, _, p in coefficient_results(rng):
+        if name.startswith("No effect"):
+            yield name, f"C = {inverse_penalty}", p <= 0.05
+
+
 def covers(low, high, truth):
     return low is not None and low <= truth <= high
 
@@ -170,6 +226,7 @@ def print_table(part, trial, repeats):
 
 def main():
     trials = {"cases": cases_trial, "slides": slides_trial, "tests": tests_trial}
+    trials |= {"coefficients": coefficients_trial, "coefficient_tests": coefficient_tests_trial}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2000)
     parser.add_argument("--only", choices=trials)

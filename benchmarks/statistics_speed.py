@@ -4,12 +4,20 @@ import json
 import resource
 import sys
 import time
-from functools import partial
 
 import numpy as np
+import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from lungtmb import stats
+from lungtmb.cohort.splits import CLINICAL
+from lungtmb.evaluation.analyses import analyse
+from lungtmb.evaluation.tmb import tmb_metrics
+from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.params import parse, read_yaml
+from lungtmb.study.parameters import Parameters
+from lungtmb.tmb.design import LEVELS
+from lungtmb.tmb.training import fit_at_thresholds
 
 CELLS, CLASSES, SLIDES, CASES, DRAWS = 3_100_000, 9, 40, 440, 1000
 TUMOUR_CLASSES = 6
@@ -46,17 +54,34 @@ def loop_seconds(rng, labels, scores, slides):
     return round(min(times) * DRAWS * CLASSES)
 
 
-def case_seconds(rng):
-    labels = rng.random(CASES) < 0.3
-    scores, baseline = (rng.random((2, CASES)) + 0.3 * labels) / 1.3
-    works = {
-        "auc": stats.auc,
-        "auc_permutation_p": stats.auc_permutation_p,
-        "paired_auc_test": partial(stats.paired_auc_test, baseline_scores=baseline),
-        "average_precision": stats.average_precision,
-        "brier_score": stats.brier_score,
-    }
-    return {name: seconds(work, labels, scores) for name, work in works.items()}
+def draw_cases(rng, fractions):
+    number, logits = np.arange(CASES), rng.normal(size=(CASES, 1)) + rng.normal(size=(CASES, 5)) / 3
+    cases = pd.DataFrame(rng.dirichlet(np.ones(CLASSES), CASES), columns=fractions).assign(
+        **{name: rng.choice(levels, CASES) for name, levels in LEVELS.items()},
+        **{f"ws_s1_fold_{fold}": column for fold, column in enumerate(logits.T)},
+        case_id=number,
+        site=rng.integers(20, size=CASES),
+        age=rng.normal(65, 10, CASES),
+        stage=rng.integers(1, 5, CASES),
+        tmb_train=number < 264,
+        tmb_test=number >= 264,
+        unseen_sites=number >= 356,
+        stage_two_fold=number % 10,
+    )
+    risk = 3 * cases.fraction_solid + logits[:, 0] / 3 + rng.normal(size=CASES) / 2
+    return cases.assign(ws_s1=logits[:, 0], burden=150 * np.exp(risk))
+
+
+def stage_two(rng):
+    """Seven models at both thresholds, with selection, and all their metrics and analyses."""
+    params = parse(Parameters, read_yaml(CODE_ROOT / "params.yaml"))
+    fractions = [f"fraction_{name}" for name in params.classes.names]
+    cases = draw_cases(rng, fractions)
+    blocks = {"clinical": CLINICAL, "patterns": fractions, "ws_s1": ["ws_s1"]}
+    fitted, predictions = fit_at_thresholds(cases, blocks, params.thresholds, params.stage_two)
+    statistics = stats.StatisticsSettings(seed=0, draws=DRAWS)
+    tmb_metrics(predictions, fitted, statistics)
+    analyse(cases, predictions, fitted, params.classes.tumor, params.analyze_tmb, statistics)
 
 
 def peak_gigabytes():
@@ -74,7 +99,7 @@ def main():
         "roc_auc_score_loop_s": loop_seconds(rng, labels, scores, slides),
     }
     figures["speed_up"] = round(figures["roc_auc_score_loop_s"] / figures["aucs_s"])
-    print(json.dumps(figures | {f"{CASES}_cases_s": case_seconds(rng)}, indent=2))
+    print(json.dumps(figures | {"stage_two_s": seconds(stage_two, rng)}, indent=2))
 
 
 if __name__ == "__main__":

@@ -6,19 +6,15 @@ prints JSON as the last line. Each folder has `img/NAME.png` and `mask/NAME.png`
 
 import argparse
 import json
-import os
-import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from studies import new_study, reproduce
 
 from lungtmb.pipeline.files import read_json
-from lungtmb.study.creation import create_study
-from lungtmb.study.profiles import set_params
 
 SOURCE = "wsss4luad"
 COLORS = {"tumor": "#004080", "stroma": "#408000", "normal": "#f39800"}
@@ -53,12 +49,8 @@ def link_fields(inputs: Path, folders: dict[str, Path]) -> None:
 
 
 def run_study(study: Path, train: Path, test: Path) -> dict[str, object]:
-    started = time.monotonic()
-    create_study(study, "demo")
-    set_params(study, PARAMS)
-    link_fields(study / "local/inputs", {"development": train, "held_out": test})
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    subprocess.run(["dvc", "repro"], cwd=study, env=os.environ | {"PATH": path}, check=True)
+    link_fields(new_study(study, PARAMS), {"development": train, "held_out": test})
+    seconds = reproduce(study)
 
     measured = read_json(study / "metrics/histology.json")[SOURCE]
     confusion = pd.read_csv(study / "data/evaluate_histology/confusion.csv")
@@ -70,7 +62,7 @@ def run_study(study: Path, train: Path, test: Path) -> dict[str, object]:
         "auc": {name: measured["auc"][name]["value"] for name in COLORS},
         "iou": iou.dropna().to_dict(),
         "cells": measured["cells"],
-        "seconds": round(time.monotonic() - started),
+        "seconds": seconds,
     }
 
 

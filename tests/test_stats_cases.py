@@ -2,9 +2,10 @@ from itertools import product
 
 import numpy as np
 import pytest
-from scipy.stats import binomtest, mannwhitneyu, rankdata
+from scipy.stats import mannwhitneyu, rankdata
 from sklearn import metrics
 from statsmodels.stats.multitest import multipletests
+from statsmodels.stats.proportion import proportion_confint
 
 from lungtmb import stats
 from lungtmb.stats.resampling import bootstrap_weights
@@ -44,21 +45,15 @@ def test_scores_and_their_draws_equal_scikit_learn(cases, ours, metric):
     assert_equals_bootstrap_of(metric, ours(*cases, draws=30), *cases)
 
 
-def test_sensitivity_and_specificity_equal_scikit_learn(cases):
-    labels, calls = cases[0], cases[1] >= 0.5
-    sensitivity, specificity = stats.sensitivity_specificity(labels, calls, draws=30)
-    assert_equals_bootstrap_of(metrics.recall_score, sensitivity, labels, calls)
-    assert_equals_bootstrap_of(metrics.recall_score, specificity, ~labels, ~calls)
-
-
-def test_a_share_of_all_or_none_gets_the_exact_interval():
-    sensitivity, specificity = stats.sensitivity_specificity([1] * 10 + [0] * 5, [1] * 15)
-    assert (sensitivity.ci_low, sensitivity.ci_high) == pytest.approx(
-        binomtest(10, 10).proportion_ci()
-    )
-    assert (specificity.ci_low, specificity.ci_high) == pytest.approx(
-        binomtest(0, 5).proportion_ci()
-    )
+def test_sensitivity_and_specificity_have_wilson_intervals(cases):
+    labels, scores = cases
+    calls = scores > np.median(scores)
+    (true_low, false_high), (false_low, true_high) = metrics.confusion_matrix(labels, calls)
+    counts = [(true_high, true_high + false_low), (true_low, true_low + false_high), (10, 10)]
+    estimates = [*stats.sensitivity_specificity(labels, calls), stats.proportion([1] * 10)]
+    for estimate, (hits, total) in zip(estimates, counts, strict=True):
+        expected = (hits / total, *proportion_confint(hits, total, method="wilson"))
+        assert (estimate.value, estimate.ci_low, estimate.ci_high) == pytest.approx(expected)
 
 
 def test_balanced_threshold_maximises_sensitivity_plus_specificity(cases):

@@ -82,9 +82,7 @@ def _performance(
     high: pd.Series, scores: pd.Series, operating_point: float, statistics: StatisticsSettings
 ) -> dict[str, Any]:
     resampling = statistics.model_dump()
-    sensitivity, specificity = sensitivity_specificity(
-        high, scores >= operating_point, **resampling
-    )
+    sensitivity, specificity = sensitivity_specificity(high, scores >= operating_point)
     return {
         "auc": auc(high, scores, **resampling).to_json(),
         "p": auc_permutation_p(high, scores, **resampling),

@@ -3,7 +3,6 @@
 from collections.abc import Iterator
 
 import pandas as pd
-from scipy.stats import binomtest
 
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.evaluation.settings import AnalysisSettings
@@ -11,7 +10,7 @@ from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import auc
 from lungtmb.stats.scoring import average_precision, brier_score
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.stats.thresholds import threshold_for_sensitivity
+from lungtmb.stats.thresholds import proportion, threshold_for_sensitivity
 
 SUBGROUPS = ["site", "sex", "smoking"]
 
@@ -27,7 +26,7 @@ def score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) 
 def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row]:
     """The TMB-high share in bins of about equally many cases. Ties share a bin."""
     for _, group in cases.groupby((cases[model].rank(method="min") - 1) * bins // len(cases)):
-        observed = estimate_columns(_share(group.high))
+        observed = estimate_columns(proportion(group.high))
         yield {"cases": len(group), "predicted": group[model].mean(), **observed}
 
 
@@ -44,8 +43,8 @@ def triage_rows(
             "cases": len(cases),
             "spared": int(spared.sum()),
             "missed": int((spared & cases.high).sum()),
-            **_prefixed("spared_share", _share(spared)),
-            **_prefixed("sensitivity", _share(~spared[cases.high])),
+            **_prefixed("spared_share", proportion(spared)),
+            **_prefixed("sensitivity", proportion(~spared[cases.high])),
         }
 
 
@@ -61,14 +60,6 @@ def subgroup_rows(
                 estimate = auc(group.high, group[model], **statistics.model_dump())
             counts = {"cases": len(group), "high": high}
             yield {"by": by, "group": name, **counts, **estimate_columns(estimate)}
-
-
-def _share(hits: pd.Series) -> Estimate:
-    """With Wilson's interval, which holds for the few cases of a bin and for shares near 1."""
-    if hits.empty:
-        return Estimate.undefined("no such case")
-    interval = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Estimate(float(hits.mean()), interval.low, interval.high)
 
 
 def _prefixed(name: str, estimate: Estimate) -> Row:

@@ -8,6 +8,7 @@ from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import PairedTest, auc_permutation_p, holm, paired_auc_test
 from lungtmb.stats.thresholds import (
     balanced_threshold,
+    proportion,
     sensitivity_specificity,
     threshold_for_sensitivity,
 )
@@ -26,6 +27,7 @@ __all__ = [
     "holm",
     "one_vs_rest_aucs",
     "paired_auc_test",
+    "proportion",
     "sensitivity_specificity",
     "threshold_for_sensitivity",
 ]

@@ -2,10 +2,10 @@
 
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.stats import binomtest
 
-from lungtmb.stats.arrays import Bools, as_binary, as_labelled_scores, check_lengths
+from lungtmb.stats.arrays import as_binary, as_labelled_scores, check_lengths
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.resampling import TAIL, Statistic, ratio, with_interval
 
 
 def balanced_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -34,25 +34,19 @@ def threshold_for_sensitivity(labels: ArrayLike, scores: ArrayLike, sensitivity:
     return float(cuts[found.searchsorted(sensitivity)])
 
 
-def sensitivity_specificity(
-    labels: ArrayLike, calls: ArrayLike, draws: int = 1000, seed: int = 0
-) -> tuple[Estimate, Estimate]:
+def sensitivity_specificity(labels: ArrayLike, calls: ArrayLike) -> tuple[Estimate, Estimate]:
     positive, called = as_binary(labels, "labels"), as_binary(calls, "calls")
     check_lengths(labels=positive, calls=called)
     return (
-        _share(called, positive, draws, seed, "needs positives"),
-        _share(~called, ~positive, draws, seed, "needs negatives"),
+        proportion(called[positive], "needs positives"),
+        proportion(~called[~positive], "needs negatives"),
     )
 
 
-def _share(hits: Bools, among: Bools, draws: int, seed: int, if_undefined: str) -> Estimate:
-    cases = int(among.sum())
-    share = Statistic(
-        lambda weights: ratio(weights @ (hits & among), weights @ among), len(among), cases
-    )
-    # At 0 or 1 every draw is alike and would claim certainty, so give the exact binomial bound.
-    if share.value() == 1:
-        return Estimate(1.0, TAIL ** (1 / cases), 1.0)
-    if share.value() == 0:
-        return Estimate(0.0, 0.0, 1 - TAIL ** (1 / cases))
-    return with_interval(share, draws, seed, if_undefined)
+def proportion(hits: ArrayLike, if_empty: str = "needs cases") -> Estimate:
+    """With Wilson's interval. Near 0 or 1, bootstrap draws are too alike to give one."""
+    hits = as_binary(hits, "hits")
+    if not len(hits):
+        return Estimate.undefined(if_empty)
+    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
+    return Estimate(float(hits.mean()), float(low), float(high))

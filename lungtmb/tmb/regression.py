@@ -1,14 +1,31 @@
 """A logistic regression on standardised features, stored as plain numbers."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import sklearn
 from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
+from lungtmb.stats.coefficients import refit
 from lungtmb.tmb.design import Design, Matrix
+
+# From features, labels and the inverse penalty, to the intercept and then the coefficients.
+Solver = Callable[[Matrix, NDArray[np.bool_], float], list[float]]
+
+
+def scikit_learn(
+    features: Matrix, labels: NDArray[np.bool_], inverse_penalty: float
+) -> list[float]:
+    model = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
+    model.fit(features, labels)
+    return [model.intercept_.item(), *model.coef_[0].tolist()]
+
+
+def bare_newton(features: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> list[float]:
+    """The same fit in a quarter of the time, for the thousands that cross-validation tries."""
+    return list(refit(features, labels[None].astype(float), np.ones(1), inverse_penalty)[0])
 
 
 @dataclass(frozen=True)
@@ -22,19 +39,23 @@ class Regression:
     over_15y_share: float | None
 
     @classmethod
-    def fit(cls, design: Design, labels: NDArray[np.bool_], inverse_penalty: float) -> "Regression":
+    def fit(
+        cls,
+        design: Design,
+        labels: NDArray[np.bool_],
+        inverse_penalty: float,
+        solve: Solver = scikit_learn,
+    ) -> "Regression":
         share = design.over_15y_share()
         design = design.with_former_smokers_resolved(share)
         means, scales = design.values.mean(axis=0), design.values.std(axis=0)
         scales[np.ptp(design.values, axis=0) == 0] = 1
-        with sklearn.config_context(skip_parameter_validation=True, assume_finite=True):
-            fitted = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
-            fitted.fit((design.values - means) / scales, labels)
+        intercept, *slopes = solve((design.values - means) / scales, labels, inverse_penalty)
         return cls(
             design.inputs,
             inverse_penalty,
-            dict(zip(design.columns, fitted.coef_[0].tolist(), strict=True)),
-            fitted.intercept_.item(),
+            dict(zip(design.columns, slopes, strict=True)),
+            intercept,
             means.tolist(),
             scales.tolist(),
             share,

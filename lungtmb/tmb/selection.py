@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import xlogy
 
 from lungtmb.tmb.design import Design, Matrix, input_of
-from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.regression import Regression, bare_newton
 
 MIN_FOLDS_PER_CLASS = 3  # nesting leaves two folds out, and a fit needs both classes
 
@@ -26,7 +26,8 @@ class CrossValidation:
 
     def best_regression(self) -> Regression:
         """The candidate of lowest cross-validated log loss, fitted on every case."""
-        return list(self._candidates(set()))[self._best(absent=set())]
+        best = list(self._candidates(set()))[self._best(absent=set())]
+        return Regression.fit(self.design.only(best.inputs), self.labels, best.inverse_penalty)
 
     def nested_probabilities(self) -> Matrix:
         """Each fold, predicted by a model whose choice, scaling and fit never saw it."""
@@ -57,10 +58,10 @@ class CrossValidation:
         kept = ~np.isin(self.folds, list(left_out))
         design, labels = self.design.rows(kept), self.labels[kept]
         for inverse_penalty in self.inverse_penalties:
-            yield (regression := Regression.fit(design, labels, inverse_penalty))
+            yield (regression := Regression.fit(design, labels, inverse_penalty, bare_newton))
             while self.drops_inputs and len(regression.inputs) > 1:
                 fewer = design.only(set(regression.inputs) - {_weakest_input(regression)})
-                yield (regression := Regression.fit(fewer, labels, inverse_penalty))
+                yield (regression := Regression.fit(fewer, labels, inverse_penalty, bare_newton))
 
 
 def _weakest_input(regression: Regression) -> str:

@@ -1,10 +1,12 @@
 """Fits stage two on TMB-Train and predicts every case of the TMB splits."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import pandas as pd
 
+from lungtmb.cohort.settings import Thresholds
 from lungtmb.stats.thresholds import balanced_threshold
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import TmbModel, score_case
@@ -14,12 +16,30 @@ from lungtmb.tmb.settings import SELECTED_MODEL, StageTwoSettings
 # For each block of features, its columns or the reason why the study lacks it.
 Blocks = Mapping[str, list[str] | str]
 
+KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
+
 
 @dataclass(frozen=True)
 class StageTwo:
     models: dict[str, TmbModel]
     not_run: dict[str, str]
     probabilities: pd.DataFrame  # cases by models; cross-validated for TMB-Train
+
+
+def fit_at_thresholds(
+    cases: pd.DataFrame, blocks: Blocks, thresholds: Thresholds, settings: StageTwoSettings
+) -> tuple[dict[str, Any], pd.DataFrame]:
+    """The models as plain data, and one row of probabilities for each threshold and case."""
+    cases = cases[cases.tmb_train | cases.tmb_test]
+    fitted, predictions = {}, []
+    for name, threshold in thresholds:
+        high = cases.burden >= threshold
+        result = fit_stage_two(cases, high, blocks, settings)
+        models = {model: asdict(saved) for model, saved in result.models.items()}
+        fitted[name] = {"threshold": threshold, "models": models, "not_run": result.not_run}
+        labelled = cases[KEPT_COLUMNS].assign(threshold=name, high=high)
+        predictions.append(labelled.join(result.probabilities))
+    return fitted, pd.concat(predictions)
 
 
 def fit_stage_two(

@@ -1,0 +1,50 @@
+"""The clinical model on the real TCGA-LUAD tables, alone and with published pattern percentages.
+
+TABLES_DIR holds the four files named below. Prints JSON as the last line.
+"""
+
+import argparse
+import json
+import tempfile
+from pathlib import Path
+
+from studies import new_study, reproduce
+
+from lungtmb.pipeline.files import read_json
+from lungtmb.study.profiles import set_params
+
+TABLES = ["cbioportal_download.tsv", "biotab_patient.txt"]
+MANIFEST = "gdc_manifest_luad_dx.txt"
+PATTERNS = "pattern_percentages.csv"  # Al-Rubaian et al., GPS-TILs
+COLUMNS = ["Lepidic_per", "Acinar_per", "Papillary_per", "Solid_per", "avg_TILs", "avg_necro"]
+CLINICAL = {"inputs.source": "tcga", "inputs.tables": TABLES, "inputs.manifest": MANIFEST}
+CLINICAL |= dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"])
+WITH_PATTERNS = {
+    "inputs.features": {"published": {"file": PATTERNS, "columns": COLUMNS}},
+    "stage_two.models.with_patterns": ["published", "clinical"],
+}
+
+
+def summary(study: Path, models: list[str]) -> dict[str, object]:
+    metrics = read_json(study / "metrics/tmb.json")["primary"]
+    aucs = {m: {subset: each["auc"] for subset, each in metrics[m].items()} for m in models}
+    paired = metrics["paired_tests"].get("with_patterns_vs_clinical")
+    return {"cases": metrics["cases"], "auc": aucs, "paired": paired}
+
+
+def run_study(study: Path, tables: Path) -> dict[str, object]:
+    inputs = new_study(study, CLINICAL)
+    for name in [*TABLES, MANIFEST, PATTERNS]:
+        (inputs / name).symlink_to((tables / name).resolve())
+    reproduce(study)
+    alone = summary(study, ["clinical"])
+    set_params(study, WITH_PATTERNS)
+    reproduce(study)
+    return {"alone": alone, "with_patterns": summary(study, ["clinical", "with_patterns"])}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("tables_dir", type=Path)
+    with tempfile.TemporaryDirectory() as scratch:
+        print(json.dumps(run_study(Path(scratch), parser.parse_args().tables_dir)))
