@@ -44,7 +44,8 @@ class Slide:
             raise InputError(f"{self.path.name}: not a readable slide ({error})") from error
         properties = self._slide.properties
         self.mpp = self._checked_scale(properties.get("openslide.mpp-x") if mpp is None else mpp)
-        self._origin = [int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy"]
+        # Where the scanned area starts, as x and y in file pixels.
+        self.origin = [int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy"]
         self.file_width, self.file_height = (
             int(properties.get(f"openslide.bounds-{side}", whole))
             for side, whole in zip(("width", "height"), self._slide.dimensions, strict=True)
@@ -96,7 +97,7 @@ class Slide:
         level = self._level_for(um_per_px)
         downsample = self._slide.level_downsamples[level]
         scale = um_per_px / (self.mpp * downsample)
-        start = np.array(self._origin) / downsample + np.array([x, y]) * scale
+        start = np.array(self.origin) / downsample + np.array([x, y]) * scale
         stop = start + np.array([width, height]) * scale
         # With the filter's reach included, neighbouring reads join without a seam. The reach
         # stops at the slide's edge, or white would bleed in.
