@@ -1,0 +1,64 @@
+"""What a report is made of. A plain string is a paragraph."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from lungtmb.pipeline.stage import NotRun
+
+
+@dataclass(frozen=True)
+class Note:
+    """Stands where a result is missing."""
+
+    text: str
+
+
+@dataclass(frozen=True)
+class Table:
+    name: str  # of its file
+    title: str
+    caption: str
+    shown: pd.DataFrame  # as text, for the page
+    values: pd.DataFrame  # unrounded, for the file
+
+
+@dataclass(frozen=True)
+class Picture:
+    name: str  # of its file
+    title: str
+    caption: str
+    figure: Figure
+    format: str = "svg"
+
+
+@dataclass(frozen=True)
+class Section:
+    """Inside another section, it is folded."""
+
+    title: str
+    blocks: list["Block"]
+
+
+Block = str | Note | Table | Picture | Section
+
+
+def attempt(title: str, blocks: Iterable[Block]) -> list[Block]:
+    """The blocks, ending in a note if their generator meets an arm that did not run."""
+    gathered: list[Block] = []
+    try:
+        for block in blocks:
+            gathered.append(block)
+    except NotRun as reason:
+        gathered.append(Note(f"{title}: not run ({reason})."))
+    return gathered
+
+
+def folded(title: str, blocks: Iterable[Block]) -> Block:
+    """A lone note is not worth a click, so it stays in sight."""
+    gathered = attempt(title, blocks)
+    if len(gathered) == 1 and isinstance(gathered[0], Note):
+        return gathered[0]
+    return Section(title, gathered)

@@ -1,0 +1,106 @@
+"""The kinds of chart that the report draws, in one style."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from lungtmb.report.wording import estimate, label
+
+WIDTH_INCHES = 9.0
+INK, GREY = "#1d2733", "#8a939e"
+# From Okabe and Ito's colour-blind-safe scheme; the markers serve in black and white.
+SUBSET_COLORS = {"development": GREY, "test": "#0072B2", "unseen_sites": "#D55E00"}
+SUBSET_MARKERS = {"development": "D", "test": "o", "unseen_sites": "s"}
+STYLE: Any = {
+    "font.size": 8.5,
+    "axes.titlesize": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": GREY,
+    "xtick.color": GREY,
+    "ytick.color": GREY,
+    "xtick.labelcolor": INK,
+    "ytick.labelcolor": INK,
+    "text.color": INK,
+    "legend.frameon": False,
+    "lines.linewidth": 1.4,
+    "lines.markersize": 4.5,
+    "text.parse_math": False,  # a `$` in a user's name is a dollar
+    "svg.fonttype": "none",
+    "svg.hashsalt": "lungtmb",  # otherwise identifiers inside an SVG are random
+}
+
+
+def panels(
+    count: int, per_row: int, height: float, width: float | None = None
+) -> tuple[Figure, list[Axes]]:
+    """Sizes are one panel's, in inches. By default a full row is as wide as the page."""
+    columns, rows = min(count, per_row), math.ceil(count / per_row)
+    size = (columns * (width or WIDTH_INCHES / per_row), rows * height + 0.3)
+    figure = Figure(size, layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
+    """Panels from 0 to 1, each with its diagonal."""
+    per_row = 4 if len(titles) > 6 else 3
+    figure, squares = panels(len(titles), per_row, WIDTH_INCHES / per_row)
+    for index, (axes, title) in enumerate(zip(squares, titles, strict=True)):
+        axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
+        limits, ticks = (-0.02, 1.02), [0, 0.5, 1]
+        axes.set(title=title, xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, xlabel=x)
+        axes.set_ylabel("" if index % per_row else y)
+    return figure, squares
+
+
+def points_with_intervals(
+    axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, line: str = "-"
+) -> None:
+    color = SUBSET_COLORS[subset]
+    axes.vlines(x, rows.ci_low, rows.ci_high, color, linewidth=1, alpha=0.5)
+    axes.plot(x, rows.value, line + SUBSET_MARKERS[subset], color=color, label=label(subset))
+
+
+def forest(values: pd.DataFrame, key: str) -> Figure:
+    """AUCs with a line for each `key` and a panel for each subset that has any."""
+    names = list(values[key].unique())
+    subsets = values.dropna(subset="value").subset.unique()
+    figure, plots = panels(len(subsets), len(subsets), 0.27 * len(names) + 0.7)
+    lowest = min(0.4, values.value.min(), values.ci_low.min()) - 0.02
+    for axes, subset in zip(plots, subsets, strict=True):
+        rows = values[values.subset == subset]
+        y, color = rows[key].map(names.index), SUBSET_COLORS[subset]
+        axes.axvline(0.5, linestyle=":", color=GREY, linewidth=0.8)
+        axes.hlines(y, rows.ci_low, rows.ci_high, color)
+        axes.plot(rows.value, y, SUBSET_MARKERS[subset], color=color)
+        axes.set(title=label(subset), xlabel="AUC", xlim=(lowest, 1.01))
+        axes.set_ylim(len(names) - 0.5, -0.5)
+        axes.set_yticks(range(len(names)), [label(n) if axes is plots[0] else "" for n in names])
+        axes.spines.left.set_visible(False)
+        axes.tick_params(left=False)
+        for height, row in zip(y, rows.to_dict("records"), strict=True):
+            text = estimate(row | {"reason": "see the table", "degenerate_draws": 0})
+            axes.text(1.03, height, text, va="center", transform=axes.get_yaxis_transform())
+    return figure
+
+
+def heatmap(axes: Axes, matrix: pd.DataFrame, colors: str, lowest: float) -> None:
+    """Values from `lowest` to 1. Empty cells are grey, and those that round to 0 are bare."""
+    axes.set_facecolor("#e3e6ea")
+    axes.pcolormesh(matrix.to_numpy(float), cmap=colors, vmin=lowest, vmax=1)
+    axes.set_xticks(np.arange(matrix.shape[1]) + 0.5, matrix.columns, rotation=40, ha="right")
+    axes.set_yticks(np.arange(len(matrix)) + 0.5, matrix.index)
+    axes.invert_yaxis()
+    axes.tick_params(length=0)
+    axes.spines[:].set_visible(False)
+    size = min(7.5, 70 / len(matrix))
+    for (row, column), value in np.ndenumerate(matrix.to_numpy(float)):
+        if abs(value) >= 0.005:
+            color = "white" if abs(value) > 0.6 else INK
+            centred: Any = {"ha": "center", "va": "center", "in_layout": False}
+            axes.text(column + 0.5, row + 0.5, f"{value:.2f}", color=color, size=size, **centred)

@@ -1,0 +1,111 @@
+"""Where every case went."""
+
+from collections.abc import Iterator, Mapping
+
+import pandas as pd
+from matplotlib.figure import Figure
+
+from lungtmb.report import paper
+from lungtmb.report.blocks import Block, Picture, Table, folded
+from lungtmb.report.charts import GREY, WIDTH_INCHES
+from lungtmb.report.results import Results
+from lungtmb.report.wording import Row, counted, tabulate
+
+SPLITS = {
+    "histo_train": ("Histo-Train", "trains LungCNN-Histo"),
+    "histo_calibration": ("Histo-Calibration", "reweights its classes"),
+    "tmb_train": ("TMB-Train", "fits the regressions"),
+    "ws_train": ("WS-Train", "trains WS-S1"),
+    "histo_test": ("Histo-Test", "tests LungCNN-Histo"),
+    "tmb_test": ("TMB-Test", "tests the TMB models"),
+    "unseen_sites": ("Unseen sites", "part of TMB-Test"),
+}
+LINE_INCHES = 0.17
+
+
+def cohort(results: Results) -> Iterator[Block]:
+    metrics = results.metrics("cohort")
+    held_out = results.table("features", "cases").held_out
+    yield Picture(
+        "flow",
+        "Flow of cases",
+        "A development case may serve in several splits. No held-out case serves in any of them.",
+        _flow(metrics, int((~held_out).sum()), int(held_out.sum())),
+    )
+    sizes = pd.DataFrame([{"split": name, **size} for name, size in metrics["splits"].items()])
+    sources = [
+        f"{source}, {counted(size['slides'], 'slide')}"
+        for source, size in metrics["histo_test_by_source"].items()
+    ]
+    by_source = f"Histo-Test by source: {'; '.join(sources)}. " if sources else ""
+    yield Table(
+        "splits",
+        "Splits (the paper's Table 1)",
+        by_source + paper.CAVEAT,
+        tabulate(sizes, _split_cells),
+        sizes,
+    )
+    yield folded("Exclusions", _exclusions(metrics))
+
+
+def _split_cells(row: Row) -> dict[str, str]:
+    name, use = SPLITS[row["split"]]
+    sizes = {"Cases": str(row["cases"]), "Slides": str(row["slides"])}
+    return {"Split": name, "Use": use, **sizes, paper.HEADING: paper.SPLITS[row["split"]]}
+
+
+def _losses(metrics: Row) -> dict[str, dict[str, int]]:
+    return {
+        "Excluded cases": metrics["exclusions"]["cases"],
+        "Excluded slides": metrics["exclusions"]["slides"],
+        "Cases kept, but given no image-based score": metrics["unscored"],
+    }
+
+
+def _exclusions(metrics: Row) -> Iterator[Block]:
+    values = pd.DataFrame(
+        {"what": what, "reason": reason, "count": count}
+        for what, reasons in _losses(metrics).items()
+        for reason, count in reasons.items()
+    )
+    if values.empty:
+        yield "No case or slide was excluded."
+        return
+    caption = "A slide of an excluded case is excluded for the same reason."
+    shown = values.astype(str).rename(columns=str.capitalize)
+    yield Table("exclusions", "Exclusions", caption, shown, values)
+
+
+def _flow(metrics: Row, development: int, held_out: int) -> Figure:
+    """Drawn in lines of text from the top, so that it grows with the list of exclusions."""
+    losses = [
+        line
+        for what, reasons in _losses(metrics).items()
+        if reasons
+        for line in [f"{what}: {sum(reasons.values())}", *_indented(reasons)]
+    ] or ["No exclusions"]
+    sizes = [f"{SPLITS[name][0]}: {size['cases']}" for name, size in metrics["splits"].items()]
+    fork = len(losses) + 4
+    height = fork + 9
+    figure = Figure((WIDTH_INCHES, height * LINE_INCHES + 0.3), layout="constrained")
+    axes = figure.add_subplot(xlim=(0, 1), ylim=(height, -1.2))
+    axes.set_axis_off()
+
+    def box(x: float, y: float, lines: list[str], color: str, beside: bool = False) -> None:
+        frame = {"boxstyle": "round,pad=0.7", "facecolor": color, "edgecolor": GREY}
+        ha, va = ("left", "center") if beside else ("center", "top")
+        axes.text(x, y, "\n".join(lines), ha=ha, va=va, linespacing=1.4, bbox=frame)
+
+    axes.hlines([fork / 2 + 0.5, fork], [0.45, 0.25], [0.58, 0.65], GREY, linewidth=1)
+    axes.vlines([0.45, 0.25, 0.65], [0, fork, fork], [fork, fork + 2, fork + 2], GREY, linewidth=1)
+    found = metrics["found"]
+    top = f"Found: {counted(found['cases'], 'case')}, {counted(found['slides'], 'slide')}"
+    box(0.45, 0, [top], "#f1f4f7")
+    box(0.58, fork / 2 + 0.5, losses, "white", beside=True)
+    box(0.25, fork + 2, [f"Development: {counted(development, 'case')}", "", *sizes[:4]], "#f1f4f7")
+    box(0.65, fork + 2, [f"Held out: {counted(held_out, 'case')}", "", *sizes[4:]], "#e2f0f9")
+    return figure
+
+
+def _indented(reasons: Mapping[str, int]) -> list[str]:
+    return [f"\N{BULLET} {reason}: {count}" for reason, count in reasons.items()]

@@ -1,0 +1,71 @@
+"""The order of the report, and what is folded away."""
+
+from collections.abc import Iterator
+
+from lungtmb.report import features, histology, performance, provenance, training, usefulness
+from lungtmb.report.blocks import Block, Section, attempt, folded
+from lungtmb.report.cohort import cohort
+from lungtmb.report.results import Results
+from lungtmb.report.slides import region_panels, slide_maps
+from lungtmb.report.summary import summary
+from lungtmb.report.wording import cut_off
+
+
+def contents(results: Results) -> list[Section]:
+    parts = {
+        "Summary": summary(results),
+        "Predicting TMB": _tmb(results),
+        "Tissue patterns": _histology(results),
+        "Cases": cohort(results),
+        "Training": _training(results),
+        "Provenance": _provenance(results),
+    }
+    return [Section(title, attempt(title, blocks)) for title, blocks in parts.items()]
+
+
+def _tmb(results: Results) -> Iterator[Block]:
+    yield from attempt("TMB models", _at_threshold(results, "primary"))
+    if not results.stage.why_not_run("stage_two"):
+        yield folded("Correlations among patterns", features.correlations(results))
+        title = f"Secondary threshold: {cut_off(results.params, 'secondary')}"
+        yield folded(title, _at_threshold(results, "secondary"))
+
+
+def _at_threshold(results: Results, threshold: str) -> Iterator[Block]:
+    tmb = results.at(threshold)
+    yield from attempt("Forest plot", performance.forest_plot(tmb))
+    yield from performance.aucs(tmb)
+    yield from attempt("ROC curves", performance.roc_curves(tmb))
+    yield from attempt("Paired tests", performance.paired_tests(tmb))
+    yield from attempt("Coefficients", features.coefficients(tmb))
+    yield folded("Inputs, penalties and selected features", features.model_inputs(tmb))
+    yield folded("Sensitivity and specificity", performance.operating_points(tmb))
+    yield folded("Calibration and average precision", usefulness.calibration(tmb))
+    yield folded("Triage", usefulness.triage(tmb))
+    yield folded("Subgroups, and the site alone", usefulness.subgroups(tmb))
+    yield folded("Single features", features.feature_aucs(tmb))
+
+
+def _histology(results: Results) -> Iterator[Block]:
+    if results.stage.why_not_run("map_slides"):
+        yield from attempt("LungCNN-Histo", slide_maps(results))
+    else:
+        yield from attempt("Slide maps", slide_maps(results))
+        yield from attempt("Histology AUCs", histology.histology_aucs(results))
+        yield from attempt("Annotated regions", region_panels(results))
+        yield folded("Confusion matrix", histology.confusion(results))
+    yield folded("Agreement among raters", histology.raters(results))
+
+
+def _training(results: Results) -> Iterator[Block]:
+    for network, name in training.NETWORKS.items():
+        yield folded(f"Training curves of {name}", training.training_curves(results, network))
+    for network, name in training.NETWORKS.items():
+        yield folded(f"Hyperparameter search for {name}", training.search(results, network))
+    yield folded("Data titration", training.titration(results))
+
+
+def _provenance(results: Results) -> Iterator[Block]:
+    yield provenance.commit()
+    yield folded("Versions", provenance.versions())
+    yield folded("Parameters", provenance.parameters(results.params))

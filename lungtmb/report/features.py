@@ -1,0 +1,113 @@
+"""What each feature contributes."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lungtmb.report import paper
+from lungtmb.report.blocks import Block, Picture, Table, folded
+from lungtmb.report.charts import forest, heatmap, panels
+from lungtmb.report.curves import TEST_SUBSETS
+from lungtmb.report.results import Results, TmbResults
+from lungtmb.report.wording import (
+    Row,
+    by_subset,
+    estimate,
+    label,
+    number,
+    p_value,
+    prefixed_estimate,
+    tabulate,
+    undefined,
+)
+from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.settings import SELECTED_MODEL
+
+PER_DEVIATION = "standard deviation"
+
+
+def coefficients(tmb: TmbResults) -> Iterator[Block]:
+    values = tmb.table("coefficients")
+    main = (values.model == tmb.lead) & (values.per == PER_DEVIATION)
+    shown = tabulate(values[main], _term_cells).drop(columns=["Model", "Per"])
+    keys = values.loc[main, ["threshold", "model", "term"]].itertuples(index=False)
+    shown[paper.HEADING] = [paper.COEFFICIENTS.get(key, "") for key in keys]
+    yield Table(
+        f"coefficients_{tmb.threshold}",
+        f"Coefficients of {label(tmb.lead)} (the paper's Table 3)",
+        "For one standard deviation of each feature. The penalty shrinks them towards zero. "
+        f"Each p is two-sided and unadjusted. {paper.CAVEAT}",
+        shown,
+        values[main],
+    )
+    if not main.all():
+        caption = "The tumour's fractions sum to one, so a contrast moves tumour between patterns."
+        shown = tabulate(values[~main], _term_cells)
+        name = f"all_coefficients_{tmb.threshold}"
+        table = Table(name, "Further coefficients", caption, shown, values)
+        yield folded("Contrasts, and the other models' coefficients", [table])
+
+
+def model_inputs(tmb: TmbResults) -> Iterator[Block]:
+    values = pd.DataFrame(
+        {
+            "model": model,
+            "inputs": ", ".join(map(label, saved["regression"]["inputs"])),
+            "inverse_penalty": saved["regression"]["inverse_penalty"],
+            "operating_point": saved["operating_point"],
+        }
+        for model, saved in tmb.models.items()
+    )
+    chosen = f", and the inputs of {label(SELECTED_MODEL)}" if SELECTED_MODEL in tmb.models else ""
+    yield Table(
+        f"models_{tmb.threshold}",
+        "The regressions",
+        f"Cross-validation on TMB-Train chose each inverse penalty C{chosen}.",
+        tabulate(
+            values,
+            lambda row: {
+                "Model": label(row["model"]),
+                "Inputs": row["inputs"],
+                "C": f"{row['inverse_penalty']:g}",
+                "Operating point": number(row["operating_point"]),
+            },
+        ),
+        values,
+    )
+
+
+def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
+    values = tmb.table("feature_aucs")
+    name = f"feature_aucs_{tmb.threshold}"
+    caption = "Below 0.5, more of the feature goes with lower TMB."
+    tested = values[values.subset.isin(TEST_SUBSETS)]
+    if tested.value.notna().any():
+        yield Picture(name, "Each feature's own AUC", caption, forest(tested, "feature"))
+    shown = by_subset(values, lambda row: {"Feature": label(row["feature"])})
+    yield Table(name, "Each feature's own AUC, with development cases", caption, shown, values)
+
+
+def correlations(results: Results) -> Iterator[Block]:
+    results.stage.output_of("map_slides")
+    values = results.table("analyze_tmb", "correlations")
+    names = [name.removeprefix(FRACTION_PREFIX) for name in values["first"].unique()]
+    matrix = pd.DataFrame(values.value.to_numpy().reshape(len(names), -1), names, names)
+    figure, (axes,) = panels(1, 1, 4.2, 5.5)
+    heatmap(axes, matrix, "RdBu_r", -1)
+    caption = f"Spearman's, over {values.cases.iloc[0]} cases of TMB-Train and TMB-Test."
+    caption += "".join(f" Grey: {reason}." for reason in values.reason.dropna().unique())
+    yield Picture("correlations", "Correlations among pattern fractions", caption, figure)
+    cells = matrix.map(lambda value: undefined("constant") if pd.isna(value) else number(value))
+    shown = cells.reset_index(names="Fraction")
+    yield Table("correlations", "The same as numbers", "", shown, values)
+
+
+def _term_cells(row: Row) -> dict[str, str]:
+    return {
+        "Model": label(row["model"]),
+        "Feature": label(row["term"]),
+        "Per": row["per"],
+        "Coefficient": estimate(row),
+        "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"]),
+        "p": p_value(row.get("p"), row["reason"]),
+    }

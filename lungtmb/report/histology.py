@@ -1,0 +1,93 @@
+"""LungCNN-Histo against the raters, and the raters against each other."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lungtmb.report import paper
+from lungtmb.report.blocks import Block, Picture, Table
+from lungtmb.report.charts import heatmap, panels
+from lungtmb.report.curves import confusion_shares
+from lungtmb.report.results import Results
+from lungtmb.report.wording import Row, estimate, percentile_interval, tabulate
+
+KAPPAS = {
+    "all": "Every class",
+    "tumor_or_not": "Tumour or not",
+    "tumor_subtypes": "Among tumour patterns",
+    "non_tumor": "Among other tissue",
+}
+INTERVALS = (
+    "Intervals are from a jackknife over cases. The percentile bootstrap beside them is the "
+    "paper's method, which is too narrow for a class found on few slides."
+)
+
+
+def histology_aucs(results: Results) -> Iterator[Block]:
+    for index, (source, metrics) in enumerate(results.metrics("histology").items(), start=1):
+        values = _estimates(metrics["auc"], "class").assign(source=source)
+        published = "TCGA" if source.casefold() == results.stage.source.casefold() else "external"
+        shown = tabulate(values, lambda row: {"Class": row["class"], **_intervals(row, "AUC", 3)})
+        theirs = values["class"].map(paper.HISTOLOGY_AUCS[published]).fillna("")
+        yield Table(
+            f"histology_aucs_{index}",
+            f"LungCNN-Histo on slides from {source} (the paper's Table 2)",
+            f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree. "
+            f"The model has {metrics['model_classes']} classes. "
+            + (f"{INTERVALS} {paper.CAVEAT}" if index == 1 else ""),
+            shown.assign(**{f"{paper.HEADING}, {published}": theirs}),
+            values,
+        )
+
+
+def confusion(results: Results) -> Iterator[Block]:
+    values = confusion_shares(results.table("evaluate_histology", "confusion"))
+    names = results.classes.names
+    figure, plots = panels(values.source.nunique(), 2, 4.1)
+    for axes, (source, rows) in zip(plots, values.groupby("source"), strict=True):
+        shares = rows.share.to_numpy().reshape(len(names), len(names))
+        heatmap(axes, pd.DataFrame(shares, names, names), "Blues", 0)
+        axes.set(title=source, xlabel="Model", ylabel="Consensus")
+    caption = "The share of each row's cells. A grey row has no consensus cell."
+    yield Picture("confusion", "Confusion matrix", caption, figure)
+    counts = values.pivot_table("cells", ["source", "reference"], "predicted", "sum", sort=False)
+    shown = counts.map("{:,}".format).rename_axis(["Source", "Consensus"]).reset_index()
+    yield Table("confusion", "Cells", "Columns are the model's classes.", shown, values)
+
+
+def raters(results: Results) -> Iterator[Block]:
+    metrics = results.metrics("concordance")
+    if not metrics["cells"]:
+        yield "No cell was labelled by two or more raters, so agreement cannot be measured."
+        return
+    kappas = _estimates(metrics["kappa"], "question")
+    yield Table(
+        "kappa",
+        "Fleiss' kappa",
+        f"On {metrics['cells']:,} cells that all of a slide's raters labelled. {paper.CAVEAT}",
+        tabulate(
+            kappas,
+            lambda row: {
+                "Question": KAPPAS[row["question"]],
+                **_intervals(row, "Kappa"),
+                paper.HEADING: paper.KAPPAS[row["question"]],
+            },
+        ),
+        kappas,
+    )
+    shares = _estimates(metrics["consensus"], "class")
+    yield Table(
+        "consensus",
+        "Consensus",
+        "Of the cells that any rater gave a class, the share that all gave it.",
+        tabulate(shares, lambda row: {"Class": row["class"], **_intervals(row, "Share")}),
+        shares,
+    )
+
+
+def _estimates(by_name: Row, key: str) -> pd.DataFrame:
+    return pd.DataFrame({key: name, **fields} for name, fields in by_name.items())
+
+
+def _intervals(row: Row, heading: str, digits: int = 2) -> dict[str, str]:
+    return {heading: estimate(row, digits), "Percentile interval": percentile_interval(row, digits)}

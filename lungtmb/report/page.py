@@ -1,0 +1,91 @@
+"""Writes the page, and beside it each figure and table as a file."""
+
+import base64
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+from lungtmb.pipeline.locations import SYNTHETIC
+from lungtmb.report import paper
+from lungtmb.report.blocks import Block, Picture, Section, Table
+from lungtmb.report.wording import UNDEFINED
+
+TEMPLATES = Path(__file__).parent / "templates"
+LONGEST_UNBROKEN_CELL = 23
+NUMBERS = re.compile(r" \[\S+, \S+\]|\bp = ")  # not to be split between lines
+FORMULA_STARTS = ("=", "+", "-", "@")
+# Without a date or a version in them, equal figures are equal files.
+FORMATS: dict[str, tuple[str, Any]] = {
+    "svg": ("image/svg+xml", {"Date": None, "Creator": None}),
+    "png": ("image/png", {"Software": None}),
+}
+
+
+def write_report(sections: list[Section], source: str, folder: Path) -> None:
+    notice = ("SYNTHETIC DATA. " if source == SYNTHETIC else "") + "Research use only."
+    images = {}
+    for name in ("figures", "tables"):
+        (folder / name).mkdir(exist_ok=True)
+    for block in _every_block(sections):
+        if isinstance(block, Table):
+            save_table(block.values, notice, folder / "tables" / f"{block.name}.csv")
+        elif isinstance(block, Picture):
+            images[block.name] = _save_picture(block, notice, folder / "figures")
+    environment = Environment(
+        loader=FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {
+        "kind": lambda block: type(block).__name__,
+        "style": _style,
+        "unbroken": lambda text: NUMBERS.sub(lambda found: found[0].replace(" ", "\xa0"), text),
+        "without_blank_columns": lambda shown: shown.loc[:, (shown != "").any()],
+    }
+    page = environment.get_template("report.html").render(
+        sections=sections,
+        images=images,
+        source=source,
+        synthetic=source == SYNTHETIC,
+    )
+    (folder / "report.html").write_text(page, encoding="utf-8")
+
+
+def save_table(values: pd.DataFrame, notice: str, path: Path) -> None:
+    safe = values.astype(object).map(_as_text).rename(columns=_as_text)
+    safe.assign(notice=notice).to_csv(path, index=False)
+
+
+def _style(cell: str, heading: str) -> str:
+    if heading.startswith(paper.HEADING):
+        return "paper"
+    if cell.startswith(f"{UNDEFINED}:"):
+        return "undefined"
+    return "short" if len(cell) <= LONGEST_UNBROKEN_CELL else "long"
+
+
+def _as_text(cell: object) -> object:
+    """An apostrophe keeps a spreadsheet from running the text as a formula."""
+    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
+        return f"'{cell}"
+    return cell
+
+
+def _save_picture(picture: Picture, notice: str, folder: Path) -> str:
+    """Returns the file as a data URL."""
+    media_type, metadata = FORMATS[picture.format]
+    path = folder / f"{picture.name}.{picture.format}"
+    picture.figure.suptitle(notice, x=0.995, ha="right", size=7, color="#a33a00")
+    picture.figure.savefig(path, dpi=150, metadata=metadata)
+    return f"data:{media_type};base64,{base64.b64encode(path.read_bytes()).decode()}"
+
+
+def _every_block(blocks: Iterable[Block]) -> Iterator[Block]:
+    for block in blocks:
+        yield from _every_block(block.blocks) if isinstance(block, Section) else [block]

@@ -1,0 +1,154 @@
+"""How well the TMB models rank cases, and how they compare."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lungtmb.evaluation.tmb import SUBSETS, TWO_SIDED
+from lungtmb.pipeline.stage import NotRun
+from lungtmb.report import paper
+from lungtmb.report.blocks import Block, Note, Picture, Table, folded
+from lungtmb.report.charts import SUBSET_COLORS, forest, unit_squares
+from lungtmb.report.curves import TEST_SUBSETS, roc_points
+from lungtmb.report.results import TmbResults
+from lungtmb.report.wording import Row, by_subset, estimate, label, number, p_value, tabulate
+
+BLOCKS = {"clinical": "clinical data", "ws_s1": "a score learnt from pixels"}
+
+
+def forest_plot(tmb: TmbResults) -> Iterator[Block]:
+    values = _measured(tmb, "auc")
+    values = values[values.subset.isin(TEST_SUBSETS)]
+    if values.value.isna().all():
+        raise NotRun(values.reason.iloc[0])
+    recipes = tmb.study.params["stage_two"]["models"]
+    inputs = [
+        f"{label(model)}, {' + '.join(BLOCKS.get(block, block) for block in recipes[model])}"
+        for model in tmb.models
+        if model in recipes
+    ]
+    caption = f"AUCs on the same cases; the dotted line is chance. Inputs: {'; '.join(inputs)}."
+    title = "The models side by side (the paper's Figure 4B)"
+    yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, "model"))
+
+
+def aucs(tmb: TmbResults) -> Iterator[Block]:
+    values = _measured(tmb, "auc")
+    values["p"] = [tmb.metrics[row.model][row.subset]["p"] for row in values.itertuples()]
+    counts = "; ".join(
+        f"{label(subset)}, {n['compared']} ({n['high']} TMB-high, {n['omitted']} omitted)"
+        for subset, n in tmb.metrics["cases"].items()
+    )
+    yield Table(
+        f"tmb_aucs_{tmb.threshold}",
+        "AUC for TMB-high",
+        f"Cases: {counts}. A case is omitted unless every model scored it. Development is "
+        "cross-validated on TMB-Train. Each p is one-sided, against chance, and unadjusted. "
+        + (paper.TMB_CAVEAT if tmb.threshold == "primary" else ""),
+        _beside_paper(tmb, values, by_subset(values, _model, _auc_and_p)),
+        values,
+    )
+    for reason in dict.fromkeys(tmb.not_run.values()):
+        models = [label(model) for model, why in tmb.not_run.items() if why == reason]
+        yield Note(f"{', '.join(models)}: not run ({reason}).")
+
+
+def roc_curves(tmb: TmbResults) -> Iterator[Block]:
+    points = roc_points(tmb.table("predictions", "stage_two"), list(tmb.models))
+    titles = [label(model) for model in tmb.models]
+    figure, squares = unit_squares(titles, "1 \N{MINUS SIGN} specificity", "Sensitivity")
+    for axes, model in zip(squares, tmb.models, strict=True):
+        for subset, curve in points[points.model == model].groupby("subset"):
+            text = f"{label(subset)} {number(tmb.metrics[model][subset]['auc']['value'])}"
+            color = SUBSET_COLORS[subset]
+            axes.plot(curve.false_positive_rate, curve.sensitivity, color=color, label=text)
+        axes.legend(loc="lower right", fontsize=7.5, handlelength=1, borderaxespad=0)
+    title = "ROC curves (the paper's Figure 4A)"
+    yield Picture(f"roc_{tmb.threshold}", title, "The legends give each AUC.", figure)
+
+
+def paired_tests(tmb: TmbResults) -> Iterator[Block]:
+    values = pd.DataFrame(_paired_rows(tmb))
+    if values.empty:
+        raise NotRun("no pair of models to compare")
+    planned, exploratory = (values[(values.role == "exploratory") == is_] for is_ in (False, True))
+    if len(planned):
+        shown = tabulate(planned, _paired_cells)
+        keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
+        shown[paper.HEADING] = [paper.PAIRED_P.get(key, "") for key in keys]
+        caption = f"Paired permutation tests, fixed beforehand and unadjusted. {paper.CAVEAT}"
+        yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
+    if len(exploratory):
+        shown = tabulate(exploratory, _paired_cells)
+        shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
+        caption = "Holm's adjustment is over the exploratory tests at both thresholds."
+        name = f"exploratory_tests_{tmb.threshold}"
+        table = Table(name, "Paired permutation tests", caption, shown, exploratory)
+        yield folded("Exploratory comparisons", [table])
+
+
+def operating_points(tmb: TmbResults) -> Iterator[Block]:
+    values = pd.concat([_measured(tmb, "sensitivity"), _measured(tmb, "specificity")])
+    values = values.sort_index(kind="stable")
+    shown = by_subset(values, lambda row: _model(row) | {"Measure": row["measure"]})
+    yield Table(
+        f"operating_points_{tmb.threshold}",
+        "At the point that weighs both equally",
+        f"The point is chosen on development cases, which flatters that column. {paper.CAVEAT}",
+        _beside_paper(tmb, values, shown),
+        values,
+    )
+
+
+def _measured(tmb: TmbResults, measure: str) -> pd.DataFrame:
+    keys = {"threshold": tmb.threshold, "measure": measure}
+    return pd.DataFrame(
+        {**keys, "model": model, "subset": subset, **tmb.metrics[model][subset][measure]}
+        for model in tmb.models
+        for subset in SUBSETS
+    ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
+
+
+def _model(row: Row) -> dict[str, str]:
+    return {"Model": label(row["model"])}
+
+
+def _auc_and_p(row: Row) -> str:
+    return estimate(row) + ("" if pd.isna(row["p"]) else f"\np = {p_value(row['p'], '')}")
+
+
+def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
+    lines = values[["model", "measure"]].drop_duplicates().to_numpy()
+    for subset in TEST_SUBSETS:
+        theirs = [paper.TMB.get((tmb.threshold, model, subset, of), "") for model, of in lines]
+        shown[f"{paper.HEADING},\n{label(subset)}"] = theirs
+    return shown
+
+
+def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
+    for pair, tests in tmb.metrics["paired_tests"].items():
+        model, _, baseline = pair.rpartition("_vs_")
+        for subset, test in tests.items():
+            yield {
+                "threshold": tmb.threshold,
+                "model": model,
+                "baseline": baseline,
+                "subset": subset,
+                "role": test["role"],
+                "sides": 2 if (model, baseline) in TWO_SIDED else 1,
+                **test["auc_difference"],
+                "reason": test["auc_difference"].get("reason"),
+                "p": test["p"],
+                "p_holm": test.get("p_holm"),
+            }
+
+
+def _paired_cells(row: Row) -> dict[str, str]:
+    return {
+        "Comparison": f"{label(row['model'])} against {label(row['baseline'])}",
+        "Cases": label(row["subset"]),
+        "Role": row["role"],
+        "AUC difference": estimate(row),
+        "Sides": str(row["sides"]),
+        "p": p_value(row["p"], row["reason"]),
+    }

@@ -1,0 +1,54 @@
+"""How the networks learnt, and the two optional studies of their training."""
+
+from collections.abc import Iterator
+
+from lungtmb.report.blocks import Block, Picture, Table
+from lungtmb.report.charts import GREY, SUBSET_COLORS, panels, points_with_intervals
+from lungtmb.report.curves import loss_points
+from lungtmb.report.results import Results
+from lungtmb.report.wording import by_subset, estimate, tabulate
+
+NETWORKS = {"histology": "LungCNN-Histo", "weak": "WS-S1"}
+PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
+
+
+def training_curves(results: Results, network: str) -> Iterator[Block]:
+    points = loss_points(results.table(f"train_{network}", "history"))
+    figure, (axes,) = panels(1, 1, 2.6, 6)
+    lines = {}
+    for (part, _), rows in points.groupby(["part", "member"]):
+        (lines[part],) = axes.plot(rows.step, rows.loss, ".-", color=PART_COLORS[part])
+    axes.legend(lines.values(), lines.keys())
+    axes.set(xlabel="Step", ylabel="Cross-entropy")
+    caption = f"One line for each {'replica' if network == 'histology' else 'fold'}."
+    yield Picture(f"training_{network}", f"Loss of {NETWORKS[network]}", caption, figure)
+
+
+def search(results: Results, network: str) -> Iterator[Block]:
+    values = results.table(f"search_{network}", "aucs")
+    yield Table(
+        f"search_{network}",
+        f"Settings of {NETWORKS[network]}",
+        "Cross-validated by case among development cases. The study applies none of the changes.",
+        tabulate(values, lambda row: {"Changes": row["changes"], "AUC": estimate(row, 3)}),
+        values,
+    )
+
+
+def titration(results: Results) -> Iterator[Block]:
+    values = results.table("titration", "aucs")
+    title = "AUC of WS-S1 by the size of its training set"
+    if values.value.notna().any():
+        figure, (axes,) = panels(1, 1, 2.8, 6)
+        by_name = values.dropna(subset="value").groupby("subset")
+        for offset, (subset, rows) in enumerate(by_name, start=-1):
+            points_with_intervals(axes, 100 * rows.share + offset, rows, subset)
+        axes.axhline(0.5, linestyle=":", color=GREY, linewidth=0.8)
+        axes.set(xlabel="Training cases used (%)", ylabel="AUC")
+        figure.legend(loc="outside lower center", ncols=3)
+        yield Picture("titration", title, "Points are set slightly apart.", figure)
+    shown = by_subset(
+        values,
+        lambda row: {"Share": f"{row['share']:.0%}", "Cases": f"{row['cases_per_model']:.0f}"},
+    )
+    yield Table("titration", title, "Cases are the mean for one fold's model.", shown, values)

@@ -1,0 +1,96 @@
+"""Whether the probabilities can be believed, what they would save, and for whom they hold."""
+
+from collections.abc import Iterator
+
+from lungtmb.pipeline.stage import NotRun
+from lungtmb.report.blocks import Block, Picture, Table
+from lungtmb.report.charts import points_with_intervals, unit_squares
+from lungtmb.report.curves import TEST_SUBSETS
+from lungtmb.report.results import TmbResults
+from lungtmb.report.wording import Row, by_subset, estimate, label, number, prefixed_estimate
+
+MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}
+
+
+def calibration(tmb: TmbResults) -> Iterator[Block]:
+    scores = tmb.table("scores")
+    yield Table(
+        f"scores_{tmb.threshold}",
+        "Average precision and Brier score",
+        "Higher precision and a lower Brier score are better. Uninformed is the result of "
+        "giving every case the same, true, share of TMB-high cases.",
+        by_subset(
+            scores,
+            lambda row: {"Model": label(row["model"]), "Measure": MEASURES[row["measure"]]},
+            _score,
+        ),
+        scores,
+    )
+    bins = tmb.table("calibration")
+    bins = bins[bins.subset.isin(TEST_SUBSETS)]
+    if bins.empty:
+        raise NotRun("no test case was scored")
+    titles = [label(model) for model in tmb.models]
+    figure, squares = unit_squares(titles, "Predicted probability", "Share TMB-high")
+    for axes, model in zip(squares, tmb.models, strict=True):
+        for subset, rows in bins[bins.model == model].groupby("subset"):
+            points_with_intervals(axes, rows.predicted, rows, subset)
+    figure.legend(*squares[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    caption = "Bins hold about equally many cases. A calibrated model follows the diagonal."
+    yield Picture(f"calibration_{tmb.threshold}", "Calibration curves", caption, figure)
+
+
+def triage(tmb: TmbResults) -> Iterator[Block]:
+    values = tmb.table("triage")
+    yield Table(
+        f"triage_{tmb.threshold}",
+        "Patients spared sequencing",
+        "Patients below a cut would not be sequenced. The cut is set on development cases to "
+        "reach the wanted sensitivity, which held-out cases may miss.",
+        by_subset(
+            values[values.subset.isin(TEST_SUBSETS)],
+            lambda row: {"Model": label(row["model"]), "Wanted": f"{row['wanted_sensitivity']:g}"},
+            _triaged,
+        ),
+        values,
+    )
+
+
+def subgroups(tmb: TmbResults) -> Iterator[Block]:
+    sites = tmb.table("site_aucs")
+    yield Table(
+        f"site_alone_{tmb.threshold}",
+        "AUC of the site alone",
+        "Each case is scored by its site's share of TMB-high cases in training. This is what a "
+        "model could gain merely by recognising the hospital.",
+        by_subset(sites, lambda row: {"Score": "Site"}),
+        sites,
+    )
+    values = tmb.table("subgroups")
+    yield Table(
+        f"subgroups_{tmb.threshold}",
+        f"AUC of {label(tmb.lead)} in subgroups",
+        "The CSV file has every model.",
+        by_subset(
+            values[values.model == tmb.lead].sort_values(["by", "group"], kind="stable"),
+            lambda row: {"By": row["by"], "Group": row["group"]},
+            lambda row: f"{estimate(row)}\n{row['high']} TMB-high of {row['cases']}",
+        ),
+        values,
+    )
+
+
+def _score(row: Row) -> str:
+    known = row["uninformed"] >= 0
+    return estimate(row, 3) + (f"\nuninformed {number(row['uninformed'], 3)}" if known else "")
+
+
+def _triaged(row: Row) -> str:
+    spared = prefixed_estimate(row, "spared_share", "no case")
+    if not row["cases"]:
+        return spared
+    sensitivity = prefixed_estimate(row, "sensitivity", "no TMB-high case")
+    return (
+        f"{row['spared']} of {row['cases']} spared, {spared}\n"
+        f"{row['missed']} TMB-high missed, sensitivity {sensitivity}"
+    )

@@ -1,0 +1,107 @@
+"""Names and numbers as a reader sees them."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import pandas as pd
+
+from lungtmb.tmb.features import FRACTION_PREFIX
+
+Row = Mapping[str, Any]
+
+SIGNIFICANCE_LEVEL = 0.05
+UNDEFINED = "n/a"
+NAMES = {
+    "clinical": "Clinical",
+    "histology": "Patterns alone",
+    "lungcnn_tmb": "LungCNN-TMB",
+    "ws_s1": "WS-S1",
+    "ws_tmb": "WS-TMB",
+    "hybrid": "Hybrid",
+    "selected": "Selected features",
+    "development": "Development",
+    "test": "TMB-Test",
+    "unseen_sites": "Unseen sites",
+    "sex_male": "male sex",
+    "smoking_current": "current smoker",
+    "smoking_former": "quit, time unspecified",
+    "smoking_former_over_15y": "quit over 15 years ago",
+    "smoking_former_within_15y": "quit within 15 years",
+}
+UNITS = {"count": "mutations", "per_megabase": "mutations per megabase"}
+
+
+def label(name: str) -> str:
+    """Of a model, subset or feature. The user's own names stay as they are."""
+    if name.startswith(FRACTION_PREFIX):
+        return f"{name.removeprefix(FRACTION_PREFIX)} fraction"
+    return NAMES.get(name, name)
+
+
+def cut_off(params: Row, threshold: str) -> str:
+    return f"{params['thresholds'][threshold]:g} {UNITS[params['tables']['unit']]} or more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def undefined(reason: str) -> str:
+    return f"{UNDEFINED}: {reason}"
+
+
+def number(value: float, digits: int = 2) -> str:
+    return f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}")
+
+
+def interval(low: float, high: float, digits: int = 2) -> str:
+    return f"[{number(low, digits)}, {number(high, digits)}]"
+
+
+def estimate(row: Row, digits: int = 2) -> str:
+    """From the fields of an `Estimate`, be they JSON or a table's row."""
+    if pd.isna(row.get("value")):
+        return undefined(row["reason"])
+    value = number(row["value"], digits)
+    if pd.isna(row["ci_low"]):
+        return f"{value} ({row['reason']})"
+    dropped = row.get("degenerate_draws", 0)
+    remark = f" ({counted(int(dropped), 'draw')} dropped)" if dropped > 0 else ""
+    return f"{value} {interval(row['ci_low'], row['ci_high'], digits)}{remark}"
+
+
+def prefixed_estimate(row: Row, name: str, reason: str) -> str:
+    """From the columns `name`, `name_low` and `name_high`."""
+    ends = {"ci_low": row.get(f"{name}_low"), "ci_high": row.get(f"{name}_high")}
+    return estimate({"value": row.get(name), "reason": reason, **ends})
+
+
+def percentile_interval(row: Row, digits: int = 2) -> str:
+    if pd.isna(row.get("percentile_low")):
+        return undefined(row["reason"])
+    return interval(row["percentile_low"], row["percentile_high"], digits)
+
+
+def p_value(p: float | None, reason: str) -> str:
+    if p is None or pd.isna(p):
+        return undefined(reason)
+    if 0 < abs(p - SIGNIFICANCE_LEVEL) < 0.0005:
+        return f"{p:.5f}"  # three digits would hide which side it is on
+    return f"{p:.3f}" if p >= 0.0005 else f"{p:.1g}"
+
+
+def tabulate(values: pd.DataFrame, cells: Callable[[Row], dict[str, str]]) -> pd.DataFrame:
+    return pd.DataFrame([cells(row) for row in values.to_dict("records")])
+
+
+def by_subset(
+    values: pd.DataFrame,
+    keys: Callable[[Row], dict[str, str]],
+    cell: Callable[[Row], str] = estimate,
+) -> pd.DataFrame:
+    """One line for each distinct `keys`, with the subsets side by side."""
+    lines: dict[tuple[str, ...], dict[str, str]] = {}
+    for row in values.to_dict("records"):
+        line = lines.setdefault(tuple(keys(row).values()), keys(row))
+        line[label(row["subset"])] = cell(row)
+    return pd.DataFrame(lines.values()).fillna(undefined("no case"))

@@ -1,0 +1,21 @@
+"""Writes the report: one HTML file, with its figures and tables beside it."""
+
+import matplotlib.style
+
+from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
+from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.report.charts import STYLE
+from lungtmb.report.contents import contents
+from lungtmb.report.page import write_report
+from lungtmb.report.results import Results
+
+
+def report(stage: Stage) -> None:
+    with matplotlib.style.context(STYLE, after_reset=True):
+        sections = contents(Results(stage, read_yaml(PARAMS_FILE)))
+        write_report(sections, stage.source, stage.folder)
+    print(f"The report is {stage.folder / 'report.html'}.")
+
+
+if __name__ == "__main__":
+    run_stage(report)

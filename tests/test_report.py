@@ -1,0 +1,198 @@
+"""The report's wording, its files, and its choice of examples."""
+
+import csv
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import matplotlib.style
+import numpy as np
+import pandas as pd
+import pytest
+
+from lungtmb.pipeline.stage import NotRun
+from lungtmb.report import provenance
+from lungtmb.report.blocks import Note, Picture, Section, Table, folded
+from lungtmb.report.charts import STYLE, forest
+from lungtmb.report.curves import confusion_shares, roc_points
+from lungtmb.report.examples import richest_regions, varied_slides
+from lungtmb.report.page import save_table, write_report
+from lungtmb.report.summary import primary_finding
+from lungtmb.report.wording import estimate, p_value
+from lungtmb.slides.labels import UNLABELLED
+from lungtmb.stats.estimate import Estimate
+
+USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
+
+
+def tmb_metrics(difference, p):
+    return {
+        "cases": {"test": {"compared": 80, "high": 30}},
+        "clinical": {"test": {"auc": Estimate(0.6, 0.5, 0.7).to_json()}},
+        "lungcnn_tmb": {"test": {"auc": Estimate(0.7, 0.6, 0.8).to_json()}},
+        "paired_tests": {
+            "lungcnn_tmb_vs_clinical": {"test": {"auc_difference": difference.to_json(), "p": p}}
+        },
+    }
+
+
+def test_a_significant_primary_test_is_stated_with_its_evidence():
+    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004))
+    assert "better than clinical data alone" in text
+    assert "80 held-out cases (30 TMB-high)" in text
+    assert text.endswith("0.10 [0.03, 0.20], one-sided p = 0.004.")
+
+
+def test_a_significant_test_whose_interval_holds_zero_says_so():
+    assert "includes no gain" in primary_finding(tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04))
+
+
+@pytest.mark.parametrize("p", [0.05, 0.9])
+def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
+    text = primary_finding(tmb_metrics(Estimate(0.1, -0.05, 0.2), p))
+    assert text.startswith("The primary test did not show")
+    assert "better" not in text
+    assert "does not show that the two are equally good" in text
+
+
+def test_a_missing_primary_test_gives_its_reason():
+    metrics = tmb_metrics(Estimate.undefined("one class"), None)
+    assert primary_finding(metrics) == "The primary test could not be computed: one class."
+    metrics["lungcnn_tmb"] = {"not_run": "no slides"}
+    assert primary_finding(metrics).endswith("needs the model LungCNN-TMB: no slides.")
+    del metrics["lungcnn_tmb"]
+    assert "not listed in stage_two.models" in primary_finding(metrics)
+
+
+@pytest.mark.parametrize(
+    ("given", "text"),
+    [
+        (Estimate(0.714, -0.001, 0.8), "0.71 [0.00, 0.80]"),
+        (Estimate(0.7, 0.6, 0.8, degenerate_draws=3), "0.70 [0.60, 0.80] (3 draws dropped)"),
+        (Estimate(0.7, reason="no interval: one slide"), "0.70 (no interval: one slide)"),
+        (Estimate.undefined("one class"), "n/a: one class"),
+    ],
+)
+def test_an_estimate_shows_why_any_part_is_missing(given, text):
+    assert estimate(given.to_json()) == text
+
+
+def test_rounding_makes_no_p_zero_and_none_cross_the_level():
+    assert [p_value(p, "") for p in (1 / 10001, 50 / 1001)] == ["0.0001", "0.04995"]
+
+
+def test_an_arm_that_did_not_run_becomes_a_note_in_plain_sight():
+    def blocks(*before):
+        yield from before
+        raise NotRun("no slides")
+
+    note = Note("Maps: not run (no slides).")
+    assert folded("Maps", blocks()) == note
+    assert folded("Maps", blocks("first")) == Section("Maps", ["first", note])
+
+
+def written(folder, source):
+    folder.mkdir(exist_ok=True)
+    text = pd.DataFrame({USER_TEXT: [USER_TEXT]})
+    aucs = pd.DataFrame([{"model": USER_TEXT, "subset": "test", **vars(Estimate(0.7, 0.6, 0.8))}])
+    with matplotlib.style.context(STYLE):
+        blocks = [
+            USER_TEXT,
+            Note(USER_TEXT),
+            Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
+            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs, "model")),
+        ]
+        write_report([Section("Summary", blocks)], source, folder)
+    return {path.name: path.read_text() for path in folder.rglob("*.*")}
+
+
+def test_users_text_stays_text_on_the_page_and_in_figures(tmp_path):
+    files = written(tmp_path, USER_TEXT)
+    assert "<script" not in files["report.html"]
+    assert r"&lt;script&gt;x&lt;/script&gt; &amp; $\frac$ {{ 7 }}" in files["report.html"]
+    assert USER_TEXT in ElementTree.fromstring(files["forest.svg"]).itertext()
+
+
+@pytest.mark.parametrize("source", ["synthetic", "tcga"])
+def test_every_file_says_research_only_and_whether_it_is_synthetic(tmp_path, source):
+    files = written(tmp_path, source)
+    assert set(files) == {"report.html", "forest.svg", "text.csv"}
+    for text in files.values():
+        assert "Research use only" in text
+        assert ("SYNTHETIC DATA" in text) == (source == "synthetic")
+
+
+def test_the_same_results_give_the_same_files(tmp_path):
+    assert written(tmp_path / "first", "tcga") == written(tmp_path / "second", "tcga")
+
+
+@pytest.mark.parametrize("formula", ["=1+1", "+1", "-A1", "@SUM(A1)", "\t=1", " =1"])
+def test_a_spreadsheet_finds_no_formula_but_keeps_negative_numbers(tmp_path, formula):
+    save_table(pd.DataFrame({formula: [formula], "value": [-0.5]}), "note", tmp_path / "t.csv")
+    with (tmp_path / "t.csv").open(newline="") as file:
+        assert list(csv.reader(file)) == [
+            [f"'{formula}", "value", "notice"],
+            [f"'{formula}", "-0.5", "note"],
+        ]
+
+
+def test_roc_curves_use_the_cases_that_every_model_scored():
+    predictions = pd.DataFrame(
+        {
+            "high": [False, True, False, True, True],
+            "a": [0.1, 0.2, 0.3, 0.4, 0.0],
+            "b": [0.1, 0.9, 0.2, 0.8, None],
+            "tmb_test": True,
+            "unseen_sites": [True, False, False, False, False],
+        }
+    )
+    areas = {
+        key: np.trapezoid(curve.sensitivity, curve.false_positive_rate)
+        for key, curve in roc_points(predictions, ["a", "b"]).groupby(["model", "subset"])
+    }
+    assert areas == {("a", "test"): 0.75, ("b", "test"): 1}
+    with pytest.raises(NotRun):
+        roc_points(predictions.assign(high=True), ["a", "b"])
+
+
+def test_confusion_shares_are_of_the_reference_class():
+    counts = pd.DataFrame({"source": "s", "reference": list("aabb"), "cells": [3, 1, 0, 0]})
+    np.testing.assert_equal(confusion_shares(counts).share.tolist(), [0.75, 0.25, np.nan, np.nan])
+
+
+def test_example_slides_cover_the_classes_and_skip_bare_glass():
+    cells = pd.DataFrame(
+        [[50, 50, 0], [60, 40, 0], [0, 0, 9], [0, 0, 0]], ["mixed", "alike", "rare", "glass"]
+    )
+    assert varied_slides(cells, 4) == ["mixed", "rare", "alike"]
+
+
+def test_a_region_holds_its_class_and_stays_inside_the_slide():
+    large, small = np.full((900, 700), UNLABELLED, np.int8), np.full((40, 60), 1, np.int8)
+    large[820:, 600:] = 0
+    regions = richest_regions([("large", large), ("small", small)])
+    assert {index: region.slide_id for index, region in regions.items()} == {0: "large", 1: "small"}
+    assert [region.consensus.shape for region in regions.values()] == [(125, 125), (40, 40)]
+    assert np.count_nonzero(regions[0].consensus == 0) > 0.95 * 80 * 100
+
+
+def test_the_commit_is_stated_and_a_runs_own_files_are_no_change(tmp_path, monkeypatch):
+    def git(*arguments):
+        identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
+        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+
+    monkeypatch.chdir(tmp_path)
+    git("init")
+    assert "no Git commit" in provenance.commit()
+    git("commit", "--allow-empty", "-m", "Start")
+    (tmp_path / "dvc.lock").touch()
+    assert provenance.commit().endswith("with no uncommitted changes.")
+    (tmp_path / "params.yaml").touch()
+    assert provenance.commit().endswith("with uncommitted changes.")
+
+
+def test_the_stages_start_without_tensorflow():
+    code = (
+        "import sys, stages.plots, stages.report; print({'keras', 'tensorflow'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
