@@ -31,6 +31,7 @@ class Picture:
     title: str
     caption: str
     figure: Figure
+    values: pd.DataFrame | None = None  # what it draws, unless a table has that
     format: str = "svg"
 
 

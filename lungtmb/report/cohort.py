@@ -29,7 +29,8 @@ def cohort(results: Results) -> Iterator[Block]:
     yield Picture(
         "flow",
         "Flow of cases",
-        "A development case may serve in several splits. No held-out case serves in any of them.",
+        "A development case may serve in several splits. No held-out case serves in any of them. "
+        "Unseen sites are a part of TMB-Test.",
         _flow(metrics, int((~held_out).sum()), int(held_out.sum())),
     )
     sizes = pd.DataFrame([{"split": name, **size} for name, size in metrics["splits"].items()])

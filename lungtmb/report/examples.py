@@ -1,5 +1,6 @@
 """Chooses the slides and regions to show. How well the model did on them plays no part."""
 
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -32,18 +33,25 @@ def varied_slides(cells: pd.DataFrame, count: int) -> list[str]:
 
 
 def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
-    """For each class, the square that holds most of its consensus cells."""
-    best: dict[int, tuple[float, Region]] = {}
+    """For each class a square rich in its consensus cells, preferring slides not yet shown."""
+    candidates: dict[int, list[Region]] = defaultdict(list)
     for slide_id, consensus in slides:
-        side = min(REGION_CELLS, *consensus.shape)
-        coarse = consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]
-        for index in annotated_classes([coarse]):
-            # Other labels count a little, which centres the square on the annotated area.
-            worth = ((coarse == index) + 0.01 * (coarse != UNLABELLED)).astype(np.float32)
-            sums = uniform_filter(worth, max(side // SEARCH_STRIDE, 1), mode="constant") * side**2
-            if index not in best or sums.max() > best[index][0]:
-                centre = SEARCH_STRIDE * np.array(np.unravel_index(sums.argmax(), sums.shape))
-                top, left = np.clip(centre - side // 2, 0, np.array(consensus.shape) - side)
-                labels = consensus[top : top + side, left : left + side].copy()
-                best[index] = float(sums.max()), Region(slide_id, int(top), int(left), labels)
-    return {index: best[index][1] for index in sorted(best)}
+        for index in annotated_classes([consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]]):
+            candidates[index].append(_richest_square(slide_id, consensus, index))
+    chosen: dict[int, Region] = {}
+    for index, regions in sorted(candidates.items()):
+        shown = Counter(region.slide_id for region in chosen.values())
+        worth = [np.sum(each.consensus == index) / 4 ** shown[each.slide_id] for each in regions]
+        chosen[index] = regions[np.argmax(worth)]
+    return chosen
+
+
+def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
+    side = min(REGION_CELLS, *consensus.shape)
+    coarse = consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]
+    # Other labels count a little, which draws the square onto the annotated area.
+    worth = ((coarse == index) + 0.01 * (coarse != UNLABELLED)).astype(np.float32)
+    means = uniform_filter(worth, max(side // SEARCH_STRIDE, 1), mode="constant")
+    centre = SEARCH_STRIDE * np.array(np.unravel_index(means.argmax(), means.shape))
+    top, left = np.clip(centre - side // 2, 0, np.array(consensus.shape) - side).tolist()
+    return Region(slide_id, top, left, consensus[top : top + side, left : left + side].copy())

@@ -18,7 +18,6 @@ from lungtmb.report.wording import (
     p_value,
     prefixed_estimate,
     tabulate,
-    undefined,
 )
 from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.settings import SELECTED_MODEL
@@ -96,10 +95,7 @@ def correlations(results: Results) -> Iterator[Block]:
     heatmap(axes, matrix, "RdBu_r", -1)
     caption = f"Spearman's, over {values.cases.iloc[0]} cases of TMB-Train and TMB-Test."
     caption += "".join(f" Grey: {reason}." for reason in values.reason.dropna().unique())
-    yield Picture("correlations", "Correlations among pattern fractions", caption, figure)
-    cells = matrix.map(lambda value: undefined("constant") if pd.isna(value) else number(value))
-    shown = cells.reset_index(names="Fraction")
-    yield Table("correlations", "The same as numbers", "", shown, values)
+    yield Picture("correlations", "Correlations among pattern fractions", caption, figure, values)
 
 
 def _term_cells(row: Row) -> dict[str, str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import heatmap, panels
@@ -49,17 +50,13 @@ def confusion(results: Results) -> Iterator[Block]:
         heatmap(axes, pd.DataFrame(shares, names, names), "Blues", 0)
         axes.set(title=source, xlabel="Model", ylabel="Consensus")
     caption = "The share of each row's cells. A grey row has no consensus cell."
-    yield Picture("confusion", "Confusion matrix", caption, figure)
-    counts = values.pivot_table("cells", ["source", "reference"], "predicted", "sum", sort=False)
-    shown = counts.map("{:,}".format).rename_axis(["Source", "Consensus"]).reset_index()
-    yield Table("confusion", "Cells", "Columns are the model's classes.", shown, values)
+    yield Picture("confusion", "Confusion matrix", caption, figure, values)
 
 
 def raters(results: Results) -> Iterator[Block]:
     metrics = results.metrics("concordance")
     if not metrics["cells"]:
-        yield "No cell was labelled by two or more raters, so agreement cannot be measured."
-        return
+        raise NotRun("no cell was labelled by two or more raters")
     kappas = _estimates(metrics["kappa"], "question")
     yield Table(
         "kappa",

@@ -31,9 +31,9 @@ def write_report(sections: list[Section], source: str, folder: Path) -> None:
     for name in ("figures", "tables"):
         (folder / name).mkdir(exist_ok=True)
     for block in _every_block(sections):
-        if isinstance(block, Table):
+        if isinstance(block, Table | Picture) and block.values is not None:
             save_table(block.values, notice, folder / "tables" / f"{block.name}.csv")
-        elif isinstance(block, Picture):
+        if isinstance(block, Picture):
             images[block.name] = _save_picture(block, notice, folder / "figures")
     environment = Environment(
         loader=FileSystemLoader(TEMPLATES),

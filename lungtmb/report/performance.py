@@ -64,7 +64,7 @@ def roc_curves(tmb: TmbResults) -> Iterator[Block]:
             axes.plot(curve.false_positive_rate, curve.sensitivity, color=color, label=text)
         axes.legend(loc="lower right", fontsize=7.5, handlelength=1, borderaxespad=0)
     title = "ROC curves (the paper's Figure 4A)"
-    yield Picture(f"roc_{tmb.threshold}", title, "The legends give each AUC.", figure)
+    yield Picture(f"roc_{tmb.threshold}", title, "The legends give each AUC.", figure, points)
 
 
 def paired_tests(tmb: TmbResults) -> Iterator[Block]:

@@ -18,7 +18,7 @@ from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.results import Results
 from lungtmb.slides.labels import UNLABELLED, unanimous
 from lungtmb.slides.palette import class_color
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.reader import LARGEST_READ_PX, Slide
 from lungtmb.slides.records import rater_labels, slide_file
 from lungtmb.slides.settings import CELL_PX
 
@@ -39,17 +39,16 @@ def slide_maps(results: Results) -> Iterator[Block]:
     figure, plots = panels(2 * len(chosen), 4, 2.5)
     for index, slide_id in enumerate(chosen):
         slide = _open(results, slides.loc[slide_id])
-        _show(plots[2 * index], Image.fromarray(slide.overview()))
-        plots[2 * index].set_title(f"Slide {ascii_uppercase[index]}")
-        _scale_bar(plots[2 * index], slide.width)
-        _show(plots[2 * index + 1], _map(results, slide_id))
-        plots[2 * index + 1].set_title("Model")
-    _legend(figure, results, {"no tissue": "white"})
+        left, right = plots[2 * index : 2 * index + 2]
+        _show(left, _whole(slide), f"Slide {ascii_uppercase[index]}", "bold")
+        _scale_bar(left, slide.width)
+        _show(right, _map(results, slide_id), "Model")
+    _legend(figure, results, list(cells), {"no tissue": "white"})
     caption = (
         f"{'Held-out' if held_out.any() else 'Development'} slides, chosen for variety of "
         "predicted classes. Each 8 µm cell has the colour of its most probable class."
     )
-    yield Picture("slide_maps", "Slide maps (the paper's Figure 2)", caption, figure, "png")
+    yield Picture("slide_maps", "Slide maps (the paper's Figure 2)", caption, figure, format="png")
 
 
 def region_panels(results: Results) -> Iterator[Block]:
@@ -73,21 +72,19 @@ def region_panels(results: Results) -> Iterator[Block]:
         consensus.putpalette(palette)
         predicted = _map(results, region.slide_id).crop((x, y, x + side, y + side))
         disputed = Image.fromarray(region.consensus == UNLABELLED)
-        pictures = {
-            classes.names[index]: Image.fromarray(stained),
-            "Consensus ": _masked(consensus, disputed),
-            "Model ": _masked(predicted, disputed),
-        }
-        for axes, (title, picture) in zip(plots[3 * position :], pictures.items(), strict=False):
-            _show(axes, picture)
-            axes.set_title(title.strip(), size=8, weight="bold" if picture.width > side else None)
-        _scale_bar(plots[3 * position], side * CELL_PX)
-    _legend(figure, results, {"no consensus": MASK_COLOR})
+        left, middle, right = plots[3 * position : 3 * position + 3]
+        _show(left, Image.fromarray(stained), classes.names[index], "bold")
+        _show(middle, _masked(consensus, disputed), "Consensus")
+        _show(right, _masked(predicted, disputed), "Model")
+        _scale_bar(left, side * CELL_PX)
+    _legend(figure, results, classes.names, {"no consensus": MASK_COLOR})
     caption = (
-        "For each class, the square of Histo-Test with most consensus cells of it: H&E, the "
+        "For each class, a square of Histo-Test that is rich in it: H&E, the "
         "raters' consensus, and the model. Cells that are disputed or unlabelled are black in both."
     )
-    yield Picture("regions", "Annotated regions (the paper's Figure 3)", caption, figure, "png")
+    yield Picture(
+        "regions", "Annotated regions (the paper's Figure 3)", caption, figure, format="png"
+    )
 
 
 def _require_files(results: Results, paths: pd.Series) -> None:
@@ -100,6 +97,13 @@ def _open(results: Results, row: pd.Series) -> Slide:
     return Slide(file.path, file.mpp)
 
 
+def _whole(slide: Slide) -> Image.Image:
+    small = max(slide.width, slide.height) <= LARGEST_READ_PX
+    return Image.fromarray(
+        slide.read(0, 0, slide.width, slide.height) if small else slide.overview()
+    )
+
+
 def _map(results: Results, slide_id: str) -> Image.Image:
     """Its palette already holds the colours of the classes."""
     with Image.open(results.stage.output_of("map_slides") / "maps" / f"{slide_id}.png") as image:
@@ -110,11 +114,10 @@ def _masked(picture: Image.Image, mask: Image.Image) -> Image.Image:
     return Image.composite(Image.new("RGB", picture.size, MASK_COLOR), picture.convert("RGB"), mask)
 
 
-def _show(axes: Axes, picture: Image.Image) -> None:
-    """The horizontal axis runs from 0 to 1."""
+def _show(axes: Axes, picture: Image.Image, title: str, weight: str = "normal") -> None:
     picture.thumbnail((PANEL_PX, PANEL_PX))
-    extent = (0, 1, 0, picture.height / picture.width)
-    axes.imshow(picture.convert("RGB"), extent=extent)
+    axes.imshow(picture.convert("RGB"))
+    axes.set_title(title, size=8, weight=weight)
     axes.set(xticks=[], yticks=[])
     axes.spines[:].set_visible(True)
 
@@ -128,8 +131,7 @@ def _scale_bar(axes: Axes, width_um: int) -> None:
     axes.text(0.04, 0.08, text, size=6.5, bbox=backing, transform=axes.transAxes)
 
 
-def _legend(figure: Figure, results: Results, further: dict[str, str]) -> None:
-    known = results.table("map_slides", "cells").columns
+def _legend(figure: Figure, results: Results, known: list[str], further: dict[str, str]) -> None:
     colors = {name: class_color(i) for i, name in enumerate(results.classes.names) if name in known}
     patches = [Patch(facecolor=color, edgecolor=GREY) for color in (colors | further).values()]
     figure.legend(patches, list(colors | further), loc="outside lower center", ncols=5)

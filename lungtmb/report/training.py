@@ -21,7 +21,7 @@ def training_curves(results: Results, network: str) -> Iterator[Block]:
     axes.legend(lines.values(), lines.keys())
     axes.set(xlabel="Step", ylabel="Cross-entropy")
     caption = f"One line for each {'replica' if network == 'histology' else 'fold'}."
-    yield Picture(f"training_{network}", f"Loss of {NETWORKS[network]}", caption, figure)
+    yield Picture(f"training_{network}", f"Loss of {NETWORKS[network]}", caption, figure, points)
 
 
 def search(results: Results, network: str) -> Iterator[Block]:

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from lungtmb.pipeline.stage import NotRun
-from lungtmb.report.blocks import Block, Picture, Table
+from lungtmb.report.blocks import Block, Note, Picture, Table
 from lungtmb.report.charts import points_with_intervals, unit_squares
 from lungtmb.report.curves import TEST_SUBSETS
 from lungtmb.report.results import TmbResults
@@ -29,7 +28,8 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
     bins = tmb.table("calibration")
     bins = bins[bins.subset.isin(TEST_SUBSETS)]
     if bins.empty:
-        raise NotRun("no test case was scored")
+        yield Note("There are no calibration curves, as no test case was scored.")
+        return
     titles = [label(model) for model in tmb.models]
     figure, squares = unit_squares(titles, "Predicted probability", "Share TMB-high")
     for axes, model in zip(squares, tmb.models, strict=True):
@@ -37,7 +37,7 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
             points_with_intervals(axes, rows.predicted, rows, subset)
     figure.legend(*squares[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
     caption = "Bins hold about equally many cases. A calibrated model follows the diagonal."
-    yield Picture(f"calibration_{tmb.threshold}", "Calibration curves", caption, figure)
+    yield Picture(f"calibration_{tmb.threshold}", "Calibration curves", caption, figure, bins)
 
 
 def triage(tmb: TmbResults) -> Iterator[Block]:

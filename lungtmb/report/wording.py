@@ -65,9 +65,14 @@ def estimate(row: Row, digits: int = 2) -> str:
     value = number(row["value"], digits)
     if pd.isna(row["ci_low"]):
         return f"{value} ({row['reason']})"
-    dropped = row.get("degenerate_draws", 0)
-    remark = f" ({counted(int(dropped), 'draw')} dropped)" if dropped > 0 else ""
+    # Draws belong to the bootstrap, so over slides they are counted beside its interval.
+    remark = _dropped_draws(row) if pd.isna(row.get("percentile_low")) else ""
     return f"{value} {interval(row['ci_low'], row['ci_high'], digits)}{remark}"
+
+
+def _dropped_draws(row: Row) -> str:
+    dropped = row.get("degenerate_draws", 0)
+    return f" ({counted(int(dropped), 'draw')} dropped)" if dropped > 0 else ""
 
 
 def prefixed_estimate(row: Row, name: str, reason: str) -> str:
@@ -78,8 +83,9 @@ def prefixed_estimate(row: Row, name: str, reason: str) -> str:
 
 def percentile_interval(row: Row, digits: int = 2) -> str:
     if pd.isna(row.get("percentile_low")):
-        return undefined(row["reason"])
-    return interval(row["percentile_low"], row["percentile_high"], digits)
+        reason = "no usable draw" if pd.isna(row.get("reason")) else row["reason"]
+        return undefined(reason.removeprefix("no interval: "))
+    return interval(row["percentile_low"], row["percentile_high"], digits) + _dropped_draws(row)
 
 
 def p_value(p: float | None, reason: str) -> str:
