@@ -10,13 +10,12 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from lungtmb import stats
-from lungtmb.cohort.splits import CLINICAL
+from lungtmb.cohort.clinical import CLINICAL, LEVELS
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import parse, read_yaml
 from lungtmb.study.parameters import Parameters
-from lungtmb.tmb.design import LEVELS
 from lungtmb.tmb.training import fit_at_thresholds
 
 CELLS, CLASSES, SLIDES, CASES, DRAWS = 3_100_000, 9, 40, 440, 1000

@@ -22,10 +22,6 @@ class InputError(LungtmbError):
         return "\n".join(self.problems)
 
 
-class LeakError(LungtmbError):
-    """A held-out case, or its site, would reach training."""
-
-
 class DivergedError(LungtmbError):
     """Training produced a loss that is not a number."""
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.cohort.splits import CLINICAL
+from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage

@@ -1,8 +1,11 @@
 """Splits the cases, and gives each network a list that holds nothing of the test sets."""
 
+from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.settings import SplitSettings
-from lungtmb.cohort.splits import check_no_leak, split_cases
+from lungtmb.cohort.split_expectations import split_suites
+from lungtmb.cohort.splits import split_cases
 from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.locations import data_docs_folder
 from lungtmb.pipeline.stage import Stage, run_stage
 
 SLIDE_COLUMNS = ["slide_id", "case_id", "source", "path", "md5", "mpp"]
@@ -18,7 +21,8 @@ def split(stage: Stage) -> None:
     }
     settings = stage.settings("split", SplitSettings)
     cases = split_cases(read_frame(cohort / "cases.csv"), labelled, stage.source, settings)
-    check_no_leak(cases, slides)
+    threshold = stage.settings("thresholds.primary", float)
+    enforce(split_suites(cases, slides, labelled, threshold), data_docs_folder(stage.name))
 
     write_frame(stage.folder / "cases.csv", cases)
     in_use = cases.case_id[cases.excluded.isna()]
@@ -26,7 +30,7 @@ def split(stage: Stage) -> None:
     for name in ("histo_train", "histo_calibration", "histo_test"):
         rows = annotations[annotations.case_id.isin(cases.case_id[cases[name]])]
         write_frame(stage.folder / f"{name}.csv", rows)
-    high = cases.burden >= stage.settings("thresholds.primary", float)
+    high = cases.burden >= threshold
     weak = cases.assign(high=high).loc[cases.ws_train, ["case_id", "high", "weak_fold"]]
     write_frame(stage.folder / "ws_train.csv", slides.merge(weak, on="case_id"))
 

@@ -1,8 +1,9 @@
 """The gate. Its output is only its status, so a cohort that passes again retrains nothing."""
 
-from lungtmb.cohort.expectations import cohort_suites, failures
-from lungtmb.errors import InputError
+from lungtmb.cohort.expectations import cohort_suites
+from lungtmb.cohort.gate import enforce
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.locations import data_docs_folder
 from lungtmb.pipeline.stage import Stage, run_stage
 
 
@@ -12,8 +13,7 @@ def validate(stage: Stage) -> None:
         read_frame(cohort / f"{name}.csv") for name in ("cases", "slides", "annotations")
     )
     threshold = stage.settings("thresholds.primary", float)
-    if problems := failures(cohort_suites(cases, slides, annotations, threshold)):
-        raise InputError(*problems)
+    enforce(cohort_suites(cases, slides, annotations, threshold), data_docs_folder(stage.name))
 
 
 if __name__ == "__main__":

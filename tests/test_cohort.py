@@ -5,7 +5,8 @@ from PIL import Image
 
 from lungtmb.cohort import inventory
 from lungtmb.cohort.assembly import assemble_cohort
-from lungtmb.cohort.expectations import cohort_suites, failures
+from lungtmb.cohort.expectations import cohort_suites
+from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 
@@ -36,8 +37,19 @@ def study(tmp_path, write_svs, pink_noise, profile):
     return assemble
 
 
-def problems(cohort, threshold=323):
-    return failures(cohort_suites(cohort.cases, cohort.slides, cohort.annotations, threshold))
+@pytest.fixture
+def problems(tmp_path):
+    """What the gate has against a cohort."""
+
+    def check(cohort, threshold=323):
+        suites = cohort_suites(cohort.cases, cohort.slides, cohort.annotations, threshold)
+        try:
+            enforce(suites, tmp_path / "docs")
+        except InputError as error:
+            return list(error.problems)
+        return []
+
+    return check
 
 
 def test_the_inventory_reads_a_file_once_and_notices_a_swap(tmp_path, monkeypatch):
@@ -64,7 +76,7 @@ def test_missing_inputs_are_all_named(tmp_path):
         inventory.take_inventory(tmp_path, named(tables=["a.csv"]))
 
 
-def test_tcga_names_need_no_slide_list(study):
+def test_tcga_names_need_no_slide_list(study, problems):
     table = "case_id,mutation count\nTCGA-05-4244,100\nTCGA-44-0001,400\n"
     slides = [f"uuid/{TCGA_SLIDE}", "TCGA-44-0001-01A-01-TS1.svs"]
     cohort = study(slides, {"t.csv": table}, tables=["t.csv"])
@@ -84,10 +96,10 @@ def test_the_slide_list_gives_case_scale_split_and_exclusion(study):
 @pytest.mark.parametrize(
     ("listing", "message"),
     [
-        ("slide,case_id\nz.svs,1\n", "row 2: 0 slides in slides match 'z.svs'"),
+        ("slide,case_id\nz.svs,1\n", "row 2: there is no slide 'z.svs'"),
         ("slide,case_id\na.svs,1\na.svs,2\n", "row 3: 'a.svs' is listed twice"),
         ("slide,case_id,split\na.svs,1,maybe\n", "row 2: split 'maybe'"),
-        ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2: slide_id may hold only"),
+        ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2: slide_id .* may hold only"),
         ("slide,case_id\na.svs,\nb.svs,\n", "(?s)a.svs: its case is unknown.*b.svs: its case"),
     ],
 )
@@ -106,7 +118,7 @@ def test_annotations_find_their_slide_and_rater(study, tmp_path):
         study([], {"marks/stray.geojson": "[]"}, annotations="marks")
 
 
-def test_the_gate_lists_every_problem(study, tmp_path):
+def test_the_gate_lists_every_problem(study, problems, tmp_path):
     study([f"x/{TCGA_SLIDE}", f"y/{TCGA_SLIDE}"], {})
     (tmp_path / "slides/copy.svs").write_bytes((tmp_path / "slides/x" / TCGA_SLIDE).read_bytes())
     listing = (
@@ -116,10 +128,10 @@ def test_the_gate_lists_every_problem(study, tmp_path):
     found = "\n".join(problems(study([], {"l.csv": listing}, slide_list="l.csv")))
     for rule in ("share an ID", "same content", "several sources", "both sides"):
         assert rule in found
-    assert "slides/copy.svs" in found
+    assert "l.csv, row 4: slides/copy.svs" in found
 
 
-def test_the_gate_notices_a_threshold_in_the_wrong_unit(study):
+def test_the_gate_notices_a_threshold_in_the_wrong_unit(study, problems):
     table = "case_id,mutation count\n" + "".join(f"c{n},{20 * n + 20}\n" for n in range(30))
     cohort = study([], {"t.csv": table}, tables=["t.csv"], slides=None)
     assert problems(cohort) == []
@@ -153,3 +165,53 @@ def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study
 def test_a_faulty_feature_table_is_refused(study, text, message):
     with pytest.raises(InputError, match=message):
         declared(study, text)
+
+
+def test_a_slide_list_alone_finds_files_beside_it_or_anywhere(study, tmp_path, tmp_path_factory):
+    far = tmp_path_factory.mktemp("scanner") / "b.svs"
+    study(["TCGA-05-4244.svs", "TCGA-05-4245.svs"], {})
+    (tmp_path / "slides/TCGA-05-4245.svs").rename(far)
+    listing = f"File;Patient ID\nslides\\TCGA-05-4244.svs;1\n{far};2\n"
+    slides = study([], {"l.csv": listing}, slides=None, slide_list="l.csv").slides
+    assert dict(zip(slides.case_id, slides.path, strict=True)) == {
+        "1": "slides/TCGA-05-4244.svs",
+        "2": str(far),
+    }
+
+
+def test_dots_spaces_and_accents_keep_slides_apart(study, problems):
+    names = ["a.1.svs", "a.2.svs", "Mu\u0308ller 3.svs"]
+    listing = "slide,case\na.1,x\na.2.svs,x\nM\u00fcller 3.svs,y\n"
+    cohort = study(names, {"l.csv": listing}, slide_list="l.csv")
+    assert cohort.slides.case_id.tolist() == ["y", "x", "x"]
+    assert problems(cohort) == []
+
+
+def test_faults_of_tables_slides_and_annotations_come_together(study, tmp_path):
+    study([TCGA_SLIDE], {})
+    (tmp_path / "marks").mkdir()
+    texts = {
+        "t.csv": "case_id,stage\nx,T2N0\n",
+        "slides/TCGA-05-0001-01Z-00-DX1.svs": "truncated",
+        f"marks/{TCGA_SLIDE[:-4]}.geojson": "{",
+    }
+    with pytest.raises(InputError, match=r"(?s)T2N0.*0001-01Z-00-DX1\.svs.*DX1\.geojson"):
+        study([], texts, tables=["t.csv"], annotations="marks")
+
+
+def test_slides_whose_cases_are_in_no_table_are_noticed(study, problems, capsys):
+    texts = {"t.csv": "case_id,age\n007,60\n8,61\n", "l.csv": "slide,case\na.svs,7\nb.svs,8\n"}
+    names = {"tables": ["t.csv"], "slide_list": "l.csv"}
+    assert problems(study(["a.svs", "b.svs"], texts, **names)) == []
+    assert "in no table; check the spelling of its ID\n  l.csv, row 2" in capsys.readouterr().out
+    nothing_joins = study([], {"l.csv": "slide,case\na.svs,7\nb.svs,08\n"}, **names)
+    assert "no slide's case is in the tables" in problems(nothing_joins)[0]
+
+
+def test_data_docs_hold_no_text_of_the_users_and_no_beacon(study, problems, tmp_path):
+    listing = "slide,case_id,slide_id\na.svs,<b>Smith,Smith1\nb.svs,<b>Smith,Smith1\n"
+    assert problems(study(["a.svs", "b.svs"], {"l.csv": listing}, slide_list="l.csv"))
+    pages = "".join(page.read_text() for page in (tmp_path / "docs").rglob("*.html"))
+    assert "slides share an ID" in pages
+    assert "Smith" not in pages
+    assert "amazonaws" not in pages

@@ -2,8 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, check_no_leak, split_cases
-from lungtmb.errors import InputError, LeakError
+from lungtmb.cohort.gate import enforce
+from lungtmb.cohort.split_expectations import split_suites
+from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, split_cases
+from lungtmb.errors import InputError
 
 NO_SLIDES = pd.DataFrame({"case_id": [], "md5": []}, dtype="str")
 
@@ -111,22 +113,39 @@ def test_an_impossible_split_says_why(split, cases, changes, message):
         split(cases, **changes)
 
 
-@pytest.mark.parametrize("development", DEVELOPMENT_SPLITS)
-def test_a_test_case_in_development_is_a_leak(split, development):
+@pytest.fixture
+def check(tmp_path):
+    return lambda cases, slides=NO_SLIDES, annotated=None: enforce(
+        split_suites(cases, slides, annotated or {}, 323), tmp_path / "docs"
+    )
+
+
+def test_a_test_case_in_development_is_a_leak(split, check):
     cases = split(cohort(100))
-    check_no_leak(cases, NO_SLIDES)
-    cases.loc[cases.tmb_test.idxmax(), development] = True
-    with pytest.raises(LeakError, match=f"{development} and tmb_test share case_id"):
-        check_no_leak(cases, NO_SLIDES)
+    check(cases)
+    leaked = cases.tmb_test.idxmax()
+    cases.loc[leaked, DEVELOPMENT_SPLITS] = True
+    with pytest.raises(InputError) as raised:
+        check(cases)
+    for development in DEVELOPMENT_SPLITS:
+        assert f"{development} and tmb_test share their case_id\n  c{leaked}\n" in str(raised.value)
 
 
-def test_a_shared_slide_or_a_seen_site_is_a_leak(split):
+def test_a_shared_slide_or_a_seen_site_is_a_leak(split, check):
     cases = split(cohort(100))
     trained, unseen = cases.tmb_train.idxmax(), cases.unseen_sites.idxmax()
-    with pytest.raises(LeakError, match="share md5"):
-        check_no_leak(
-            cases, pd.DataFrame({"case_id": cases.case_id[[trained, unseen]], "md5": "a"})
-        )
+    with pytest.raises(InputError, match="share their md5"):
+        check(cases, pd.DataFrame({"case_id": cases.case_id[[trained, unseen]], "md5": "a"}))
     cases.loc[trained, "site"] = cases.site[unseen]
-    with pytest.raises(LeakError, match="unseen_sites share site"):
-        check_no_leak(cases, NO_SLIDES)
+    with pytest.raises(InputError, match="unseen_sites share their site"):
+        check(cases)
+
+
+def test_a_split_with_too_few_of_a_class_is_named(split, check, capsys):
+    cases = cohort(40, split=["development", "held_out"] * 20, burden=[500.0] * 22 + [9.0] * 18)
+    annotated = {"c0": {"solid"}, "c2": {"solid"}, "c1": {"solid"}}
+    check(split(cases, annotated), annotated=annotated)
+    warned = capsys.readouterr().out
+    assert "histo_test, solid: 1" in warned
+    assert "tmb_train" not in warned
+    assert "histo_train" not in warned

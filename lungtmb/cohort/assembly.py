@@ -1,5 +1,7 @@
 """The cohort: every case, slide and annotation, each either in use or excluded with a reason."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +12,7 @@ from lungtmb.cohort.feature_tables import read_feature_tables
 from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_table import read_slides
+from lungtmb.errors import InputError
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import BURDEN_COLUMN, read_cases
@@ -31,26 +34,52 @@ def assemble_cohort(
     tables: TableSettings,
     classes: ClassSettings,
 ) -> Cohort:
-    cases, conflicts = read_cases([root / name for name in inputs.tables], tables)
+    """Raises the faults of all the inputs together."""
+    problems: list[str] = []
+    known_cases = None
+    with _collecting(problems):
+        cases, conflicts = read_cases([root / name for name in inputs.tables], tables)
+        known_cases = set(cases.case_id)
+        case_column = tables.columns.get("case_id")
+        features = read_feature_tables(root, inputs.features, case_column, sorted(known_cases))
+    with _collecting(problems):
+        slides, slide_problems = read_slides(root, inputs, inventory["slides"], known_cases)
+        problems += slide_problems
+        annotations = read_annotation_files(root, inventory["annotations"], slides, classes)
+    if problems:
+        raise InputError(*problems)
+
     cases = cases.rename(columns={BURDEN_COLUMN[tables.unit]: "burden"})
-    slides = read_slides(root, inputs, inventory["slides"], set(cases.case_id))
-    annotations = read_annotation_files(root, inventory["annotations"], slides, classes)
+    return Cohort(
+        _with_slides(cases, slides, root, inputs), slides, annotations, features, conflicts
+    )
 
-    # A case's slides must agree on these; the validation gate checks that they do.
+
+def _with_slides(
+    listed: pd.DataFrame, slides: pd.DataFrame, root: Path, inputs: InputSettings
+) -> pd.DataFrame:
+    # A case's slides must agree on these; the gate checks that they do.
     from_slides = slides[slides.excluded.isna()].groupby("case_id")[["source", "split"]].first()
-    cases = cases.set_index("case_id").join(from_slides, how="outer").reset_index()
-    cases["site"] = cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of))
-    cases["source"] = cases.source.fillna(inputs.source)
-
+    cases = listed.set_index("case_id").join(from_slides, how="outer").reset_index()
     has_slide = pd.Series(True, cases.index)
-    if inputs.slides:
+    if len(slides):
         has_slide = cases.case_id.isin(from_slides.index)
     elif inputs.manifest:
         names = tcga.read_manifest(root / inputs.manifest)
         has_slide = cases.case_id.isin(
             tcga.case_of(n) for n in names if not tcga.slide_exclusion(n)
         )
-    cases["excluded"] = has_slide.map({True: None, False: "no diagnostic slide"})
-    case_column = tables.columns.get("case_id")
-    features = read_feature_tables(root, inputs.features, case_column, list(cases.case_id))
-    return Cohort(cases, slides, annotations, features, conflicts)
+    return cases.assign(
+        site=cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of)),
+        source=cases.source.fillna(inputs.source),
+        in_tables=cases.case_id.isin(listed.case_id),
+        excluded=has_slide.map({True: None, False: "no diagnostic slide"}),
+    )
+
+
+@contextmanager
+def _collecting(problems: list[str]) -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems

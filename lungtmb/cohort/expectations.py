@@ -1,102 +1,126 @@
-"""The gate: rules about the cohort as a whole, checked by Great Expectations."""
+"""What must hold of the cases, slides and annotations before anything trains."""
 
-from dataclasses import dataclass
-
-import great_expectations as gx
 import great_expectations.expectations as gxe
 import pandas as pd
-from great_expectations.data_context.types.base import (
-    DataContextConfig,
-    InMemoryStoreBackendDefaults,
-    ProgressBarsConfig,
-)
 from great_expectations.expectations.expectation import Expectation
+
+from lungtmb.cohort.clinical import CLINICAL, LEVELS
+from lungtmb.cohort.gate import WARNING, Suite, anonymous
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20
-EXAMPLES_SHOWN = 10
-
-
-@dataclass(frozen=True)
-class Suite:
-    name: str
-    frame: pd.DataFrame
-    row_names: str  # the column that tells the user which row is meant
-    expectations: list[Expectation]
-    min_rows: int = 1  # with fewer there is nothing to judge
 
 
 def cohort_suites(
     cases: pd.DataFrame, slides: pd.DataFrame, annotations: pd.DataFrame, threshold: float
 ) -> list[Suite]:
-    """Readers have checked each cell already; these rules span rows and tables."""
-    cases, slides = cases[cases.excluded.isna()], slides[slides.excluded.isna()]
-    counted = cases.dropna(subset="burden")
-    by_case = slides.groupby("case_id")
-    slides = slides.assign(
-        sources=by_case.source.transform("nunique"), splits=by_case.split.transform("nunique")
+    slides = slides[slides.excluded.isna()]
+    return [
+        _cases(cases[cases.excluded.isna()], threshold),
+        _slides(slides, cases, annotations),
+        _annotations(annotations, slides),
+    ]
+
+
+def _cases(cases: pd.DataFrame, threshold: float) -> Suite:
+    numbers = cases[["age", "stage", "burden"]].astype(float)
+    frame = cases[CLINICAL].assign(
+        **numbers,
+        case_id=anonymous(cases.case_id),
+        high=(numbers.burden >= threshold).astype(float).where(numbers.burden.notna()),
     )
-    case_rules: list[Expectation] = [
+    rules: list[Expectation] = [
         gxe.ExpectTableRowCountToBeBetween(
             min_value=1, description="no case is left; check that the inputs share case IDs"
         ),
-        gxe.ExpectColumnValuesToBeUnique(column="case_id", description="a case appears twice"),
-    ]
-    share_rule = gxe.ExpectColumnMeanToBeBetween(
-        column="high",
-        min_value=PLAUSIBLE_HIGH_SHARE[0],
-        max_value=PLAUSIBLE_HIGH_SHARE[1],
-        description="the share of TMB-high cases is implausible; "
-        "check that thresholds.primary is in the unit of the tables",
-    )
-    slide_rules: list[Expectation] = [
-        gxe.ExpectColumnValuesToBeUnique(
-            column="slide_id", description="slides share an ID; give `slide_id` in the slide list"
-        ),
-        gxe.ExpectColumnValuesToBeUnique(
-            column="md5", description="files have the same content; exclude all but one"
-        ),
-        gxe.ExpectColumnValuesToBeBetween(
-            column="sources", max_value=1, description="one case has slides of several sources"
-        ),
-        gxe.ExpectColumnValuesToBeBetween(
-            column="splits",
-            max_value=1,
-            description="one case has slides on both sides of the split",
+        _unique("case_id", "a case appears twice"),
+        _between("age", 18, 105, "an unusual age; check it in the table", WARNING),
+        _between("burden", 0, None, "a TMB value is negative"),
+        *(
+            gxe.ExpectColumnValuesToBeInSet(
+                column=column, value_set=values, description=f"{column} is none of {values}"
+            )
+            for column, values in {**LEVELS, "stage": [1, 2, 3, 4]}.items()
         ),
     ]
-    annotation_rule = gxe.ExpectCompoundColumnsToBeUnique(
-        column_list=["slide_id", "rater"], description="one rater has several files for a slide"
-    )
-    high = counted.assign(high=(counted.burden >= threshold).astype(int))
-    return [
-        Suite("cases", cases, "case_id", case_rules, min_rows=0),
-        Suite("tmb", high, "case_id", [share_rule], min_rows=MIN_CASES_TO_JUDGE_SHARE),
-        Suite("slides", slides, "path", slide_rules),
-        Suite("annotations", annotations, "annotation_path", [annotation_rule]),
-    ]
+    if frame.high.count() >= MIN_CASES_TO_JUDGE_SHARE:
+        rules.append(
+            gxe.ExpectColumnMeanToBeBetween(
+                column="high",
+                min_value=PLAUSIBLE_HIGH_SHARE[0],
+                max_value=PLAUSIBLE_HIGH_SHARE[1],
+                description="the share of TMB-high cases is implausible; "
+                "check that thresholds.primary is in the unit of the tables",
+            )
+        )
+    return Suite("cases", frame, "case " + cases.case_id, rules)
 
 
-def failures(suites: list[Suite]) -> list[str]:
-    """One line for each rule that does not hold."""
-    config = DataContextConfig(
-        store_backend_defaults=InMemoryStoreBackendDefaults(),
-        progress_bars=ProgressBarsConfig(globally=False),
-        analytics_enabled=False,
+def _slides(slides: pd.DataFrame, cases: pd.DataFrame, annotations: pd.DataFrame) -> Suite:
+    by_case = slides.groupby("case_id")
+    in_tables = slides.case_id.isin(cases.case_id[cases.in_tables])
+    annotated = slides.case_id.isin(slides.case_id[slides.slide_id.isin(annotations.slide_id)])
+    frame = pd.DataFrame(
+        {
+            "slide_id": anonymous(slides.slide_id.str.casefold()),
+            "md5": anonymous(slides.md5),
+            "mpp": slides.mpp,
+            "sources_of_case": by_case.source.transform("nunique"),
+            "splits_of_case": by_case.split.transform("nunique"),
+            "in_tables": in_tables.astype(int),
+            "in_tables_or_annotated": (in_tables | annotated).astype(int),
+        }
     )
-    source = gx.get_context(config, mode="ephemeral").data_sources.add_pandas("cohort")
-    lines = []
-    for suite in suites:
-        if len(suite.frame) < suite.min_rows:
-            continue
-        whole = source.add_dataframe_asset(suite.name).add_batch_definition_whole_dataframe("all")
-        batch = whole.get_batch({"dataframe": suite.frame})
-        for expectation in suite.expectations:
-            outcome = batch.validate(expectation, result_format="COMPLETE")
-            if not outcome.success:
-                rows = outcome.result.get("unexpected_index_list", [])
-                found = ", ".join(suite.frame.loc[rows[:EXAMPLES_SHOWN], suite.row_names])
-                found += f" and {len(rows) - EXAMPLES_SHOWN} more" * (len(rows) > EXAMPLES_SHOWN)
-                found = found or f"found {outcome.result.get('observed_value')}"
-                lines.append(f"{suite.name}: {expectation.description} ({found})")
-    return lines
+    rules: list[Expectation] = [
+        _unique("slide_id", "slides share an ID; give each a `slide_id` in the slide list"),
+        _unique("md5", "files have the same content; exclude all but one in the slide list"),
+        gxe.ExpectColumnValuesToBeOfType(
+            column="mpp", type_="float64", description="a scale is not a number"
+        ),
+        _between("sources_of_case", 1, 1, "a case has slides of several sources; give it one"),
+        _between("splits_of_case", 0, 1, "a case has slides on both sides of the split; pick one"),
+    ]
+    if cases.in_tables.any():
+        rules += [
+            gxe.ExpectColumnSumToBeBetween(
+                column="in_tables",
+                min_value=1,
+                description="no slide's case is in the tables; spell the case IDs alike",
+            ),
+            _between(
+                "in_tables_or_annotated",
+                1,
+                1,
+                "left out, as the case is in no table; check the spelling of its ID",
+                WARNING,
+            ),
+        ]
+    return Suite("slides", frame, slides.place, rules if len(slides) else [])
+
+
+def _annotations(annotations: pd.DataFrame, slides: pd.DataFrame) -> Suite:
+    frame = pd.DataFrame(
+        {
+            "file": anonymous(annotations.annotation_path),
+            "content": anonymous(annotations.slide_id + " " + annotations.annotation_md5),
+            "has_slide": annotations.slide_id.isin(slides.slide_id).astype(int),
+        }
+    )
+    rules = [
+        _unique("file", "a file belongs to several slides; give each slide its own ID"),
+        _between("has_slide", 1, 1, "a file belongs to no slide in use; rename or remove it"),
+        _unique("content", "a slide has identical files; copies would inflate kappa", WARNING),
+    ]
+    return Suite("annotations", frame, annotations.annotation_path, rules if len(frame) else [])
+
+
+def _unique(column: str, fault: str, severity: str = "critical") -> Expectation:
+    return gxe.ExpectColumnValuesToBeUnique(column=column, description=fault, severity=severity)
+
+
+def _between(
+    column: str, low: float, high: float | None, fault: str, severity: str = "critical"
+) -> Expectation:
+    return gxe.ExpectColumnValuesToBeBetween(
+        column=column, min_value=low, max_value=high, description=fault, severity=severity
+    )

@@ -14,7 +14,7 @@ Digests = dict[str, str]  # by path inside the inputs folder
 
 SUFFIXES = {
     "slides": {".svs", ".tif", ".tiff", ".ndpi", ".scn", ".bif", ".czi", ".png", ".jpg", ".jpeg"},
-    "annotations": {".geojson", ".json", ".png"},
+    "annotations": {".geojson", ".json", ".xml", ".png", ".tif", ".tiff"},
 }
 
 
@@ -32,11 +32,26 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
         problems += [f"{path} is a broken link" for path in files[kind] if not path.exists()]
     if problems:
         raise InputError(*problems, "Link the files there, or correct `inputs` in params.yaml.")
+    if inputs.slide_list and not inputs.slides:
+        files["slides"] = _listed_slides(root / inputs.slide_list)
     digests = _digests([path for paths in files.values() for path in paths])
     return {
-        kind: {path.relative_to(root).as_posix(): digests[path] for path in paths}
+        kind: {inventory_name(path, root): digests[path] for path in paths}
         for kind, paths in files.items()
     }
+
+
+def inventory_name(path: Path, root: Path) -> str:
+    """Relative to the inputs folder, unless a slide list points outside it."""
+    return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _listed_slides(slide_list: Path) -> list[Path]:
+    """Those that exist. The cohort stage reports the others by row."""
+    from lungtmb.cohort.slide_list import listed_file, read_slide_list  # pandas is slow to import
+
+    files = {listed_file(slide_list, entry) for entry in read_slide_list(slide_list)}
+    return sorted(file for file in files if file.is_file())
 
 
 def _walk(folder: Path, suffixes: set[str]) -> Iterator[Path]:

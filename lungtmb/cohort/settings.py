@@ -34,10 +34,11 @@ class InputSettings(Settings):
 
     @model_validator(mode="after")
     def _is_a_study(self) -> Self:
-        if not self.slides and (self.slide_list or self.annotations):
-            raise ValueError("slide_list and annotations must be null when slides is")
-        if not self.slides and not self.tables:
-            raise ValueError("name at least one table, or a folder of slides")
+        has_slides = self.slides or self.slide_list
+        if self.annotations and not has_slides:
+            raise ValueError("annotations must be null when there are no slides")
+        if not has_slides and not self.tables:
+            raise ValueError("name at least one table, or slides")
         return self
 
 

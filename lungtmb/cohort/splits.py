@@ -2,14 +2,13 @@
 
 import hashlib
 from collections import Counter
-from itertools import product
 
 import pandas as pd
 
+from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.settings import SplitSettings
-from lungtmb.errors import InputError, LeakError
+from lungtmb.errors import InputError
 
-CLINICAL = ["age", "sex", "stage", "smoking"]
 DEVELOPMENT_SPLITS = ["histo_train", "histo_calibration", "tmb_train", "ws_train"]
 TEST_SPLITS = ["histo_test", "tmb_test", "unseen_sites"]
 
@@ -59,26 +58,6 @@ def split_cases(
     return cases.assign(
         unseen_sites=cases.tmb_test & ~seen, excluded=reason.where(unused, cases.excluded)
     )
-
-
-def check_no_leak(cases: pd.DataFrame, slides: pd.DataFrame) -> None:
-    """Looks at the finished splits, however they were made."""
-    slides = slides.merge(cases, on="case_id")
-    apart = [
-        *product(DEVELOPMENT_SPLITS, TEST_SPLITS),
-        ("histo_train", "histo_calibration"),
-        ("histo_test", "tmb_test"),
-    ]
-    comparisons = [(cases, "case_id", *pair) for pair in apart]
-    comparisons += [(slides, "md5", *pair) for pair in apart]
-    comparisons += [(cases, "site", split, "unseen_sites") for split in DEVELOPMENT_SPLITS]
-    leaks = [
-        f"{first} and {second} share {column} {', '.join(sorted(shared))}"
-        for frame, column, first, second in comparisons
-        if (shared := set(frame[column][frame[first]].dropna()) & set(frame[column][frame[second]]))
-    ]
-    if leaks:
-        raise LeakError("\n".join(["The splits leak:", *leaks]))
 
 
 def _hashed(name: str, purpose: str, seed: int) -> float:

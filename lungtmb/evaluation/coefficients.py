@@ -6,10 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
+from lungtmb.cohort.clinical import LEVELS
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.design import LEVELS, Design, Matrix, input_of
+from lungtmb.tmb.design import Design, Matrix, input_of
 from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.regression import Regression
 

@@ -12,6 +12,7 @@ TEXT_COLUMNS = [
     "source",
     "rater",
     "path",
+    "place",
     "md5",
     "annotation_path",
     "annotation_md5",

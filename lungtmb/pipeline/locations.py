@@ -19,6 +19,11 @@ def output_folder(stage: str) -> Path:
     return Path("data") / stage
 
 
+def data_docs_folder(stage: str) -> Path:
+    """No stage's output: the pages carry the time, and must outlive a failed run."""
+    return Path("data/data_docs") / stage
+
+
 def inputs_folder(source: str) -> Path:
     """The folder that the names under `inputs` in `params.yaml` are relative to."""
     return output_folder("synthesize") if source == SYNTHETIC else local_folder() / "inputs"

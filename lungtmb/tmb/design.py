@@ -7,13 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lungtmb.cohort.clinical import LEVELS
+
 Matrix = NDArray[np.float64]
 
-# The first level of each is the reference, and has no column.
-LEVELS = {
-    "sex": ["female", "male"],
-    "smoking": ["never", "current", "former_over_15y", "former_within_15y", "former"],
-}
 INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
 OVER_15Y, WITHIN_15Y, UNTIMED = (f"smoking_{level}" for level in LEVELS["smoking"][2:])
 
@@ -31,7 +28,10 @@ class Design:
 
     @classmethod
     def of(cls, cases: Mapping[str, Any], inputs: Sequence[str]) -> "Design":
-        """`cases` maps each input to one case's value, or to a column of them."""
+        """`cases` maps each input to one case's value, or to a column of them.
+
+        A reference level has no column.
+        """
         columns = {}
         for name in inputs:
             if name not in LEVELS:

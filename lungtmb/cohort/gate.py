@@ -1,0 +1,98 @@
+"""Runs Great Expectations suites, and reports to the terminal and to Data Docs."""
+
+import re
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+import great_expectations as gx
+import pandas as pd
+from great_expectations.data_context.types.base import (
+    DataContextConfig,
+    InMemoryStoreBackendDefaults,
+    ProgressBarsConfig,
+)
+from great_expectations.expectations.expectation import Expectation
+
+from lungtmb.errors import InputError
+
+WARNING = "warning"  # the severity of a rule that does not stop the run
+EXAMPLES_SHOWN = 10
+# Data Docs fetch their logo with a time stamp, which would tell its host of each reading.
+TRACKED_LOGO = re.compile(r"https://great-expectations-web-assets[^\"')]*")
+
+
+@dataclass(frozen=True)
+class Suite:
+    """`frame` holds none of the user's text, as Data Docs would show it unescaped."""
+
+    name: str
+    frame: pd.DataFrame
+    places: pd.Series  # tells the user, in the terminal, which row is meant
+    expectations: list[Expectation]
+
+
+def anonymous(names: pd.Series) -> pd.Series:
+    """Equal names get equal numbers."""
+    return pd.Series(pd.factorize(names)[0], names.index).where(names.notna())
+
+
+def enforce(suites: list[Suite], docs: Path) -> None:
+    """Prints the warnings, and raises every other broken rule at once."""
+    context = gx.get_context(_config(docs), mode="ephemeral")
+    source = context.data_sources.add_pandas("study")
+    problems = []
+    for suite in suites:
+        if not suite.expectations:
+            continue
+        definition = gx.ValidationDefinition(
+            name=suite.name,
+            data=source.add_dataframe_asset(suite.name).add_batch_definition_whole_dataframe("all"),
+            suite=context.suites.add(gx.ExpectationSuite(suite.name, suite.expectations)),
+        )
+        outcomes = context.validation_definitions.add(definition).run(
+            batch_parameters={"dataframe": suite.frame}, result_format="COMPLETE"
+        )
+        for outcome in outcomes.results:
+            if outcome.success or (rule := outcome.expectation_config) is None:
+                continue
+            line = f"{suite.name}: {rule.description}{_where(outcome.result, suite.places)}"
+            if rule.severity == WARNING:
+                print(f"Warning: {line}")
+            else:
+                problems.append(line)
+
+    shutil.rmtree(docs, ignore_errors=True)
+    context.build_data_docs()
+    for page in docs.rglob("*.html"):
+        page.write_bytes(TRACKED_LOGO.sub("data:,", page.read_bytes().decode()).encode())
+    if problems:
+        raise InputError(*problems, f"Every rule and its result: {docs / 'index.html'}")
+
+
+def _where(result: dict[str, list[int]], places: pd.Series) -> str:
+    rows = result.get("unexpected_index_list")
+    if not rows:
+        return f" (found {result['observed_value']})" if "observed_value" in result else ""
+    lines = list(places[rows[:EXAMPLES_SHOWN]])
+    if len(rows) > EXAMPLES_SHOWN:
+        lines.append(f"and {len(rows) - EXAMPLES_SHOWN} more")
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def _config(docs: Path) -> DataContextConfig:
+    site = {
+        "class_name": "SiteBuilder",
+        "show_how_to_buttons": False,
+        "site_index_builder": {"class_name": "DefaultSiteIndexBuilder"},
+        "store_backend": {
+            "class_name": "TupleFilesystemStoreBackend",
+            "base_directory": str(docs.resolve()),
+        },
+    }
+    return DataContextConfig(
+        store_backend_defaults=InMemoryStoreBackendDefaults(),
+        data_docs_sites={"study": site},
+        progress_bars=ProgressBarsConfig(globally=False),
+        analytics_enabled=False,
+    )
