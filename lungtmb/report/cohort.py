@@ -38,11 +38,11 @@ def cohort(results: Results) -> Iterator[Block]:
         f"{source}, {counted(size['slides'], 'slide')}"
         for source, size in metrics["histo_test_by_source"].items()
     ]
-    by_source = f"Histo-Test by source: {'; '.join(sources)}. " if sources else ""
+    by_source = f"Histo-Test by source: {'; '.join(sources)}." if sources else ""
     yield Table(
         "splits",
         "Splits (the paper's Table 1)",
-        by_source + paper.CAVEAT,
+        by_source,
         tabulate(sizes, _split_cells),
         sizes,
     )

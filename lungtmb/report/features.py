@@ -35,7 +35,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
         f"coefficients_{tmb.threshold}",
         f"Coefficients of {label(tmb.lead)} (the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
-        f"Each p is two-sided and unadjusted. {paper.CAVEAT}",
+        "Each p is two-sided and unadjusted.",
         shown,
         values[main],
     )

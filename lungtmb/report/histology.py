@@ -35,7 +35,7 @@ def histology_aucs(results: Results) -> Iterator[Block]:
             f"LungCNN-Histo on slides from {source} (the paper's Table 2)",
             f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree. "
             f"The model has {metrics['model_classes']} classes. "
-            + (f"{INTERVALS} {paper.CAVEAT}" if index == 1 else ""),
+            + (INTERVALS if index == 1 else ""),
             shown.assign(**{f"{paper.HEADING}, {published}": theirs}),
             values,
         )
@@ -61,7 +61,7 @@ def raters(results: Results) -> Iterator[Block]:
     yield Table(
         "kappa",
         "Fleiss' kappa",
-        f"On {metrics['cells']:,} cells that all of a slide's raters labelled. {paper.CAVEAT}",
+        f"On {metrics['cells']:,} cells that all of a slide's raters labelled.",
         tabulate(
             kappas,
             lambda row: {

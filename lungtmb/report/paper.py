@@ -1,8 +1,6 @@
 """The figures that the paper's text gives. They come from its data, not from this study's."""
 
 HEADING = "Paper"  # starts the heading of every column of these
-CAVEAT = "The paper's figures come from other data, and are blank where its text gives none."
-TMB_CAVEAT = f"{CAVEAT} Its threshold is 323 mutations."
 
 SPLITS = {
     "histo_train": "68 slides",

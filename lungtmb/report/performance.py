@@ -23,11 +23,11 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
         raise NotRun(values.reason.iloc[0])
     recipes = tmb.study.params["stage_two"]["models"]
     inputs = [
-        f"{label(model)}, {' + '.join(BLOCKS.get(block, block) for block in recipes[model])}"
+        f"{label(model)} uses {' + '.join(BLOCKS.get(block, block) for block in recipes[model])}"
         for model in tmb.models
         if model in recipes
     ]
-    caption = f"AUCs on the same cases; the dotted line is chance. Inputs: {'; '.join(inputs)}."
+    caption = f"AUCs on the same cases; the dotted line is chance. {'; '.join(inputs)}."
     title = "The models side by side (the paper's Figure 4B)"
     yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, "model"))
 
@@ -43,8 +43,7 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
         f"tmb_aucs_{tmb.threshold}",
         "AUC for TMB-high",
         f"Cases: {counts}. A case is omitted unless every model scored it. Development is "
-        "cross-validated on TMB-Train. Each p is one-sided, against chance, and unadjusted. "
-        + (paper.TMB_CAVEAT if tmb.threshold == "primary" else ""),
+        "cross-validated on TMB-Train. Each p is one-sided, against chance, and unadjusted.",
         _beside_paper(tmb, values, by_subset(values, _model, _auc_and_p)),
         values,
     )
@@ -76,7 +75,7 @@ def paired_tests(tmb: TmbResults) -> Iterator[Block]:
         shown = tabulate(planned, _paired_cells)
         keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
         shown[paper.HEADING] = [paper.PAIRED_P.get(key, "") for key in keys]
-        caption = f"Paired permutation tests, fixed beforehand and unadjusted. {paper.CAVEAT}"
+        caption = "Paired permutation tests, fixed beforehand and unadjusted."
         yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
     if len(exploratory):
         shown = tabulate(exploratory, _paired_cells)
@@ -94,7 +93,7 @@ def operating_points(tmb: TmbResults) -> Iterator[Block]:
     yield Table(
         f"operating_points_{tmb.threshold}",
         "At the point that weighs both equally",
-        f"The point is chosen on development cases, which flatters that column. {paper.CAVEAT}",
+        "The point is chosen on development cases, which flatters that column.",
         _beside_paper(tmb, values, shown),
         values,
     )

@@ -36,7 +36,9 @@ class Results:
         if not path.exists():
             raise NotRun("the study has no data for this")
         text = dict.fromkeys([*TEXT_COLUMNS, "group", "model"], "str")
-        return pd.read_csv(path, dtype=text, keep_default_na=False, na_values=[""])
+        return pd.read_csv(
+            path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"
+        )
 
     def at(self, threshold: str) -> "TmbResults":
         metrics = self.metrics("tmb")[threshold]
