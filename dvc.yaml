@@ -67,6 +67,7 @@ stages:
       - stages/inventory.py
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/slide_list.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
       - lungtmb/pipeline/locations.py
@@ -74,6 +75,12 @@ stages:
       - lungtmb/pipeline/params.py
       - lungtmb/pipeline/stage.py
       - lungtmb/settings.py
+      - lungtmb/tables/clinical.py
+      - lungtmb/tables/grids.py
+      - lungtmb/tables/names.py
+      - lungtmb/tables/sheets.py
+      - lungtmb/tables/text.py
+      - lungtmb/tables/values.py
     params: [inputs.source, inputs]
     always_changed: true
     outs:
@@ -91,6 +98,7 @@ stages:
       - lungtmb/cohort/feature_tables.py
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/slide_list.py
       - lungtmb/cohort/slide_table.py
       - lungtmb/errors.py
       - lungtmb/pipeline/code.py
@@ -102,21 +110,36 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/tables/cases.py
       - lungtmb/tables/clinical.py
       - lungtmb/tables/grids.py
+      - lungtmb/tables/maf.py
+      - lungtmb/tables/maf_cases.py
       - lungtmb/tables/names.py
       - lungtmb/tables/records.py
       - lungtmb/tables/settings.py
       - lungtmb/tables/sheets.py
       - lungtmb/tables/tcga.py
+      - lungtmb/tables/text.py
       - lungtmb/tables/values.py
     params: [inputs.source, inputs, tables, classes]
     outs: [data/cohort]
@@ -127,7 +150,9 @@ stages:
     deps:
       - data/cohort
       - stages/validate.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/expectations.py
+      - lungtmb/cohort/gate.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
       - lungtmb/pipeline/frames.py
@@ -144,7 +169,10 @@ stages:
       - data/cohort
       - data/validate
       - stages/split.py
+      - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/gate.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/split_expectations.py
       - lungtmb/cohort/splits.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
@@ -172,11 +200,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
+      - lungtmb/slides/pictures.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
     params: [inputs.source, tiles]
@@ -213,11 +254,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
     params: [inputs.source, classes, tiles, train_histology]
@@ -251,11 +304,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
     params: [inputs.source, classes, tiles, calibrate, map_slides]
@@ -291,12 +356,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
     params: [inputs.source, classes, tiles, map_slides]
@@ -330,11 +407,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/weak/bags.py
@@ -367,11 +456,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/weak/bags.py
@@ -391,8 +492,8 @@ stages:
       - data/map_slides
       - data/score_weak
       - stages/features.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
-      - lungtmb/cohort/splits.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
       - lungtmb/pipeline/frames.py
@@ -412,6 +513,7 @@ stages:
     deps:
       - data/features
       - stages/stage_two.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
@@ -422,11 +524,7 @@ stages:
       - lungtmb/settings.py
       - lungtmb/slides/settings.py
       - lungtmb/stats/arrays.py
-      - lungtmb/stats/coefficients.py
       - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/roc.py
-      - lungtmb/stats/significance.py
       - lungtmb/stats/thresholds.py
       - lungtmb/tmb/design.py
       - lungtmb/tmb/features.py
@@ -446,6 +544,7 @@ stages:
       - data/split/cases.csv
       - data/features
       - stages/evaluate_cohort.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/splits.py
       - lungtmb/errors.py
@@ -503,11 +602,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/stats/agreement.py
@@ -527,6 +638,7 @@ stages:
     deps:
       - data/stage_two
       - stages/evaluate_tmb.py
+      - lungtmb/cohort/settings.py
       - lungtmb/errors.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline/files.py
@@ -555,6 +667,8 @@ stages:
       - data/features
       - data/stage_two
       - stages/analyze_tmb.py
+      - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/settings.py
       - lungtmb/errors.py
       - lungtmb/evaluation/analyses.py
       - lungtmb/evaluation/coefficients.py
@@ -593,6 +707,7 @@ stages:
       - data/split/histo_train.csv
       - data/train_histology/status.json
       - stages/search_histology.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/splits.py
       - lungtmb/errors.py
@@ -622,11 +737,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/stats/arrays.py
@@ -655,6 +782,7 @@ stages:
       - data/split/ws_train.csv
       - data/train_weak/status.json
       - stages/search_weak.py
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/splits.py
       - lungtmb/errors.py
@@ -678,11 +806,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/stats/arrays.py
@@ -729,11 +869,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
       - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
       - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
       - lungtmb/slides/reader.py
       - lungtmb/slides/records.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
       - lungtmb/slides/tiles.py
       - lungtmb/slides/tissue.py
       - lungtmb/stats/arrays.py
@@ -757,3 +909,142 @@ stages:
       - titration
       - statistics
     outs: [data/titration]
+
+  plots:
+    desc: Write the points that `dvc plots` draws
+    cmd: python -m stages.plots
+    deps:
+      - data/train_histology
+      - data/train_weak
+      - data/stage_two
+      - data/evaluate_histology
+      - stages/plots.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/tmb.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/report/curves.py
+      - lungtmb/report/plot_files.py
+      - lungtmb/settings.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/stats/significance.py
+      - lungtmb/stats/thresholds.py
+    params: [inputs.source]
+    outs: [data/plots]
+    plots:
+      - metrics/plots/roc.csv:
+          cache: false
+          title: ROC curves at the primary threshold
+          template: lungtmb/report/templates/roc.vl.json
+          x: false_positive_rate
+          y: sensitivity
+      - metrics/plots/confusion.csv:
+          cache: false
+          title: Confusion matrix of LungCNN-Histo
+          template: lungtmb/report/templates/confusion.vl.json
+          x: predicted
+          y: reference
+      - metrics/plots/training_histology.csv:
+          cache: false
+          title: Loss of LungCNN-Histo
+          template: lungtmb/report/templates/training.vl.json
+          x: step
+          y: loss
+      - metrics/plots/training_weak.csv:
+          cache: false
+          title: Loss of WS-S1
+          template: lungtmb/report/templates/training.vl.json
+          x: step
+          y: loss
+
+  report:
+    desc: Write the report, with its figures and tables
+    cmd: python -m stages.report
+    deps:
+      - params.yaml
+      - data/split
+      - data/train_histology
+      - data/map_slides
+      - data/train_weak
+      - data/features
+      - data/stage_two
+      - data/evaluate_histology
+      - data/analyze_tmb
+      - data/search_histology
+      - data/search_weak
+      - data/titration
+      - metrics/cohort.json
+      - metrics/histology.json
+      - metrics/concordance.json
+      - metrics/tmb.json
+      - lungtmb/report/templates/report.html
+      - lungtmb/report/templates/report.css
+      - stages/report.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/errors.py
+      - lungtmb/evaluation/tmb.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/report/blocks.py
+      - lungtmb/report/charts.py
+      - lungtmb/report/cohort.py
+      - lungtmb/report/contents.py
+      - lungtmb/report/curves.py
+      - lungtmb/report/examples.py
+      - lungtmb/report/features.py
+      - lungtmb/report/histology.py
+      - lungtmb/report/page.py
+      - lungtmb/report/paper.py
+      - lungtmb/report/performance.py
+      - lungtmb/report/provenance.py
+      - lungtmb/report/results.py
+      - lungtmb/report/slides.py
+      - lungtmb/report/summary.py
+      - lungtmb/report/training.py
+      - lungtmb/report/usefulness.py
+      - lungtmb/report/wording.py
+      - lungtmb/settings.py
+      - lungtmb/slides/annotation_names.py
+      - lungtmb/slides/annotations.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/ink.py
+      - lungtmb/slides/label_images.py
+      - lungtmb/slides/labels.py
+      - lungtmb/slides/masks.py
+      - lungtmb/slides/opening.py
+      - lungtmb/slides/outlines.py
+      - lungtmb/slides/outlines_aperio.py
+      - lungtmb/slides/outlines_asap.py
+      - lungtmb/slides/outlines_qupath.py
+      - lungtmb/slides/overlaps.py
+      - lungtmb/slides/palette.py
+      - lungtmb/slides/reader.py
+      - lungtmb/slides/records.py
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/survey.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue.py
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/resampling.py
+      - lungtmb/stats/roc.py
+      - lungtmb/stats/settings.py
+      - lungtmb/stats/significance.py
+      - lungtmb/stats/thresholds.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/settings.py
+    params: [inputs.source]
+    outs: [data/report]

@@ -9,6 +9,7 @@ from scipy.special import expit, logit, ndtri
 from scipy.stats import rankdata
 
 from lungtmb import stats
+from lungtmb.evaluation.coefficients import LIGHT_INVERSE_PENALTY
 from lungtmb.stats.coefficients import coefficient_inference, refit
 
 DRAWS = 1000
@@ -154,6 +155,7 @@ def tests_trial(rng):
 
 
 # Over six pattern shares, smoking and five features without an effect.
+EFFECTS = 0.6 * np.eye(12)[1] + 0.5 * np.eye(12)[6]
 TERMS = {
     "Smoking": np.eye(12)[6],
     "Solid against acinar": np.eye(12)[1] - np.eye(12)[0],
@@ -171,7 +173,7 @@ def draw_training_set(rng, cases):
             rng.normal(size=(cases, 5)),
         ]
     )
-    return features, rng.random(cases) < expit(0.6 * features[:, 1] + 0.5 * features[:, 6] - 1)
+    return features, rng.random(cases) < expit(features @ EFFECTS - 1)
 
 
 @cache
@@ -196,6 +198,9 @@ def coefficients_trial(rng):
     for name, inverse_penalty, estimate, _ in coefficient_results(rng):
         truth = coefficient_truths(inverse_penalty)[name]
         yield name, f"C = {inverse_penalty}", covers(estimate.ci_low, estimate.ci_high, truth)
+        if inverse_penalty == LIGHT_INVERSE_PENALTY:
+            truth = TERMS[name] @ EFFECTS
+            yield name, "C = 1, true effect", covers(estimate.ci_low, estimate.ci_high, truth)
 
 
 def coefficient_tests_trial(rng):

@@ -44,6 +44,7 @@ def run_study(study: Path, profile: str, shuffles: int) -> dict[str, object]:
         "mean_auc": means.to_dict(),
         "intervals": aucs.groupby("subset").size().to_dict(),
         "intervals_above_chance": (aucs.ci_low > 0.5).groupby(aucs.subset).sum().to_dict(),
+        "intervals_below_chance": (aucs.ci_high < 0.5).groupby(aucs.subset).sum().to_dict(),
     }
 
 

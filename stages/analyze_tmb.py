@@ -19,7 +19,7 @@ def analyze_tmb(stage: Stage) -> None:
         stage.settings("statistics", StatisticsSettings),
     )
     for name, table in tables.items():
-        write_frame(stage.folder / f"{name}.csv", table)
+        write_frame(stage.folder / f"{name}.csv", table.assign(source=stage.source))
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from lungtmb.cohort.clinical import CLINICAL
+from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
@@ -28,17 +29,17 @@ def features(stage: Stage) -> None:
     # Which columns exist is judged on training cases alone.
     training = cases[cases.tmb_train]
     present = training.columns[training.notna().any()]
-    complete = len(training) and training[CLINICAL].notna().all(axis=None)
+    lacking = " or ".join(name for name in CLINICAL if training[name].isna().any())
     unscored = "no training case has enough tissue and tumour"
     blocks: dict[str, Any] = {
-        CLINICAL_BLOCK: CLINICAL if complete else "most cases lack age, sex, stage or smoking",
+        CLINICAL_BLOCK: f"most cases lack {lacking}" if lacking else CLINICAL,
         PATTERNS_BLOCK: stage.why_not_run("map_slides")
         or [column for column in present if column.startswith(FRACTION_PREFIX)]
         or unscored,
         WEAK_BLOCK: stage.why_not_run("score_weak") or [WEAK_BLOCK],
     }
     for column in declared:
-        blocks.setdefault(column.partition(".")[0], []).append(column)
+        blocks.setdefault(column.partition(DECLARED_MARK)[0], []).append(column)
     write_json(stage.folder / "blocks.json", blocks)
 
 

@@ -44,7 +44,7 @@ def search_histology(stage: Stage) -> None:
             stage.settings("statistics", StatisticsSettings),
         )
         results.append({"changes": changes, **estimate_columns(estimate)})
-    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results))
+    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 
 
 if __name__ == "__main__":

@@ -36,7 +36,7 @@ def search_weak(stage: Stage) -> None:
         results.append(
             {"changes": changes, "cases": len(cases), **estimate_columns(aucs[DEVELOPMENT])}
         )
-    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results))
+    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 
 
 if __name__ == "__main__":

@@ -24,9 +24,13 @@ def split(stage: Stage) -> None:
     threshold = stage.settings("thresholds.primary", float)
     enforce(split_suites(cases, slides, labelled, threshold), data_docs_folder(stage.name))
 
+    used = cases[cases.excluded.isna()]
+    print(f"Held out: {used.held_out.sum()} of {len(used)} cases.")
+    if settings.held_out_sites is None and used.site.notna().any() and not used.unseen_sites.any():
+        print("No whole site is held out. Name some in split.held_out_sites, or set it to [].")
+
     write_frame(stage.folder / "cases.csv", cases)
-    in_use = cases.case_id[cases.excluded.isna()]
-    write_frame(stage.folder / "slides.csv", slides[slides.case_id.isin(in_use)])
+    write_frame(stage.folder / "slides.csv", slides[slides.case_id.isin(used.case_id)])
     for name in ("histo_train", "histo_calibration", "histo_test"):
         rows = annotations[annotations.case_id.isin(cases.case_id[cases[name]])]
         write_frame(stage.folder / f"{name}.csv", rows)

@@ -13,7 +13,7 @@ from lungtmb.tuning.settings import TitrationSettings
 from lungtmb.weak.bags import labelled_cases, training_sets
 from lungtmb.weak.settings import WeakSettings
 
-SUBSETS = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
+SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 
 
 def titration(stage: Stage) -> None:
@@ -34,7 +34,7 @@ def titration(stage: Stage) -> None:
     )
     subsets = {
         subset: labelled_cases(rows[rows[split]], stage.inputs, tiles, settings.network)
-        for subset, split in SUBSETS.items()
+        for subset, split in SPLIT_OF_SUBSET.items()
     }
     results = []
     for share in sorted(set(shares)):
@@ -46,7 +46,7 @@ def titration(stage: Stage) -> None:
         results += [
             {**sizes, "subset": name, **estimate_columns(auc)} for name, auc in aucs.items()
         ]
-    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results))
+    write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 
 
 if __name__ == "__main__":

@@ -179,6 +179,13 @@ def test_a_slide_list_alone_finds_files_beside_it_or_anywhere(study, tmp_path, t
     }
 
 
+def test_a_sample_barcode_in_the_slide_list_means_its_patient(study):
+    second = TCGA_SLIDE.replace("DX1", "DX2")
+    listing = f"slide,case_id\n{TCGA_SLIDE},TCGA-05-4244-01\n{second},\n"
+    cohort = study([TCGA_SLIDE, second], {"l.csv": listing}, slide_list="l.csv")
+    assert cohort.cases.case_id.tolist() == ["TCGA-05-4244"]
+
+
 def test_dots_spaces_and_accents_keep_slides_apart(study, problems):
     names = ["a.1.svs", "a.2.svs", "Mu\u0308ller 3.svs"]
     listing = "slide,case\na.1,x\na.2.svs,x\nM\u00fcller 3.svs,y\n"

@@ -57,7 +57,12 @@ def test_tmb_models_face_the_same_cases():
         | {"tmb_train": number < 100, "tmb_test": number >= 100}
     )
     predictions.loc[190:, "ws_tmb"] = None
-    models = {name: {"operating_point": 0.4} for name in names}
+    predictions["mine"] = predictions.clinical.where(number % 2 == 0)
+    inputs = dict.fromkeys(names, "age") | {"mine": "genes.TP53"}
+    models = {
+        name: {"operating_point": 0.4, "regression": {"inputs": [column]}}
+        for name, column in inputs.items()
+    }
     fitted = {"primary": {"models": models, "not_run": {"hybrid": "no reason"}}}
 
     metrics = tmb_metrics(predictions, fitted, STATISTICS)["primary"]
@@ -72,5 +77,12 @@ def test_tmb_models_face_the_same_cases():
     assert roles == {
         "lungcnn_tmb_vs_clinical": "primary",
         "ws_tmb_vs_clinical": "exploratory",
+        "mine_vs_clinical": "exploratory",
         "ws_tmb_vs_lungcnn_tmb": "prespecified",
     }
+    tests = {pair: each["test"] for pair, each in metrics["paired_tests"].items()}
+    assert [test["cases"] for test in tests.values()] == [90, 90, 45, 90]
+    assert [test["sides"] for test in tests.values()] == [1, 1, 1, 2]
+    assert "p_holm" not in tests["lungcnn_tmb_vs_clinical"]
+    assert tests["ws_tmb_vs_clinical"]["p_holm"] == 2 * tests["ws_tmb_vs_clinical"]["p"]
+    assert metrics["ws_tmb"]["test"]["p_holm"] == pytest.approx(4 / 201)

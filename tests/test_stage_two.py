@@ -1,9 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.special import expit
+from scipy.special import expit, logit
+from sklearn.base import BaseEstimator, ClassifierMixin, clone
 from sklearn.feature_selection import RFE
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -12,7 +14,7 @@ from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import image_features
 from lungtmb.tmb.model import score_case
 from lungtmb.tmb.regression import Regression
-from lungtmb.tmb.selection import CrossValidation
+from lungtmb.tmb.selection import CrossValidation, best_penalty
 from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
 from lungtmb.tmb.training import fit_stage_two
 
@@ -70,41 +72,77 @@ def test_the_regression_equals_a_scikit_learn_pipeline(cases):
     )
 
 
-def test_nested_predictions_equal_a_grid_search_inside_each_fold(cases):
-    grid, folds = [0.05, 0.2, 1.0], cases.stage_two_fold.to_numpy()
-    expected, chosen = np.empty(len(cases)), set()
-    for training, held in PredefinedSplit(folds).split():
-        search = GridSearchCV(
-            reference_model(),
-            {"logisticregression__C": grid},
-            scoring="neg_log_loss",
-            cv=PredefinedSplit(folds[training]),
-        ).fit(one_hot(cases).iloc[training], cases.high[training])
-        expected[held] = search.predict_proba(one_hot(cases).iloc[held])[:, 1]
-        chosen |= set(search.best_params_.values())
+class AtPrevalence(ClassifierMixin, BaseEstimator):
+    """Moves a fitted model's odds from its training cases' prevalence to a given one."""
+
+    def __init__(self, model, prevalence):
+        self.model, self.prevalence = model, prevalence
+
+    def fit(self, x, y):
+        self.fitted_, self.classes_ = clone(self.model).fit(x, y), np.unique(y)
+        self.shift_ = logit(self.prevalence) - logit(np.mean(y))
+        return self
+
+    def predict(self, x):
+        return self.predict_proba(x).argmax(axis=1)
+
+    def predict_proba(self, x):
+        high = expit(self.fitted_.decision_function(x) + self.shift_)
+        return np.column_stack([1 - high, high])
+
+
+def test_the_penalty_is_that_of_a_grid_search(cases):
+    grid, folds = [0.01, 0.03, 0.1, 0.3, 1.0, 3.0], cases.stage_two_fold.to_numpy()
+    search = GridSearchCV(
+        AtPrevalence(reference_model(), cases.high.mean()),
+        {"model__logisticregression__C": grid},
+        scoring="neg_log_loss",
+        cv=PredefinedSplit(folds),
+    ).fit(one_hot(cases), cases.high)
     design = Design.of(cases, [*CLINICAL, "ws_s1_fold_0"])
-    ours = CrossValidation(design, cases.high.to_numpy(), folds, grid).nested_probabilities()
-    assert len(chosen) > 1
-    assert ours == pytest.approx(expected, abs=1e-5)
+    chosen = best_penalty(design, cases.high.to_numpy(), folds, grid)
+    assert [chosen] == list(search.best_params_.values())
+    assert grid[0] < chosen < grid[-1]
+
+
+def test_a_useless_model_cross_validates_to_chance():
+    rng, aucs = np.random.default_rng(0), []
+    for _ in range(25):
+        design, labels = Design(["noise"], rng.normal(size=(240, 1))), rng.random(240) < 0.3
+        validation = CrossValidation(design, labels, rng.integers(10, size=240), 0.01)
+        aucs.append(roc_auc_score(labels, validation.probabilities()))
+    assert np.mean(aucs) == pytest.approx(0.5, abs=0.05)
+
+
+def test_ws_s1_alone_keeps_the_networks_ranking_even_if_it_is_wrong(cases):
+    settings = SETTINGS.model_copy(update={"models": {"ws_s1": ["ws_s1"]}})
+    for high in (cases.high, ~cases.high):
+        ours = fit_stage_two(cases, high, BLOCKS, settings).probabilities.ws_s1
+        for part in (cases.tmb_train, cases.tmb_test):
+            assert ours[part].rank().equals(cases.ws_s1_fold_0[part].rank())
 
 
 def test_selection_equals_recursive_elimination_inside_each_fold(cases):
     noise = np.random.default_rng(2).normal(size=(len(cases), 4))
     x, folds = np.column_stack([noise, cases.ws_s1_fold_0]), cases.stage_two_fold.to_numpy()
     eliminating = make_pipeline(StandardScaler(), RFE(LogisticRegression(tol=1e-10)))
+    eliminating = AtPrevalence(eliminating, cases.high.mean())
 
     def search(rows):
-        grid, split = {"rfe__n_features_to_select": range(1, 6)}, PredefinedSplit(folds[rows])
+        grid, split = (
+            {"model__rfe__n_features_to_select": range(1, 6)},
+            PredefinedSplit(folds[rows]),
+        )
         chooser = GridSearchCV(eliminating, grid, scoring="neg_log_loss", cv=split)
         return chooser.fit(x[rows], cases.high[rows])
 
     design = Design(list("abcde"), x)
-    ours = CrossValidation(design, cases.high.to_numpy(), folds, [1.0], drops_inputs=True)
-    kept = search(folds >= 0).best_estimator_[-1].support_
-    assert ours.best_regression().inputs == list(np.array(design.columns)[kept])
-    assert "e" in ours.best_regression().inputs != design.columns
+    ours = CrossValidation(design, cases.high.to_numpy(), folds, 1.0, drops_inputs=True)
+    kept = search(folds >= 0).best_estimator_.fitted_[-1].support_
+    assert ours.regression().inputs == list(np.array(design.columns)[kept])
+    assert "e" in ours.regression().inputs != design.columns
     expected = search(folds != 2).predict_proba(x[folds == 2])[:, 1]
-    assert ours.nested_probabilities()[folds == 2] == pytest.approx(expected, abs=1e-5)
+    assert ours.probabilities()[folds == 2] == pytest.approx(expected, abs=1e-5)
 
 
 def test_the_selected_model_draws_on_the_blocks_that_the_study_has(cases):
@@ -147,8 +185,9 @@ def test_training_cases_get_cross_validated_predictions(cases):
     settings = SETTINGS.model_copy(update={"inverse_penalties": [1.0]})
     ours = fit_stage_two(cases, cases.high, BLOCKS, settings).probabilities.ws_tmb[:150]
     split = PredefinedSplit(cases.stage_two_fold[:150])
+    model = AtPrevalence(reference_model(), cases.high[:150].mean())
     expected = cross_val_predict(
-        reference_model(), one_hot(cases)[:150], cases.high[:150], cv=split, method="predict_proba"
+        model, one_hot(cases)[:150], cases.high[:150], cv=split, method="predict_proba"
     )
     assert ours.tolist() == pytest.approx(expected[:, 1], abs=1e-5)
 

@@ -14,6 +14,7 @@ from sklearn.metrics import roc_auc_score
 
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.params import read_yaml
 from lungtmb.study.profiles import set_params
 
 pytestmark = pytest.mark.slow
@@ -94,7 +95,10 @@ def test_training_cases_carry_their_own_folds_score(smoke):
 def test_every_output_says_synthetic_and_git_holds_no_identifier(smoke):
     marked = [*smoke.glob("data/*/status.json"), *smoke.glob("metrics/*.json")]
     assert {read_json(path)["source"] for path in marked} == {"synthetic"}
-    assert len(marked) == len([path for path in smoke.glob("data/*") if path.is_dir()]) + 4
+    assert len(marked) == len(read_yaml(smoke / "dvc.yaml")["stages"]) + 4
+    assert {*(read_frame(p).source[0] for p in smoke.glob("data/analyze_tmb/*.csv"))} == {
+        "synthetic"
+    }
     run(smoke, "git", "add", "--all")
     run(smoke, "git", "grep", "--cached", "-E", f"SYNTH-E?[0-9]{{4}}|{smoke}", fails=True)
 
@@ -148,6 +152,37 @@ def test_tmb_test_labels_reach_no_model(smoke, tmp_path):
         before, after = (metrics(each, "tmb")["primary"][model] for each in (smoke, study))
         assert after["development"] == before["development"]
         assert after["test"]["auc"]["value"] == pytest.approx(1 - before["test"]["auc"]["value"])
+
+
+def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(smoke_copy):
+    changes = {
+        "search.folds": 2,
+        "search.histology": [
+            {"fit.learning_rate": 1e-9, "fit.rounds": 1, "fit.steps_per_round": 2}
+        ],
+        "search.weak": [{"fit.rounds": 1}],
+        "titration.shares": [0.01, 1],
+    }
+    set_params(smoke_copy, changes)
+    cases = read_frame(smoke_copy / "data/split/cases.csv")
+    # With the held-out slides and the work store out of reach, touching one would fail.
+    hidden = shutil.copytree(smoke_copy, smoke_copy.with_name("hidden"), symlinks=True)
+    shutil.rmtree(hidden / "local/work")
+    for case in cases.case_id[cases.held_out]:
+        for slide in hidden.glob(f"data/synthesize/slides/{case}-*"):
+            slide.unlink()
+    for stage in ("search_histology", "search_weak"):
+        run(hidden, "python", "-m", f"stages.{stage}")
+        shutil.copytree(hidden / "data" / stage, smoke_copy / "data" / stage, dirs_exist_ok=True)
+    as_set, untrained = read_frame(hidden / "data/search_histology/aucs.csv").value
+    assert as_set > max(0.85, untrained + 0.15)
+    assert read_frame(hidden / "data/search_weak/aucs.csv").ci_low.count() == 2
+
+    run(smoke_copy, "python", "-m", "stages.titration")
+    aucs = read_frame(smoke_copy / "data/titration/aucs.csv").set_index(["share", "subset"])
+    whole = metrics(smoke_copy, "tmb")["primary"]["ws_s1"]["development"]["auc"]["value"]
+    assert aucs.value[1, "development"] == pytest.approx(whole, abs=0.05)
+    assert "too few cases" in aucs.reason[0.01, "test"]
 
 
 def test_without_annotations_the_weakly_supervised_models_run(smoke_copy):

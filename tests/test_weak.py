@@ -53,21 +53,21 @@ def short(profile, name, **changes):
     return profile(name, {f"train_weak.{key}": value for key, value in changes.items()}).train_weak
 
 
-def test_a_folds_model_owes_nothing_to_its_own_cases(tiled, pink_noise, profile):
-    def cohort(fold_zero_label):
-        labels = [fold_zero_label] * 2 + [True, False] * 3
-        slides = [[tiled(pink_noise(64, 128, seed))] for seed in range(8)]
-        return list(map(LabelledCase, slides, labels, [0, 0, 1, 1, 1, 1, 1, 1]))
-
-    settings = short(profile, "smoke")
-    assert train_folds(training_sets(cohort(True), 1), settings) == train_folds(
-        training_sets(cohort(False), 1), settings
-    )
-    relabelled = cohort(True)
-    relabelled[2] = LabelledCase(relabelled[2].slides, False, 1)
-    assert train_folds(training_sets(relabelled, 1), settings) != train_folds(
-        training_sets(cohort(True), 1), settings
-    )
+def test_each_folds_model_learns_from_the_other_folds_alone(tiled, profile, tmp_path):
+    # Dark means TMB-high in fold 0 and TMB-low in fold 1, so each model gets its own fold wrong.
+    cases = [
+        LabelledCase([tiled(plain((60 if dark else 150) + number))], dark != bool(fold), fold)
+        for fold in (0, 1)
+        for dark in (True, False)
+        for number in range(3)
+    ]
+    settings = profile("smoke", {"train_weak.fit.rounds": 1}).train_weak
+    fits = train_folds(training_sets(cases, 2), settings)
+    save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
+    models = FoldModels.load(tmp_path)
+    for case in cases:
+        calls = np.greater(models.case_logits(case.slides), 0)
+        assert calls[case.fold] != case.label == calls[1 - case.fold]
 
 
 def test_the_paper_network_trains_and_scores_at_full_size(

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from lungtmb.cohort.settings import FeatureTable
+from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import tcga
 from lungtmb.tables.clinical import parse_name
@@ -25,7 +25,7 @@ def read_feature_tables(
         numbers = _read_numbers(path, tables[block].columns, case_names)
         if not numbers.index.isin(cases).any():
             raise InputError(f"{path.name}: none of its cases is in the cohort")
-        return numbers.add_prefix(f"{block}.")
+        return numbers.add_prefix(block + DECLARED_MARK)
 
     everyone = pd.DataFrame(index=pd.Index(list(cases), name="case_id"))
     return everyone.join(each_or_all_faults(read, tables)).rename_axis("case_id").reset_index()

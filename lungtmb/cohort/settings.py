@@ -7,6 +7,8 @@ from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from lungtmb.settings import Name, Seed, Settings, ShareBelowOne
 
+DECLARED_MARK = "."  # joins a declared block's name to a column's
+
 
 def _relative(name: str) -> str:
     # dvc.lock copies parameters, so a path of this machine would end up in Git.

@@ -6,14 +6,15 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.evaluation.coefficients import coefficient_rows
+from lungtmb.evaluation.coefficients import coefficient_rows, without_inference
 from lungtmb.evaluation.features import correlation_rows, feature_auc_rows, site_auc_rows
 from lungtmb.evaluation.rows import Row
 from lungtmb.evaluation.settings import AnalysisSettings
-from lungtmb.evaluation.tmb import SUBSETS, compared_cases
+from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models
 from lungtmb.evaluation.usefulness import calibration_rows, score_rows, subgroup_rows, triage_rows
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.settings import SELECTED_MODEL
 
 
 def analyse(
@@ -39,20 +40,24 @@ def analyse(
         # Apart, because `ws_s1` names both a model and its feature.
         described = features.join(rows.high, how="inner")
         scored = rows.join(features[["site", "sex", "smoking"]])
-        development = compared_cases(scored, list(models), "development")
+        core = core_models(saved)
 
         for model, regression in models.items():
             training = described[described.tmb_train & rows[model].notna()]
             terms = coefficient_rows(regression, training, tumor_classes, statistics)
+            if model == SELECTED_MODEL:
+                terms = without_inference(terms)
             add("coefficients", terms, threshold=threshold, model=model)
         for subset in SUBSETS if models else []:
-            cases = compared_cases(scored, list(models), subset)
             keys = {"threshold": threshold, "subset": subset}
-            own, trained_on = described.loc[cases.index], described[described.tmb_train]
+            own = described.loc[compared_cases(scored, core, subset).index]
             add("feature_aucs", feature_auc_rows(own, inputs, statistics), **keys)
-            add("site_aucs", site_auc_rows(own, trained_on, statistics), **keys)
+            add("site_aucs", site_auc_rows(own, described[described.tmb_train], statistics), **keys)
             for model in models:
                 keys["model"] = model
+                cases, development = (
+                    compared_cases(scored, [*core, model], each) for each in (subset, "development")
+                )
                 add("scores", score_rows(cases, model, statistics), **keys)
                 add(
                     "calibration", calibration_rows(cases, model, settings.calibration_bins), **keys

@@ -21,12 +21,14 @@ def feature_auc_rows(
     """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
     mean_of_folds = cases.filter(regex=f"^{FOLD_PREFIX}").mean(axis=1)
     cases = cases.assign(**{WEAK_BLOCK: cases[WEAK_BLOCK].fillna(mean_of_folds)})
-    design = Design.of(cases, inputs)
-    for column, values in zip(design.columns, design.values.T, strict=True):
-        estimate = Estimate.undefined("the same in every case")
-        if len(set(values)) > 1:
-            estimate = auc(cases.high, values, **statistics.model_dump())
-        yield {"feature": column, **estimate_columns(estimate)}
+    for name in inputs:
+        known = cases.dropna(subset=name)
+        design = Design.of(known, [name])
+        for column, values in zip(design.columns, design.values.T, strict=True):
+            estimate = Estimate.undefined("the same in every case")
+            if len(set(values)) > 1:
+                estimate = auc(known.high, values, **statistics.model_dump())
+            yield {"feature": column, **estimate_columns(estimate)}
 
 
 def site_auc_rows(

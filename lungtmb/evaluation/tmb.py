@@ -1,10 +1,12 @@
-"""The TMB models side by side, always on the cases that all of them scored."""
+"""The TMB models side by side, on cases that the models compared all scored."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from lungtmb.cohort.settings import DECLARED_MARK
+from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import auc
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
@@ -26,6 +28,15 @@ def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) ->
     return predictions[predictions[SUBSETS[subset]]].dropna(subset=models)
 
 
+def core_models(models: Mapping[str, Any]) -> list[str]:
+    """Those that set the cases for all. Gaps in a declared table must not move the main results."""
+    return [
+        name
+        for name, saved in models.items()
+        if not any(DECLARED_MARK in each for each in saved["regression"]["inputs"])
+    ]
+
+
 def tmb_metrics(
     predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
 ) -> dict[str, Any]:
@@ -34,15 +45,22 @@ def tmb_metrics(
         name: _at_threshold(name, predictions[predictions.threshold == name], each, statistics)
         for name, each in fitted.items()
     }
-    exploratory = [
+    paired = [
         test
         for each in metrics.values()
         for by_subset in each["paired_tests"].values()
         for test in by_subset.values()
-        if test["role"] == "exploratory" and test["p"] is not None
     ]
-    for test, adjusted in zip(exploratory, holm(test["p"] for test in exploratory), strict=True):
-        test["p_holm"] = adjusted
+    against_chance = [
+        result
+        for name, each in metrics.items()
+        for model in fitted[name]["models"]
+        for result in each[model].values()
+    ]
+    for family in ([test for test in paired if test["role"] == "exploratory"], against_chance):
+        tests = [test for test in family if test["p"] is not None]
+        for test, adjusted in zip(tests, holm(test["p"] for test in tests), strict=True):
+            test["p_holm"] = adjusted
     return metrics
 
 
@@ -50,7 +68,8 @@ def _at_threshold(
     name: str, predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
 ) -> dict[str, Any]:
     models = fitted["models"]
-    subsets = {subset: compared_cases(predictions, list(models), subset) for subset in SUBSETS}
+    core = core_models(models)
+    subsets = {subset: compared_cases(predictions, core, subset) for subset in SUBSETS}
     counts = {
         subset: {
             "compared": len(cases),
@@ -61,7 +80,7 @@ def _at_threshold(
     }
     performance = {
         model: {
-            subset: _performance(cases.high, cases[model], saved["operating_point"], statistics)
+            subset: _performance(cases, model, subset, saved["operating_point"], statistics)
             for subset, cases in subsets.items()
         }
         for model, saved in models.items()
@@ -79,13 +98,25 @@ def _at_threshold(
 
 
 def _performance(
-    high: pd.Series, scores: pd.Series, operating_point: float, statistics: StatisticsSettings
+    cases: pd.DataFrame, model: str, subset: str, cut: float, statistics: StatisticsSettings
 ) -> dict[str, Any]:
-    resampling = statistics.model_dump()
-    sensitivity, specificity = sensitivity_specificity(high, scores >= operating_point)
+    cases, resampling = cases.dropna(subset=model), statistics.model_dump()
+    if cases.empty:
+        nothing = Estimate.undefined("no case to score").to_json()
+        return {
+            "cases": 0,
+            "auc": nothing,
+            "p": None,
+            "sensitivity": nothing,
+            "specificity": nothing,
+        }
+    sensitivity, specificity = sensitivity_specificity(cases.high, cases[model] >= cut)
+    # Cross-validated predictions depend on each other's labels, so shuffling those is no null.
+    tested = subset != "development"
     return {
-        "auc": auc(high, scores, **resampling).to_json(),
-        "p": auc_permutation_p(high, scores, **resampling),
+        "cases": len(cases),
+        "auc": auc(cases.high, cases[model], **resampling).to_json(),
+        "p": auc_permutation_p(cases.high, cases[model], **resampling) if tested else None,
         "sensitivity": sensitivity.to_json(),
         "specificity": specificity.to_json(),
     }
@@ -94,9 +125,15 @@ def _performance(
 def _paired(
     cases: pd.DataFrame, model: str, baseline: str, statistics: StatisticsSettings
 ) -> dict[str, Any]:
+    cases, sides = cases.dropna(subset=[model, baseline]), 1 + ((model, baseline) in TWO_SIDED)
     test = paired_auc_test(cases.high, cases[model], cases[baseline], **statistics.model_dump())
-    p = test.p_two_sided if (model, baseline) in TWO_SIDED else test.p
-    return {"auc_difference": test.difference.to_json(), "p": p}
+    p = test.p_two_sided if sides == 2 else test.p
+    return {
+        "cases": len(cases),
+        "auc_difference": test.difference.to_json(),
+        "p": p,
+        "sides": sides,
+    }
 
 
 def _pairs(models: list[str]) -> Iterator[tuple[str, str]]:

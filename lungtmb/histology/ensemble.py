@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lungtmb.histology.network import build_network, margin_px, window_px
 from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.learning.folding import folded
-from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, weights_digest
+from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, networks_key
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
 from lungtmb.pipeline.files import read_json
 from lungtmb.slides.settings import CELL_PX
@@ -35,7 +35,7 @@ class Ensemble:
         self._context_px = context_px
         self._replicas = [folded(replica) for replica in replicas]
         self._weights = [class_weights[name] if class_weights else 1.0 for name in classes]
-        self.key = (weights_digest(replicas), self._weights)
+        self.key = (networks_key(replicas), self._weights)
         pair = tf.TensorSpec([2], tf.int32)
         self._block = tf.function(self._classify, autograph=False).get_concrete_function(
             SOURCES_SPEC, pair, pair

@@ -12,6 +12,7 @@ from lungtmb.histology.network import build_network, labelled_cross_entropy, mar
 from lungtmb.histology.settings import HistologySettings
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import Task, fit
+from lungtmb.learning.runtime import arithmetic
 from lungtmb.learning.windows import read_squares, sources
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.store import cached
@@ -36,7 +37,7 @@ def train_replicas(
             sample = window_sampler(slides, labels, settings)
             fit(Task(name, member, build, sample, labelled_cross_entropy), settings.fit, folder)
 
-        return cached("histology", (data, recipe, member), train)
+        return cached("histology", (data, recipe, member, arithmetic()), train)
 
     return [replica(member) for member in range(settings.replicas)]
 

@@ -20,3 +20,8 @@ def configure() -> str:
         modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
     return "GPU" if gpus else "CPU"
+
+
+def arithmetic() -> tuple[str, ...]:
+    """For work-store keys: what, besides our code and settings, shapes a network's numbers."""
+    return configure(), keras.config.dtype_policy().name, tf.__version__, keras.__version__

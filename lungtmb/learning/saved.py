@@ -7,7 +7,7 @@ from pathlib import Path
 import keras
 import pandas as pd
 
-from lungtmb.learning.runtime import configure
+from lungtmb.learning.runtime import arithmetic, configure
 from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 
@@ -37,6 +37,6 @@ def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model
     return network
 
 
-def weights_digest(networks: Sequence[keras.Model]) -> str:
-    """Of the arrays, since two saves of one network may differ in their bytes."""
-    return array_digest(weights for network in networks for weights in network.get_weights())
+def networks_key(networks: Sequence[keras.Model]) -> object:
+    """Digests the arrays, since two saves of one network may differ in their bytes."""
+    return array_digest(w for network in networks for w in network.get_weights()), arithmetic()

@@ -18,6 +18,11 @@ FILES = [
     ".dvcignore",
     ".gitignore",
 ]
+# DVC experiments need a commit, and Git may not know the user's name yet.
+FIRST_COMMIT = [
+    *("-c", "user.name=lungtmb", "-c", "user.email=", "-c", "commit.gpgsign=false"),
+    *("commit", "--quiet", "--message", "Start the study"),
+]
 
 
 def create_study(study: Path, profile: str) -> None:
@@ -33,5 +38,5 @@ def create_study(study: Path, profile: str) -> None:
         shutil.copyfile(CODE_ROOT / name, study / name)
     (study / "local" / "inputs").mkdir(parents=True)
     set_params(study, changes)
-    for command in (["init", "--quiet"], ["add", "--all"]):
+    for command in (["init", "--quiet"], ["add", "--all"], FIRST_COMMIT):
         subprocess.run(["git", *command], cwd=study, check=True)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import replacing
@@ -36,7 +37,16 @@ def set_params(study: Path, changes: Mapping[str, Any]) -> None:
         section = params
         for parent in parents:
             section = section.setdefault(parent, {})
-        section[key] = value
+        section[key] = _on_one_line(value)
     with replacing(path) as scratch:
         yaml.dump(params, scratch)
         parse(Parameters, read_yaml(scratch))
+
+
+def _on_one_line(value: Any) -> Any:
+    """A block would push the key's comment out of place."""
+    if not isinstance(value, list | dict):
+        return value
+    collection = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
+    collection.fa.set_flow_style()
+    return collection

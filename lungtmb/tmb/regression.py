@@ -1,6 +1,5 @@
 """A logistic regression on standardised features, stored as plain numbers."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,24 +7,7 @@ from numpy.typing import NDArray
 from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
-from lungtmb.stats.coefficients import refit
 from lungtmb.tmb.design import Design, Matrix
-
-# From features, labels and the inverse penalty, to the intercept and then the coefficients.
-Solver = Callable[[Matrix, NDArray[np.bool_], float], list[float]]
-
-
-def scikit_learn(
-    features: Matrix, labels: NDArray[np.bool_], inverse_penalty: float
-) -> list[float]:
-    model = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
-    model.fit(features, labels)
-    return [model.intercept_.item(), *model.coef_[0].tolist()]
-
-
-def bare_newton(features: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> list[float]:
-    """The same fit in a quarter of the time, for the thousands that cross-validation tries."""
-    return list(refit(features, labels[None].astype(float), np.ones(1), inverse_penalty)[0])
 
 
 @dataclass(frozen=True)
@@ -39,23 +21,18 @@ class Regression:
     over_15y_share: float | None
 
     @classmethod
-    def fit(
-        cls,
-        design: Design,
-        labels: NDArray[np.bool_],
-        inverse_penalty: float,
-        solve: Solver = scikit_learn,
-    ) -> "Regression":
+    def fit(cls, design: Design, labels: NDArray[np.bool_], inverse_penalty: float) -> "Regression":
         share = design.over_15y_share()
         design = design.with_former_smokers_resolved(share)
         means, scales = design.values.mean(axis=0), design.values.std(axis=0)
         scales[np.ptp(design.values, axis=0) == 0] = 1
-        intercept, *slopes = solve((design.values - means) / scales, labels, inverse_penalty)
+        model = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
+        model.fit((design.values - means) / scales, labels)
         return cls(
             design.inputs,
             inverse_penalty,
-            dict(zip(design.columns, slopes, strict=True)),
-            intercept,
+            dict(zip(design.columns, model.coef_[0].tolist(), strict=True)),
+            model.intercept_.item(),
             means.tolist(),
             scales.tolist(),
             share,
@@ -66,6 +43,8 @@ class Regression:
         values = design.only(self.inputs).with_former_smokers_resolved(self.over_15y_share).values
         return (values - self.means) / self.scales
 
+    def logits(self, design: Design) -> Matrix:
+        return self.standardised(design) @ list(self.coefficients.values()) + self.intercept
+
     def probabilities(self, design: Design) -> Matrix:
-        logits = self.standardised(design) @ list(self.coefficients.values()) + self.intercept
-        return np.asarray(expit(logits))
+        return np.asarray(expit(self.logits(design)))

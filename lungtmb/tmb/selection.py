@@ -1,67 +1,78 @@
-"""Chooses a penalty and inputs by cross-validation, nested so that the choice flatters nothing."""
+"""Chooses a regression's penalty and inputs by cross-validation."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import xlogy
+from scipy.special import expit, log_expit, logit
 
 from lungtmb.tmb.design import Design, Matrix, input_of
-from lungtmb.tmb.regression import Regression, bare_newton
+from lungtmb.tmb.regression import Regression
 
 MIN_FOLDS_PER_CLASS = 3  # nesting leaves two folds out, and a fit needs both classes
 
 
 @dataclass(frozen=True)
 class CrossValidation:
-    """Candidates are the penalties, and with `drops_inputs` also each number of inputs."""
-
     design: Design
     labels: NDArray[np.bool_]
     folds: NDArray[np.int64]
-    inverse_penalties: Sequence[float]
-    drops_inputs: bool = False
-    _predictions: dict[frozenset[int], Matrix] = field(default_factory=dict)
+    inverse_penalty: float
+    drops_inputs: bool = False  # then each number of inputs is a candidate
+    _logits: dict[frozenset[int], Matrix] = field(default_factory=dict)
 
-    def best_regression(self) -> Regression:
-        """The candidate of lowest cross-validated log loss, fitted on every case."""
-        best = list(self._candidates(set()))[self._best(absent=set())]
-        return Regression.fit(self.design.only(best.inputs), self.labels, best.inverse_penalty)
+    def regression(self) -> Regression:
+        """The best candidate, fitted on every case."""
+        return list(self._candidates(self.folds >= 0))[self._best(absent=set())]
 
-    def nested_probabilities(self) -> Matrix:
-        """Each fold, predicted by a model whose choice, scaling and fit never saw it."""
-        probabilities = np.empty(len(self.labels))
+    def probabilities(self) -> Matrix:
+        """Each fold, predicted by a model whose inputs, scaling and fit never saw it."""
+        logits = np.empty(len(self.labels))
         for fold in set(self.folds):
             inside = self.folds == fold
-            probabilities[inside] = self._predict({fold})[self._best(absent={fold}), inside]
-        return probabilities
+            logits[inside] = self._predict({fold})[self._best(absent={fold}), inside]
+        return np.asarray(expit(logits))
+
+    def log_likelihoods(self, absent: set[int]) -> Matrix:
+        """Cross-validated, for each candidate, as if the `absent` folds did not exist."""
+        signs = np.where(self.labels, 1, -1)
+        by_fold = [
+            log_expit(signs * self._predict({fold, *absent}))[:, self.folds == fold].sum(axis=1)
+            for fold in sorted(set(self.folds) - absent)
+        ]
+        return np.asarray(np.sum(by_fold, axis=0))
 
     def _best(self, absent: set[int]) -> int:
-        log_likelihoods = []
-        for fold in sorted(set(self.folds) - absent):
-            inside = self.folds == fold
-            predicted = self._predict({fold, *absent})[:, inside]
-            of_truth = np.where(self.labels[inside], predicted, 1 - predicted)
-            log_likelihoods.append(xlogy(1, of_truth).sum(axis=1))
-        return int(np.argmax(np.sum(log_likelihoods, axis=0)))
+        return int(np.argmax(self.log_likelihoods(absent))) if self.drops_inputs else 0
 
     def _predict(self, left_out: set[int]) -> Matrix:
         """Candidates by cases. Leaving out i and j serves both i inside j and j inside i."""
         key = frozenset(left_out)
-        if key not in self._predictions:
-            fitted = self._candidates(left_out)
-            self._predictions[key] = np.array([each.probabilities(self.design) for each in fitted])
-        return self._predictions[key]
+        if key not in self._logits:
+            kept = ~np.isin(self.folds, list(left_out))
+            # A fold rich in TMB-high cases leaves its model poor in them. Uncorrected, that
+            # drags the pooled AUC of a useless model down to 0.41.
+            prevalence_shift = logit(self.labels.mean()) - logit(self.labels[kept].mean())
+            logits = [each.logits(self.design) for each in self._candidates(kept)]
+            self._logits[key] = np.array(logits) + prevalence_shift
+        return self._logits[key]
 
-    def _candidates(self, left_out: set[int]) -> Iterator[Regression]:
-        kept = ~np.isin(self.folds, list(left_out))
+    def _candidates(self, kept: NDArray[np.bool_]) -> Iterator[Regression]:
         design, labels = self.design.rows(kept), self.labels[kept]
-        for inverse_penalty in self.inverse_penalties:
-            yield (regression := Regression.fit(design, labels, inverse_penalty, bare_newton))
-            while self.drops_inputs and len(regression.inputs) > 1:
-                fewer = design.only(set(regression.inputs) - {_weakest_input(regression)})
-                yield (regression := Regression.fit(fewer, labels, inverse_penalty, bare_newton))
+        yield (regression := Regression.fit(design, labels, self.inverse_penalty))
+        while self.drops_inputs and len(regression.inputs) > 1:
+            fewer = design.only(set(regression.inputs) - {_weakest_input(regression)})
+            yield (regression := Regression.fit(fewer, labels, self.inverse_penalty))
+
+
+def best_penalty(
+    design: Design, labels: NDArray[np.bool_], folds: NDArray[np.int64], candidates: Sequence[float]
+) -> float:
+    def merit(inverse_penalty: float) -> float:
+        return CrossValidation(design, labels, folds, inverse_penalty).log_likelihoods(set()).item()
+
+    return max(candidates, key=merit)
 
 
 def _weakest_input(regression: Regression) -> str:

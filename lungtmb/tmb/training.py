@@ -1,21 +1,25 @@
 """Fits stage two on TMB-Train and predicts every case of the TMB splits."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from lungtmb.cohort.settings import Thresholds
 from lungtmb.stats.thresholds import balanced_threshold
-from lungtmb.tmb.design import Design
+from lungtmb.tmb.design import Design, Matrix
 from lungtmb.tmb.model import TmbModel, score_case
-from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation
-from lungtmb.tmb.settings import SELECTED_MODEL, StageTwoSettings
+from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
+from lungtmb.tmb.settings import SELECTED_MODEL, WEAK_BLOCK, StageTwoSettings
 
 # For each block of features, its columns or the reason why the study lacks it.
 Blocks = Mapping[str, list[str] | str]
 
+SMALLEST_WEAK_SLOPE = 1e-3
 KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
 
 
@@ -62,18 +66,32 @@ def fit_stage_two(
         if min(folds_per_class) < MIN_FOLDS_PER_CLASS:
             not_run[name] = f"too few training cases: {labels.sum()} high of {len(labels)}"
             continue
-        validation = CrossValidation(
-            Design.of(training, inputs),
-            labels.to_numpy(),
-            training.stage_two_fold.to_numpy(),
-            settings.inverse_penalties,
-            drops_inputs=name == SELECTED_MODEL,
-        )
-        development[name] = pd.Series(validation.nested_probabilities(), training.index)
+        regression, predicted = _fit(name, training, labels.to_numpy(), inputs, settings)
+        development[name] = pd.Series(predicted, training.index)
         operating_point = balanced_threshold(labels, development[name])
-        models[name] = TmbModel(validation.best_regression(), operating_point, len(labels))
+        models[name] = TmbModel(regression, operating_point, len(labels))
 
     tested = cases[cases.tmb_test]
     scores = [score_case(case, models) for case in tested.to_dict("records")]
     probabilities = pd.concat([pd.DataFrame(development), pd.DataFrame(scores, tested.index)])
     return StageTwo(models, not_run, probabilities.reindex(cases.index, columns=list(models)))
+
+
+def _fit(
+    name: str,
+    training: pd.DataFrame,
+    labels: NDArray[np.bool_],
+    inputs: list[str],
+    settings: StageTwoSettings,
+) -> tuple[Regression, Matrix]:
+    """The regression, and probabilities for its training cases that are not its own fit."""
+    design, folds = Design.of(training, inputs), training.stage_two_fold.to_numpy()
+    inverse_penalty = best_penalty(design, labels, folds, settings.inverse_penalties)
+    validation = CrossValidation(design, labels, folds, inverse_penalty, name == SELECTED_MODEL)
+    regression = validation.regression()
+    if inputs != [WEAK_BLOCK]:
+        return regression, validation.probabilities()
+    # Alone, WS-S1 is only rescaled: its scores are out of fold already, and keep their order.
+    slope = max(regression.coefficients[WEAK_BLOCK], SMALLEST_WEAK_SLOPE)
+    regression = replace(regression, coefficients={WEAK_BLOCK: slope})
+    return regression, regression.probabilities(design)

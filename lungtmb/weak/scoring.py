@@ -9,7 +9,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, weights_digest
+from lungtmb.learning.saved import ARCHITECTURE_FILE, load_members, networks_key
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_squares, sources
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.store import cached
@@ -52,7 +52,7 @@ def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
 class FoldModels:
     def __init__(self, networks: Sequence[keras.Model], settings: WeakNetwork) -> None:
         self.settings = settings
-        self._key, self._score = weights_digest(networks), tile_scorer(networks)
+        self._key, self._score = networks_key(networks), tile_scorer(networks)
 
     @classmethod
     def load(cls, folder: Path) -> "FoldModels":

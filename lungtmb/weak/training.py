@@ -11,6 +11,7 @@ from sklearn.utils.class_weight import compute_sample_weight
 
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import EarlyStopping, Task, fit
+from lungtmb.learning.runtime import arithmetic
 from lungtmb.learning.windows import read_squares, sources
 from lungtmb.pipeline.store import cached
 from lungtmb.weak.bags import LabelledCase, tile_places
@@ -36,7 +37,7 @@ def train_folds(sets: Sequence[Sequence[LabelledCase]], settings: WeakSettings) 
             fit(task, settings.fit, folder)
 
         data = [([slide.key for slide in case.slides], case.label) for case in others]
-        return cached("weak", (data, settings, fold), train)
+        return cached("weak", (data, settings, fold, arithmetic()), train)
 
     return [fold_model(fold, others) for fold, others in enumerate(sets)]
 
