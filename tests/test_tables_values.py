@@ -1,5 +1,5 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lungtmb.tables import clinical, tcga
@@ -65,11 +65,13 @@ def test_refuses(parse, text):
         parse(text)
 
 
+@settings(derandomize=True, database=None)
 @given(st.floats(allow_nan=False, allow_infinity=False))
 def test_any_float_reads_back(number):
     assert parse_number(repr(number)) == number
 
 
+@settings(derandomize=True, database=None)
 @given(st.integers(0, 99_999))
 def test_a_decimal_comma_means_a_point(hundredths):
     text = f"{hundredths / 100:.2f}"

@@ -1,13 +1,16 @@
 """Join clinical tables into one row a case."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import call
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.tables.maf_cases import maf_files, read_mafs
 from lungtmb.tables.records import BURDEN_COLUMN, CaseTable, Value, read_table
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import is_named
@@ -37,18 +40,26 @@ def read_cases(paths: Sequence[Path], settings: TableSettings) -> JoinedCases:
 
 
 def read_tables(paths: Sequence[Path], settings: TableSettings) -> list[CaseTable]:
-    tables = []
-    problems: list[str] = []
-    for path in paths:
-        try:
-            tables.append(read_table(path, settings))
-        except InputError as error:
-            problems += error.problems
-    if tables and not problems:  # a table that failed may hold what seems to be absent
-        problems += _absent_columns(tables, settings)
-        problems += _wrong_unit(tables, settings)
-        problems += _respelt_ids(tables)
-    if problems:
+    """A table for each path, except that all MAF files, and folders of them, make one."""
+    mafs: list[Path] = []
+
+    def read_unless_maf(path: Path) -> CaseTable | None:
+        mafs.extend(found := maf_files(path))
+        return None if found else read_table(path, settings)
+
+    def readers() -> Iterator[Callable[[], CaseTable | None]]:
+        yield from (partial(read_unless_maf, path) for path in paths)
+        if mafs:  # filled by now, as each reader runs before the next is asked for
+            yield partial(read_mafs, mafs, settings)
+
+    tables = list(filter(None, each_or_all_faults(call, readers())))
+    problems = [
+        *_absent_columns(tables, settings),
+        *_wrong_unit(tables, settings),
+        *_mixed_counts(tables),
+        *_respelt_ids(tables),
+    ]
+    if tables and problems:
         raise InputError(*problems)
     return tables
 
@@ -95,6 +106,18 @@ def _wrong_unit(tables: Sequence[CaseTable], settings: TableSettings) -> Iterato
                 f"Set `unit: {unit}` in params.yaml, or pass --unit {unit}. "
                 f"If it does hold {field}, say so under `columns`, or with --column"
             )
+
+
+def _mixed_counts(tables: Sequence[CaseTable]) -> Iterator[str]:
+    counting = [t for t in tables if any("mutation_count" in r for r in t.records.values())]
+    if any(table.from_maf for table in counting):
+        for table in counting:
+            if not table.from_maf:
+                yield (
+                    f"{table.name}, column {table.headers['mutation_count']}: these counts cannot "
+                    "be mixed with counts from MAF files, as one threshold does not suit both. "
+                    "Leave out the MAF files, or this column"
+                )
 
 
 def _respelt_ids(tables: Sequence[CaseTable]) -> Iterator[str]:

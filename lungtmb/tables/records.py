@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import clinical, tcga
 from lungtmb.tables.names import AGE_IN_YEARS_OR_DAYS, COLUMN_NAMES, TCGA_SMOKING
 from lungtmb.tables.settings import TableSettings
@@ -35,6 +35,7 @@ class CaseTable(NamedTuple):
     headers: dict[str, str]  # field to heading, as the file spells it
     units: set[str]  # those in which it gives any burden
     records: dict[str, dict[str, Value]]  # case to field to value; unknown values are absent
+    from_maf: bool = False
 
 
 def read_table(path: Path, settings: TableSettings) -> CaseTable:
@@ -45,41 +46,43 @@ def read_table(path: Path, settings: TableSettings) -> CaseTable:
     sheet = read_sheet(path, columns, key="case_id")
     headers = sheet.attrs["headers"]
     parsers = _parsers_for(headers, settings)
+    rows = {number: row for number, row in sheet.to_dict("index").items() if not _is_footer(row)}
     records: dict[str, dict[str, Value]] = {}
+    case_ids: dict[int, str] = {}
     first_rows: dict[tuple[str, str], int] = {}
-    problems = []
 
-    def report(number: int, field: str, problem: object) -> None:
-        cell = sheet.at[number, field]
-        problems.append(f"{path.name}, row {number}, column {headers[field]}: {cell!r}: {problem}")
-
-    for number, row in sheet.to_dict("index").items():
-        if _is_footer(row):
-            continue
-        try:
-            case_id = _case_id(row)
-        except ValueError as error:
-            report(number, "case_id", error)
-            case_id = f"row {number}"  # go on, to list the row's other faults too
+    def add_case(number: int) -> None:
+        case_ids[number] = case_id = _case_id(rows[number])
         record = records.setdefault(case_id, {})
         if site := tcga.site_of(case_id):
-            row["site"] = record["site"] = site
-        if not _is_primary_tumour(row):
-            continue
-        for field, parse in parsers.items():
-            try:
-                value = None if _is_unknown(field, row[field]) else parse(row[field])
-            except ValueError as error:
-                report(number, field, error)
-                continue
-            if value is None:
-                continue
-            first = first_rows.setdefault((case_id, field), number)
-            if record.setdefault(field, value) != value:
-                earlier = sheet.at[first, field]
-                report(number, field, f"case {case_id} has {earlier!r} in row {first}")
-    if problems:
-        raise InputError(*problems)
+            rows[number]["site"] = record["site"] = site
+
+    def add_value(number: int, field: str) -> None:
+        text = rows[number][field]
+        value = None if _is_unknown(field, text) else parsers[field](text)
+        if value is None or (case_id := case_ids.get(number)) is None:
+            return
+        first = first_rows.setdefault((case_id, field), number)
+        if records[case_id].setdefault(field, value) != value:
+            raise ValueError(f"case {case_id} has {sheet.at[first, field]!r} in row {first}")
+
+    def read_cell(cell: tuple[int, str]) -> None:
+        number, field = cell
+        try:
+            if field == "case_id":
+                add_case(number)
+            else:
+                add_value(number, field)
+        except ValueError as error:
+            place = f"{path.name}, row {number}, column {headers[field]}"
+            raise InputError(f"{place}: {sheet.at[number, field]!r}: {error}") from error
+
+    cells = (
+        (number, field)
+        for number, row in rows.items()
+        for field in ["case_id", *(parsers if _is_primary_tumour(row) else [])]
+    )
+    each_or_all_faults(read_cell, cells)
 
     units = {
         unit

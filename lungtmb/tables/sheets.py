@@ -12,6 +12,8 @@ from lungtmb.tables.grids import HEADER_SEARCH_ROWS, Grid, read_grids
 
 Columns = Mapping[str, Sequence[str]]
 
+MAX_CELL_CHARACTERS = 2_000
+
 # Three letters or more: R writes "T stage" as "T.stage", which is not the stage.
 _DOTTED_PREFIX = re.compile(r"^\w{3,}\.")
 
@@ -25,7 +27,7 @@ def read_sheet(path: Path, columns: Columns, key: str) -> pd.DataFrame:
     grid = _find_table(path, columns, key)
     start = _header_index(grid, columns, key)
     header = grid[start]
-    places = _locate(header, columns)
+    places = locate(header, columns)
     body = {
         number: row + [""] * (len(header) - len(row))
         for number, row in enumerate(grid[start + 1 :], start + 2)
@@ -47,6 +49,13 @@ def read_sheet(path: Path, columns: Columns, key: str) -> pd.DataFrame:
         for other in others
         if any(row[first] != row[other] for row in body.values())
     ]
+    problems += [
+        f"{path.name}, row {number}, column {header[first]}: "
+        f"a cell may hold at most {MAX_CELL_CHARACTERS:,} characters"
+        for first, *_ in places.values()
+        for number, row in body.items()
+        if len(row[first]) > MAX_CELL_CHARACTERS
+    ]
     if problems:
         raise InputError(*problems)
 
@@ -58,7 +67,7 @@ def read_sheet(path: Path, columns: Columns, key: str) -> pd.DataFrame:
 
 def is_named(heading: str, names: Sequence[str]) -> bool:
     """Whether a heading is one of `names`, ignoring case, spacing and a dotted prefix."""
-    return bool(_locate([heading], {"": names}))
+    return bool(locate([heading], {"": names}))
 
 
 def _find_table(path: Path, columns: Columns, key: str) -> Grid:
@@ -91,11 +100,11 @@ def _header_index(grid: Grid, columns: Columns, key: str) -> int:
 
 
 def _fields_named(row: list[str], columns: Columns, key: str) -> int:
-    places = _locate(row, columns)
+    places = locate(row, columns)
     return len(places) if key in places else 0
 
 
-def _locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
+def locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
     """For each field, every position of its best-ranked name."""
     whole: dict[str, list[int]] = {}
     unprefixed: dict[str, list[int]] = {}
