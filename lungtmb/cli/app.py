@@ -5,6 +5,7 @@ import sys
 import typer
 
 from lungtmb.cli.cohort import cohort
+from lungtmb.cli.fetch import fetch
 from lungtmb.cli.study import init, profile
 from lungtmb.errors import LungtmbError
 
@@ -14,7 +15,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, profile, cohort):
+for command in (init, profile, fetch, cohort):
     app.command()(command)
 
 
