@@ -1,42 +1,145 @@
-"""Matches annotation files to slides and raters: `[<rater>/]<slide ID>.<suffix>`."""
+"""Matches annotation files to slides and raters: `[<rater>/]<slide>[_<class>].<suffix>`."""
 
+import posixpath
+from collections import defaultdict
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import pandas as pd
 
 from lungtmb.cohort.inventory import Digests
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
-from lungtmb.slides.labels import annotated_classes
-from lungtmb.slides.records import rater_labels
-from lungtmb.slides.settings import ClassSettings
+from lungtmb.slides.annotation_names import (
+    TCGA_SLIDE_BARCODE,
+    UNKNOWN_CLASS_REMEDY,
+    UNLABELLED,
+    class_indices,
+    is_image,
+    mask_readings,
+    slide_names,
+)
+from lungtmb.slides.annotations import describe_skipped
+from lungtmb.slides.labels import FileLabels, annotated_classes, stored_labels
+from lungtmb.slides.overlaps import combine_files
+from lungtmb.slides.records import annotation_file, slide_file
+from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 COLUMNS = ["slide_id", "rater", "annotation_path", "annotation_md5"]
+
+SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slides are excluded
 
 
 def read_annotation_files(
     root: Path, digests: Digests, slides: pd.DataFrame, classes: ClassSettings
 ) -> pd.DataFrame:
-    """One row a file of a slide in use, with the classes that it labels, space-separated."""
-    # QuPath names an export after the image, suffix and all.
-    slide_ids = {PurePosixPath(s.path).name: s.slide_id for s in slides.itertuples()}
-    slide_ids |= {slide_id: slide_id for slide_id in slides.slide_id}
-    paths = [PurePosixPath(path) for path in digests]
-    if strays := [path for path in paths if path.stem not in slide_ids]:
-        raise InputError(*(f"{path}: no slide has the ID {path.stem!r}" for path in strays))
-    rows = [(slide_ids[p.stem], p.parent.name, str(p), digests[str(p)]) for p in paths]
+    """One row a file of a slide in use.
+
+    `classes` lists, space-separated, what the rater labelled on the slide in all their files.
+    `skipped` counts what the file holds that labels nothing.
+    """
+    by_name, raters = _slides_by_name(slides), _raters(digests)
+    rows, faults, absent = [], list[str](), list[str]()
+    for path, md5 in digests.items():
+        try:
+            name = _slide_name(PurePosixPath(path), by_name, classes)
+        except InputError as error:
+            faults += error.problems
+            continue
+        if name in by_name:
+            rows += [(slide_id, raters[path], path, md5) for slide_id in by_name[name]]
+        else:
+            absent.append(name)
     in_use = slides[slides.excluded.isna()].drop_duplicates("slide_id")
     table = pd.DataFrame(rows, columns=COLUMNS).merge(in_use, on="slide_id")
+    groups = [list(files.itertuples()) for _, files in table.groupby(["slide_id", "rater"])]
+    try:
+        found = map_with_progress(lambda files: _read(files, root, classes), groups, "Annotations")
+    except InputError as error:
+        faults += error.problems
+    if faults:
+        raise InputError(*faults)
+    facts = pd.DataFrame(
+        [row for group in found for row in group], columns=["annotation_path", "classes", "skipped"]
+    )
+    table = table[COLUMNS].merge(facts, on="annotation_path")
+    if absent:
+        listed = ", ".join(sorted(set(absent)))
+        print(f"{len(absent)} masks are unused until their TCGA slides are here: {listed}.")
+    for row in table.dropna(subset="skipped").itertuples():
+        print(f"{row.annotation_path}: skipped {row.skipped}.")
+    return table
 
-    def classes_in(row: Any) -> str:
-        found = annotated_classes([rater_labels(row, root, classes)])
-        if not found:
-            raise InputError(
-                f"{row.annotation_path}: labels no cell; "
-                "give its outlines a class, or name its colours in classes.colors"
-            )
-        return " ".join(classes.names[index] for index in found)
 
-    labelled = map_with_progress(classes_in, list(table.itertuples()), "Annotations")
-    return table[COLUMNS].assign(classes=labelled)
+def _slides_by_name(slides: pd.DataFrame) -> SlidesByName:
+    by_file: SlidesByName = defaultdict(set)
+    by_id: SlidesByName = defaultdict(set)
+    for slide in slides.itertuples():
+        in_use = {slide.slide_id} if pd.isna(slide.excluded) else set()
+        by_id[slide.slide_id] |= in_use
+        for name in slide_names(PurePosixPath(slide.path)):
+            by_file[name] |= in_use
+    return {**by_file, **by_id}
+
+
+def _raters(digests: Digests) -> dict[str, str]:
+    """Each folder is a rater, named by as much of its path as tells it from the others."""
+    folders = {path: PurePosixPath(path).parent for path in digests}
+    shared = PurePosixPath(posixpath.commonpath(list(folders.values()) or [PurePosixPath()]))
+    return {
+        path: folder.name if folder == shared else str(folder.relative_to(shared))
+        for path, folder in folders.items()
+    }
+
+
+def _slide_name(path: PurePosixPath, by_name: SlidesByName, classes: ClassSettings) -> str:
+    """A key of `by_name`, or the barcode of a TCGA slide that has a mask but is not here."""
+    known = class_indices(classes)
+    # Public masks cover more slides than a user may have fetched.
+    masks = [
+        (name, written)
+        for name, written in mask_readings(path)
+        if name in by_name or TCGA_SLIDE_BARCODE.fullmatch(name)
+    ]
+    names = [path.stem] if path.stem in by_name else []
+    names += [name for name, written in masks if plain_spelling(written) in known]
+    if not names:
+        fault = f"{path}: no slide has the ID {path.stem!r}; rename the file or move it away"
+        if masks:
+            fault += f". As a mask it has the unknown class {masks[0][1]!r}; {UNKNOWN_CLASS_REMEDY}"
+        raise InputError(fault)
+    if len(matches := by_name.get(names[0], set())) > 1:
+        raise InputError(f"{path}: fits {' and '.join(sorted(matches))}; name it after one of them")
+    return names[0]
+
+
+def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[str | None, ...]]:
+    """The path, classes and skipped objects of each of one rater's files for one slide."""
+
+    def read(row: Any) -> FileLabels:
+        annotation = annotation_file(row, root, classes)
+        try:
+            found = stored_labels(slide_file(row, root), annotation, classes)
+        except InputError as error:  # raters' files share names, so say whose it is
+            folder = PurePosixPath(row.annotation_path).parent
+            raise InputError(*(f"{folder}/{fault}" for fault in error.problems)) from error
+        # A set of masks often has a blank one for each class that the slide lacks.
+        if annotation.mask_class is None and (found.labels == UNLABELLED).all():
+            skipped = f" (skipped {describe_skipped(found.skipped)})" if found.skipped else ""
+            remedy = "give its colours or values in classes.colors"
+            if not is_image(annotation.path):
+                remedy = "draw areas and give them a class, or move the file away"
+            raise InputError(f"{row.annotation_path}: labels no cell{skipped}; {remedy}")
+        return found
+
+    found = each_or_all_faults(read, files)
+    indices = annotated_classes([combine_files([each.labels for each in found])])
+    paths = [row.annotation_path for row in files]
+    if not indices:
+        raise InputError(
+            f"{', '.join(paths)}: labels no cell, being blank or in dispute; "
+            "correct the masks or move them away"
+        )
+    names = " ".join(classes.names[index] for index in indices)
+    skipped = [describe_skipped(each.skipped) or None for each in found]
+    return [(path, names, counts) for path, counts in zip(paths, skipped, strict=True)]

@@ -1,44 +1,128 @@
-"""Reads outlines from GeoJSON, as QuPath writes it."""
+"""Reads a file of outlines in any known format, and gives each outline its class."""
 
 import json
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
+from xml.etree.ElementTree import ParseError
 
+import numpy as np
 import shapely
+from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
-from shapely.geometry import shape
 
 from lungtmb.errors import InputError
+from lungtmb.slides.annotation_names import (
+    UNKNOWN_CLASS_REMEDY,
+    UNLABELLED,
+    class_indices,
+    is_image,
+)
+from lungtmb.slides.outlines import Outlines, Region
+from lungtmb.slides.outlines_aperio import read_aperio
+from lungtmb.slides.outlines_asap import read_asap
+from lungtmb.slides.outlines_qupath import read_qupath
+from lungtmb.slides.settings import ClassSettings, plain_spelling
+
+MAX_FILE_BYTES = 200_000_000
+MAX_VERTICES = 2_000_000
+MAX_OUTLINES = 100_000
+XML_READERS = {"Annotations": read_aperio, "ASAP_Annotations": read_asap}
+MALFORMED = (
+    *(ParseError, ShapelyError, RecursionError, OverflowError),
+    *(ValueError, LookupError, TypeError, AttributeError),
+)
 
 
-@dataclass(frozen=True)
-class Region:
-    """An outline in the pixels of the slide file's finest level, with its class as written."""
-
-    label: str | None
-    geometry: shapely.Geometry
+class Classified(NamedTuple):
+    indices: list[int]  # into `classes.names`, or `UNLABELLED` for an ignored class
+    areas: list[shapely.Geometry]
+    skipped: Counter[str]
+    faults: list[str]
 
 
 def read_annotations(path: str | Path) -> list[Region]:
-    """The file's areas. Points and lines enclose nothing and are left out."""
-    path = Path(path)
+    """The file's areas, in its own coordinates. Points, lines and detections are left out."""
+    return read_outlines(Path(path)).regions
+
+
+def count_skipped(path: Path, classes: ClassSettings) -> Counter[str]:
+    """How many objects of each kind, such as `points`, label nothing. An image has none."""
+    return Counter() if is_image(path) else classify(read_outlines(path), classes).skipped
+
+
+def describe_skipped(skipped: Mapping[str, int]) -> str:
+    return ", ".join(f"{kind}: {count}" for kind, count in sorted(skipped.items()))
+
+
+def read_outlines(path: Path) -> Outlines:
+    is_xml = path.suffix.lower() == ".xml"
     try:
-        regions = [_region(feature) for feature in _features(json.loads(path.read_bytes()))]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError, ShapelyError) as error:
-        raise InputError(f"{path.name}: not readable as GeoJSON ({error})") from error
-    return [region for region in regions if region.geometry.area > 0]
+        _check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes")
+        content = path.read_bytes()
+        # Each vertex opens a tag or a list, and counting those takes no parsing.
+        _check_limit(path, content.count(b"<" if is_xml else b"["), MAX_VERTICES, "vertices")
+        with np.errstate(invalid="ignore"):  # NaN is refused by name
+            outlines = _read_xml(content) if is_xml else read_qupath(json.loads(content))
+    except OSError as error:
+        raise InputError(f"{path.name}: {error.strerror}; check the file and its link") from error
+    except DefusedXmlException as error:
+        raise InputError(f"{path.name}: XML entities are refused; remove its DOCTYPE") from error
+    except MALFORMED as error:
+        expected = "ImageScope or ASAP XML" if is_xml else "GeoJSON"
+        cause = f"{error} is missing" if isinstance(error, KeyError) else error
+        raise InputError(
+            f"{path.name}: not readable as {expected} ({cause}); export it again"
+        ) from error
+    _check_limit(path, len(outlines.regions), MAX_OUTLINES, "outlines")
+    return outlines
 
 
-def _features(content: Any) -> list[dict[str, Any]]:
-    items = content if isinstance(content, list) else content.get("features", [content])
-    features = [item if "geometry" in item else {"geometry": item} for item in items]
-    return [feature for feature in features if feature["geometry"]]
+def classify(outlines: Outlines, classes: ClassSettings) -> Classified:
+    known = class_indices(classes)
+    found = Classified([], [], outlines.skipped.copy(), [])
+    unknown, torn = set[str](), set[str]()
+    for region in outlines.regions:
+        written = [name for name in (region.label, *region.notes) if name]
+        named = {known[key]: name for name in written if (key := plain_spelling(name)) in known}
+        if len(named) > 1 and UNLABELLED in named:  # the most specific name comes last
+            if list(named)[-1] == UNLABELLED:
+                named = {UNLABELLED: named[UNLABELLED]}
+            else:
+                del named[UNLABELLED]
+        if len(named) > 1:
+            torn.add(" and ".join(map(repr, named.values())))
+        elif named:
+            found.indices.extend(named)
+            found.areas.append(region.geometry)
+        elif region.label:
+            unknown.add(region.label)
+        else:
+            found.skipped["outlines without a class"] += 1
+    found.skipped.update("ignored outlines" for index in found.indices if index == UNLABELLED)
+    if unknown:
+        listed = ", ".join(map(repr, sorted(unknown)))
+        found.faults.append(f"unknown classes {listed}; {UNKNOWN_CLASS_REMEDY}")
+    found.faults.extend(f"an outline is named both {both}; keep one" for both in sorted(torn))
+    return found
 
 
-def _region(feature: dict[str, Any]) -> Region:
-    label = (feature.get("properties") or {}).get("classification")
-    if isinstance(label, dict):
-        label = label.get("name") or ": ".join(label.get("names", []))
-    # Unlike buffer(0), make_valid keeps both halves of an outline that crosses itself.
-    return Region(str(label) if label else None, shapely.make_valid(shape(feature["geometry"])))
+def _check_limit(path: Path, count: int, limit: int, unit: str) -> None:
+    if count > limit:
+        raise InputError(
+            f"{path.name}: over the limit of {limit:,} {unit}; "
+            "export the annotations without detections, or simplify them"
+        )
+
+
+def _read_xml(content: bytes) -> Outlines:
+    if content.startswith(b"<Annotations"):  # with no encoding declared, Windows may use its own
+        try:
+            content.decode()
+        except UnicodeDecodeError:
+            content = content.decode("cp1252").encode()
+    root = ElementTree.fromstring(content)
+    if root.tag not in XML_READERS:
+        raise ValueError(f"its root element is <{root.tag}>")
+    return XML_READERS[root.tag](root)
