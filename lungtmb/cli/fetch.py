@@ -33,7 +33,7 @@ def fetch(
         str, typer.Option(envvar="LUNGTMB_CBIOPORTAL_URL", help="cBioPortal's API.")
     ] = "https://www.cbioportal.org/api",
 ) -> None:
-    """Download TCGA-LUAD's tables and diagnostic slides (415 GB) into this study."""
+    """Download TCGA-LUAD's tables and diagnostic slides (413 GB) into this study."""
     if tables_only and (cases or slides_from):
         raise typer.BadParameter("--cases and --slides-from choose slides; --tables-only gets none")
     from lungtmb.fetch.services import Service
