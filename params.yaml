@@ -6,9 +6,9 @@ inputs:
   source: synthetic # the cohort's name; slides of any other source are an external test set
   tables: [clinical.csv] # joined by case; where they disagree, the first wins
   manifest: null # a GDC manifest, which limits the cohort to cases with a diagnostic slide
-  slides: slides # a folder, or null
+  slides: slides # a folder; or null, if the slide list gives the paths or there are no slides
   slide_list: slide_list.csv # case, source and scale of each slide; TCGA names need none
-  annotations: annotations # a folder of [rater/]slide.geojson or .png, or null
+  annotations: annotations # a folder of outlines or masks, with a subfolder for each rater; or null
   features: {} # further blocks for stage two, such as {genes: {file: genes.csv, columns: [TP53]}}
 
 tables:
@@ -24,8 +24,9 @@ thresholds:
 classes:
   names: [acinar, lepidic, solid, papillary, micropapillary, cribriform, necrosis, leukocytes, other]
   tumor: [acinar, lepidic, solid, papillary, micropapillary, cribriform]
+  # Other spellings in annotation files. null ignores one, as in {ink: null}.
   aliases: {TILs: leukocytes, leukocyte aggregates: leukocytes, normal: other, stroma: other}
-  colors: {} # of each class in label images, such as {solid: "#004080"}
+  colors: {} # each class's colour or pixel value in label images: {solid: "#004080", acinar: 2}
 
 # The synthetic cohort. Ignored for any other source.
 synthesize:

@@ -148,11 +148,13 @@ def test_roc_curves_use_the_cases_that_every_model_scored():
     )
     areas = {
         key: np.trapezoid(curve.sensitivity, curve.false_positive_rate)
-        for key, curve in roc_points(predictions, ["a", "b"]).groupby(["model", "subset"])
+        for key, curve in roc_points(predictions, ["a", "b"], core=["a", "b"]).groupby(
+            ["model", "subset"]
+        )
     }
     assert areas == {("a", "test"): 0.75, ("b", "test"): 1}
     with pytest.raises(NotRun):
-        roc_points(predictions.assign(high=True), ["a", "b"])
+        roc_points(predictions.assign(high=True), ["a", "b"], core=["a", "b"])
 
 
 def test_confusion_shares_are_of_the_reference_class():

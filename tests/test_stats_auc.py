@@ -100,7 +100,7 @@ def test_a_class_on_one_slide_has_a_value_but_no_interval(cells):
         "value": pytest.approx(roc_auc_score(labels, scores)),
         "ci_low": None,
         "ci_high": None,
-        "reason": "no interval: a class is confined to one slide",
+        "reason": "no interval: a class is confined to one slide or patient",
     }
 
 

@@ -1,5 +1,6 @@
 """Whole studies, made by `lungtmb init` and run by DVC."""
 
+import json
 import os
 import re
 import shutil
@@ -103,6 +104,23 @@ def test_every_output_says_synthetic_and_git_holds_no_identifier(smoke):
     run(smoke, "git", "grep", "--cached", "-E", f"SYNTH-E?[0-9]{{4}}|{smoke}", fails=True)
 
 
+def report_text(study):
+    return re.sub(r'src="data:[^"]*"', "", (study / "data/report/report.html").read_text())
+
+
+def test_the_report_stands_alone_and_names_nobody(smoke):
+    text = report_text(smoke)
+    auc = metrics(smoke, "tmb")["primary"]["lungcnn_tmb"]["test"]["auc"]
+    assert "SYNTHETIC DATA" in text
+    assert f"{auc['value']:.2f}" in text
+    assert not re.search(rf"<script|src=|SYNTH-E?\d{{4}}|{smoke}|\bnan\b", text)
+    figures = {path.name for path in smoke.glob("data/report/figures/*")}
+    assert {"slide_maps.png", "regions.png", "roc_primary.svg", "forest_secondary.svg"} <= figures
+    plots = json.loads(run(smoke, "dvc", "plots", "show", "--json"))
+    assert len(plots["data"]) == 4
+    assert "errors" not in plots
+
+
 def test_a_second_run_only_checks_the_inventory(smoke):
     assert stages_run(smoke) == ["inventory"]
 
@@ -178,7 +196,9 @@ def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(sm
     assert as_set > max(0.85, untrained + 0.15)
     assert read_frame(hidden / "data/search_weak/aucs.csv").ci_low.count() == 2
 
-    run(smoke_copy, "python", "-m", "stages.titration")
+    for stage in ("titration", "report"):
+        run(smoke_copy, "python", "-m", f"stages.{stage}")
+    assert "fit.rounds: 1" in report_text(smoke_copy)
     aucs = read_frame(smoke_copy / "data/titration/aucs.csv").set_index(["share", "subset"])
     whole = metrics(smoke_copy, "tmb")["primary"]["ws_s1"]["development"]["auc"]["value"]
     assert aucs.value[1, "development"] == pytest.approx(whole, abs=0.05)
@@ -190,6 +210,7 @@ def test_without_annotations_the_weakly_supervised_models_run(smoke_copy):
     run(smoke_copy, "dvc", "repro")
     assert models_run(smoke_copy) == {"clinical", "ws_s1", "ws_tmb"}
     assert metrics(smoke_copy, "histology")["not_run"] == "no development slide is annotated"
+    assert "not run (no development slide is annotated)" in report_text(smoke_copy)
 
 
 def test_without_tables_histology_runs_alone(smoke, smoke_copy):
@@ -230,6 +251,8 @@ def test_the_real_tcga_tables_give_the_clinical_model(real_data, tmp_path):
     assert cases.unseen_sites.sum() > 20
     assert not set(codes[cases.unseen_sites]) & set(codes[cases.ws_train])
     assert 0.55 < metrics(study, "tmb")["primary"]["clinical"]["test"]["auc"]["value"] < 0.8
+
+    assert not re.search(r"SYNTHETIC|TCGA-\w\w-\w{4}", report_text(study))
 
     # A clone has the outputs but not the inputs.
     shutil.rmtree(study / "local")

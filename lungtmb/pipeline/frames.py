@@ -11,6 +11,7 @@ TEXT_COLUMNS = [
     "site",
     "source",
     "rater",
+    "group",
     "path",
     "place",
     "md5",

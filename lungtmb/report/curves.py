@@ -1,5 +1,7 @@
 """The points behind the charts that both the report and `dvc plots` draw."""
 
+from itertools import product
+
 import pandas as pd
 from sklearn.metrics import roc_curve
 
@@ -9,12 +11,12 @@ from lungtmb.pipeline.stage import NotRun
 TEST_SUBSETS = ["test", "unseen_sites"]
 
 
-def roc_points(predictions: pd.DataFrame, models: list[str]) -> pd.DataFrame:
+def roc_points(predictions: pd.DataFrame, models: list[str], core: list[str]) -> pd.DataFrame:
     """From the predictions at one threshold, on the same cases as the AUCs."""
     curves = []
-    for subset in TEST_SUBSETS:
-        cases = compared_cases(predictions, models, subset)
-        for model in models if cases.high.nunique() == 2 else []:
+    for subset, model in product(TEST_SUBSETS, models):
+        cases = compared_cases(predictions, [*core, model], subset)
+        if cases.high.nunique() == 2:
             false, true, _ = roc_curve(cases.high, cases[model])
             rates = {"false_positive_rate": false, "sensitivity": true}
             curves.append(pd.DataFrame({"model": model, "subset": subset, **rates}))

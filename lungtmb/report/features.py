@@ -35,12 +35,15 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
         f"coefficients_{tmb.threshold}",
         f"Coefficients of {label(tmb.lead)} (the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
-        "Each p is two-sided and unadjusted.",
+        "Each p is two-sided. Intervals and p come from different bootstraps, and can disagree.",
         shown,
         values[main],
     )
     if not main.all():
-        caption = "The tumour's fractions sum to one, so a contrast moves tumour between patterns."
+        caption = (
+            "Contrasts against a reference use a light penalty. The tumour's fractions sum to "
+            "one, so theirs move tumour between patterns."
+        )
         shown = tabulate(values[~main], _term_cells)
         name = f"all_coefficients_{tmb.threshold}"
         table = Table(name, "Further coefficients", caption, shown, values)
@@ -106,4 +109,5 @@ def _term_cells(row: Row) -> dict[str, str]:
         "Coefficient": estimate(row),
         "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"]),
         "p": p_value(row.get("p"), row["reason"]),
+        "Holm p": p_value(row.get("p_holm"), row["reason"]),
     }

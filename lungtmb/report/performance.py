@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lungtmb.evaluation.tmb import SUBSETS, TWO_SIDED
+from lungtmb.evaluation.tmb import SUBSETS, core_models
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Note, Picture, Table, folded
@@ -27,14 +27,16 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
         for model in tmb.models
         if model in recipes
     ]
-    caption = f"AUCs on the same cases; the dotted line is chance. {'; '.join(inputs)}."
+    caption = f"AUCs with 95% intervals; the dotted line is chance. {'; '.join(inputs)}."
     title = "The models side by side (the paper's Figure 4B)"
     yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, "model"))
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
     values = _measured(tmb, "auc")
-    values["p"] = [tmb.metrics[row.model][row.subset]["p"] for row in values.itertuples()]
+    for key in ("cases", "p", "p_holm"):
+        values[key] = [tmb.metrics[row.model][row.subset].get(key) for row in values.itertuples()]
+    values["compared"] = [tmb.metrics["cases"][subset]["compared"] for subset in values.subset]
     counts = "; ".join(
         f"{label(subset)}, {n['compared']} ({n['high']} TMB-high, {n['omitted']} omitted)"
         for subset, n in tmb.metrics["cases"].items()
@@ -42,8 +44,8 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
     yield Table(
         f"tmb_aucs_{tmb.threshold}",
         "AUC for TMB-high",
-        f"Cases: {counts}. A case is omitted unless every model scored it. Development is "
-        "cross-validated on TMB-Train. Each p is one-sided, against chance, and unadjusted.",
+        f"Cases: {counts}. A case is omitted unless every built-in model scored it. Development "
+        "is cross-validated on TMB-Train. Each p is one-sided, against chance.",
         _beside_paper(tmb, values, by_subset(values, _model, _auc_and_p)),
         values,
     )
@@ -53,7 +55,8 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
 
 
 def roc_curves(tmb: TmbResults) -> Iterator[Block]:
-    points = roc_points(tmb.table("predictions", "stage_two"), list(tmb.models))
+    predictions = tmb.table("predictions", "stage_two")
+    points = roc_points(predictions, list(tmb.models), core_models(tmb.models))
     titles = [label(model) for model in tmb.models]
     figure, squares = unit_squares(titles, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for axes, model in zip(squares, tmb.models, strict=True):
@@ -113,7 +116,12 @@ def _model(row: Row) -> dict[str, str]:
 
 
 def _auc_and_p(row: Row) -> str:
-    return estimate(row) + ("" if pd.isna(row["p"]) else f"\np = {p_value(row['p'], '')}")
+    lines = [estimate(row)]
+    if pd.notna(row["p"]):
+        lines.append(f"p = {p_value(row['p'], '')}, Holm {p_value(row['p_holm'], '')}")
+    if row["cases"] != row["compared"]:
+        lines.append(f"on {row['cases']} cases")
+    return "\n".join(lines)
 
 
 def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
@@ -134,7 +142,8 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
                 "baseline": baseline,
                 "subset": subset,
                 "role": test["role"],
-                "sides": 2 if (model, baseline) in TWO_SIDED else 1,
+                "sides": test["sides"],
+                "cases": test["cases"],
                 **test["auc_difference"],
                 "reason": test["auc_difference"].get("reason"),
                 "p": test["p"],
@@ -145,7 +154,7 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
 def _paired_cells(row: Row) -> dict[str, str]:
     return {
         "Comparison": f"{label(row['model'])} against {label(row['baseline'])}",
-        "Cases": label(row["subset"]),
+        "Cases": f"{label(row['subset'])}, {row['cases']}",
         "Role": row["role"],
         "AUC difference": estimate(row),
         "Sides": str(row["sides"]),

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from lungtmb.evaluation.tmb import core_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage
@@ -33,8 +34,10 @@ def write_plot_files(stage: Stage, folder: Path) -> None:
 def _roc(stage: Stage) -> pd.DataFrame:
     stage_two = stage.output_of("stage_two")
     predictions = read_frame(stage_two / "predictions.csv")
-    models = list(read_json(stage_two / "models.json")["primary"]["models"])
-    return roc_points(predictions[predictions.threshold == "primary"], models)
+    models = read_json(stage_two / "models.json")["primary"]["models"]
+    return roc_points(
+        predictions[predictions.threshold == "primary"], list(models), core_models(models)
+    )
 
 
 def _confusion(stage: Stage) -> pd.DataFrame:

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 
 from lungtmb.pipeline.files import read_json
-from lungtmb.pipeline.frames import TEXT_COLUMNS
+from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.slides.settings import ClassSettings
 
@@ -35,10 +35,7 @@ class Results:
         path = self.stage.output_of(stage) / f"{name}.csv"
         if not path.exists():
             raise NotRun("the study has no data for this")
-        text = dict.fromkeys([*TEXT_COLUMNS, "group", "model"], "str")
-        return pd.read_csv(
-            path, dtype=text, keep_default_na=False, na_values=[""], float_precision="round_trip"
-        )
+        return read_frame(path)
 
     def at(self, threshold: str) -> "TmbResults":
         metrics = self.metrics("tmb")[threshold]

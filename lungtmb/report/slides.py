@@ -19,7 +19,7 @@ from lungtmb.report.results import Results
 from lungtmb.slides.labels import UNLABELLED, unanimous
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.reader import LARGEST_READ_PX, Slide
-from lungtmb.slides.records import rater_labels, slide_file
+from lungtmb.slides.records import annotated_slides, slide_file
 from lungtmb.slides.settings import CELL_PX
 
 SLIDES_SHOWN = 4
@@ -56,8 +56,8 @@ def region_panels(results: Results) -> Iterator[Block]:
     rows, classes = results.table("split", "histo_test"), results.classes
     _require_files(results, pd.concat([rows.path, rows.annotation_path]))
     regions = richest_regions(
-        (name, unanimous([rater_labels(r, results.stage.inputs, classes) for r in of.itertuples()]))
-        for name, of in rows.groupby("slide_id")
+        (slide.slide_id, unanimous(slide.raters))
+        for slide in annotated_slides(rows, results.stage.inputs, classes)
     )
     if not regions:
         raise NotRun("the raters agree on too few cells")

@@ -16,5 +16,7 @@ PALETTE = [
 
 
 def class_color(index: int) -> str:
-    """`index` is the position in `classes.names`."""
-    return PALETTE[index % len(PALETTE)]
+    """`index` is the position in `classes.names`. Each further round of the palette is darker."""
+    rounds, position = divmod(index, len(PALETTE))
+    channels = bytes.fromhex(PALETTE[position].removeprefix("#"))
+    return "#" + bytes(round(channel * 0.6**rounds) for channel in channels).hex().upper()

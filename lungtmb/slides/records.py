@@ -17,6 +17,7 @@ from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 @dataclass(frozen=True)
 class AnnotatedSlide:
+    slide_id: str
     case_id: str
     source: str
     file: SlideFile
@@ -52,4 +53,6 @@ def annotated_slides(
             for _, files in of_slide.groupby("rater", sort=False, dropna=False)
         ]
         first = next(of_slide.itertuples())
-        yield AnnotatedSlide(first.case_id, first.source, slide_file(first, inputs), raters)
+        yield AnnotatedSlide(
+            first.slide_id, first.case_id, first.source, slide_file(first, inputs), raters
+        )

@@ -35,7 +35,7 @@ def with_interval(statistic: Statistic, draws: int, seed: int, if_undefined: str
     if np.isnan(value):
         return Estimate.undefined(if_undefined)
     if statistic.support < 2:
-        unit = "slide" if statistic.clustered else "case"
+        unit = "slide or patient" if statistic.clustered else "case"
         return Estimate(value, reason=f"no interval: a class is confined to one {unit}")
     batches = bootstrap_weights(statistic.units, draws, seed)
     bootstrap = percentile_estimate(value, np.concatenate([*map(statistic.evaluate, batches)]))
