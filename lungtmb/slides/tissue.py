@@ -1,40 +1,63 @@
-"""Tells H&E-stained tissue from glass and ink."""
+"""Tells H&E-stained tissue from glass, ink and coverslip edges."""
 
 import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-MIN_STAIN = 5  # grey levels by which green falls short of the mean of red and blue
-MAX_GLASS_TINT = 8
-AIR_SPACE_UM = 60  # narrower gaps, such as lumens, belong to the tissue
-SPECK_UM = 24
-INK_FRINGE_UM = 25
+from lungtmb.slides.ink import ink_mask, smooth_mask
+from lungtmb.slides.masks import Mask, pieces_holding, widened, without_gaps
+
+FINEST_UM_PER_PX = 4  # finer pictures are averaged down, so that the grain is that of cells
+# In absorbance, green's excess over the mean of red and blue.
+FAINT_STAIN, CLEAR_STAIN = 0.018, 0.036
+GREY_TINT = 0.08  # of its absorbance, the colour that a grey shadow may seem to have
+AIR_SPACE_UM = 80  # narrower gaps, such as lumens, belong to the tissue
+DEBRIS_UM2 = 5000
+USUAL_GLASS, DARKEST_GLASS, MAX_GLASS_TINT, MAX_GLASS_NOISE = 245, 180, 20, 4  # grey levels
 
 
-def tissue_mask(rgb: NDArray[np.uint8], um_per_px: float) -> NDArray[np.bool_]:
+def tissue_mask(rgb: NDArray[np.uint8], um_per_px: float) -> Mask:
     """True where `rgb` shows tissue. Both dyes absorb green most; glass absorbs no colour."""
-    red, green, blue = np.moveaxis(rgb.astype(np.int16), -1, 0)
-    stain = (red + blue) // 2 - green
-    brightest = green >= np.percentile(green, 98)
-    glass_tint = np.clip(np.median(stain[brightest]), 0, MAX_GLASS_TINT)
-
-    ink = _morph(_ink_colored(red, green, blue), cv2.MORPH_OPEN, SPECK_UM / um_per_px)
-    ink = _morph(ink, cv2.MORPH_DILATE, 2 * INK_FRINGE_UM / um_per_px)
-    stained = (stain >= MIN_STAIN + glass_tint) & ~ink
-    tissue = _morph(stained, cv2.MORPH_CLOSE, AIR_SPACE_UM / um_per_px) & ~ink
-    return _morph(tissue, cv2.MORPH_OPEN, SPECK_UM / um_per_px)
-
-
-def _ink_colored(
-    red: NDArray[np.int16], green: NDArray[np.int16], blue: NDArray[np.int16]
-) -> NDArray[np.bool_]:
-    black = np.maximum(red, blue) < 70
-    green_or_blue = (green > red + 8) | ((blue > red + 50) & (green > red - 8))
-    pure_red = (red > 4 * green) & (red > 2 * blue)
-    return black | green_or_blue | pure_red
+    height, width = rgb.shape[:2]
+    rgb = np.ascontiguousarray(rgb[..., :3])
+    if um_per_px >= FINEST_UM_PER_PX:
+        return _tissue(rgb, um_per_px)
+    size = [max(1, round(side * um_per_px / FINEST_UM_PER_PX)) for side in (width, height)]
+    coarse = np.asarray(cv2.resize(rgb, size, interpolation=cv2.INTER_AREA), np.uint8)
+    mask = _tissue(coarse, FINEST_UM_PER_PX).view(np.uint8)
+    return np.asarray(
+        cv2.resize(mask, (width, height), interpolation=cv2.INTER_NEAREST_EXACT), bool
+    )
 
 
-def _morph(mask: NDArray[np.bool_], operation: int, diameter_px: float) -> NDArray[np.bool_]:
-    side = 2 * int(diameter_px / 2) + 1
-    disc = cv2.getStructuringElement(cv2.MORPH_ELLIPSE, (side, side))
-    return np.asarray(cv2.morphologyEx(mask.astype(np.uint8), operation, disc), bool)
+def _tissue(rgb: NDArray[np.uint8], um_per_px: float) -> Mask:
+    red, green, blue = absorbance = _absorbance(rgb)
+    stain = green - (red + blue) / 2 - GREY_TINT * np.maximum(green, 0)
+    smooth = smooth_mask(np.ascontiguousarray(rgb[..., 1]), um_per_px)
+    ink = ink_mask(absorbance, smooth, um_per_px)
+    # JPEG smears colour over the glass beside tissue, but without darkening it.
+    stained = (stain > FAINT_STAIN) & (green > CLEAR_STAIN) & ~ink
+    tissue = without_gaps(stained, AIR_SPACE_UM / um_per_px) & ~ink
+
+    # Each piece must prove itself. Dust and shed skin take no eosin, and ink's halo has no grain.
+    proof = (stain > CLEAR_STAIN) & (green > 1.15 * red + CLEAR_STAIN)
+    if ink.any():
+        proof &= ~(smooth & pieces_holding(tissue, widened(ink, 1), 1))
+    return pieces_holding(tissue, proof, min(DEBRIS_UM2 / um_per_px**2, tissue.size / 10))
+
+
+def _absorbance(rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Natural logarithms of the light through glass over that through each pixel, by channel."""
+    tables = np.log((_glass_color(rgb)[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
+    return np.stack([cv2.LUT(*pair) for pair in zip(cv2.split(rgb), tables, strict=True)])
+
+
+def _glass_color(rgb: NDArray[np.uint8]) -> NDArray[np.float64]:
+    """The usual colour of bright, even, nearly grey pixels. Pure white was never scanned."""
+    step = 1 + max(rgb.shape) // 256
+    pixels = rgb[::step, :-1:step].astype(np.int16)
+    even = np.abs(pixels - rgb[::step, 1::step]).max(axis=-1) <= MAX_GLASS_NOISE
+    darkest, tint = pixels.min(axis=-1), np.ptp(pixels, axis=-1)
+    glass = even & (darkest >= DARKEST_GLASS) & (darkest < 255) & (tint <= MAX_GLASS_TINT)
+    shows_glass = glass.sum() > glass.size / 50
+    return np.asarray(np.median(pixels[glass], axis=0) if shows_glass else [USUAL_GLASS] * 3)
