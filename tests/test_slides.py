@@ -1,10 +1,16 @@
+import struct
+import subprocess
+import sys
+
 import numpy as np
 import openslide
 import pytest
-from PIL import Image
+import tifffile
+from PIL import ExifTags, Image
 
 from lungtmb.errors import InputError
-from lungtmb.slides import Slide, tissue_mask
+from lungtmb.slides import Slide, opening, reader
+from lungtmb.slides.formats import companion_files, one_file_per_slide
 
 
 def waves(y_um, x_um):
@@ -60,19 +66,6 @@ def test_a_file_that_is_no_slide_is_refused_by_name(tmp_path):
         Slide(tmp_path / "notes.svs")
 
 
-def test_tissue_keeps_pale_stain_and_lumens_but_not_glass_or_ink():
-    picture = np.full((100, 200, 3), 243, np.uint8)
-    picture[20:80, 20:60] = (200, 120, 180)
-    picture[48:52, 38:42] = 243
-    picture[20:80, 80:120] = (238, 226, 234)
-    picture[20:80, 140:150], picture[20:80, 170:180] = (20, 40, 160), (40, 25, 40)
-    mask = tissue_mask(picture, um_per_px=8)
-    assert mask[22:78, 22:58].all()
-    assert mask[22:78, 82:118].all()
-    assert not mask[:, 125:].any()
-    assert not mask[:15].any()
-
-
 def test_only_tiles_near_tissue_are_stored(tiled, pink_noise):
     pixels = np.full((128, 1280, 3), 243, np.uint8)
     pixels[:, :128] = pink_noise(128, 128)
@@ -90,3 +83,143 @@ def test_real_slides_match_a_plain_read_of_level_zero(real_data, name):
     whole = openslide.OpenSlide(slide.path).read_region((0, 0), 0, (1500, 1500)).convert("RGB")
     expected = np.asarray(whole.resize((300, 300), Image.Resampling.BICUBIC, box), int)
     assert abs(slide.read(400, 400, 300, 300) - expected).max() <= 1
+
+
+def write_tiff(path, pixels, mpp_x, mpp_y):
+    resolution = (1e4 / mpp_x, 1e4 / mpp_y)
+    tifffile.imwrite(path, pixels, tile=(64, 64), resolution=resolution, resolutionunit=3)
+    return path
+
+
+def test_pixels_that_are_not_square_are_refused(tmp_path, pink_noise):
+    assert Slide(write_tiff(tmp_path / "a.tif", pink_noise(64, 64), 0.5, 0.502)).mpp == 0.5
+    with pytest.raises(InputError, match=r"b\.tif: its pixels are not square"):
+        Slide(write_tiff(tmp_path / "b.tif", pink_noise(64, 64), 0.5, 0.6))
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif"])
+def test_the_dpi_of_a_plain_image_is_no_scale(tmp_path, pink_noise, name):
+    Image.fromarray(pink_noise(64, 64)).save(tmp_path / name, dpi=(25400, 25400))
+    with pytest.raises(InputError, match="states no scale"):
+        Slide(tmp_path / name)
+    assert Slide(tmp_path / name, 1).width == 64
+
+
+def test_a_jpeg_that_viewers_would_turn_is_refused(tmp_path, pink_noise):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 3
+    Image.fromarray(pink_noise(64, 64)).save(tmp_path / "a.jpg", exif=exif)
+    with pytest.raises(InputError, match="EXIF orientation"):
+        Slide(tmp_path / "a.jpg", 1)
+
+
+def test_sizes_over_the_limits_are_refused(tmp_path, monkeypatch, pink_noise):
+    Image.new("1", (100_001, 8)).save(tmp_path / "long.png")
+    with pytest.raises(InputError, match="limit of 100 mm"):
+        Slide(tmp_path / "long.png", 1)
+    monkeypatch.setattr(opening, "LARGEST_DECODE_MPX", 0.004)
+    for path in (tmp_path / "long.png", write_tiff(tmp_path / "a.tif", pink_noise(64, 64), 1, 1)):
+        with pytest.raises(InputError, match="megapixels in one piece"):
+            Slide(path, 1)
+
+
+def test_a_file_with_one_level_is_read_in_bounded_pieces(tmp_path, monkeypatch, pink_noise):
+    slide = Slide(write_tiff(tmp_path / "a.tif", pink_noise(512, 704), 0.5, 0.5))
+    whole = slide.overview(), slide.read(0, 0, 352, 256)
+    sizes, read_region = [], openslide.OpenSlide.read_region
+
+    def recording(self, location, level, size):
+        sizes.append(max(size))
+        return read_region(self, location, level, size)
+
+    monkeypatch.setattr(openslide.OpenSlide, "read_region", recording)
+    monkeypatch.setattr(reader, "LARGEST_READ_PX", 128)
+    assert abs(slide.overview().astype(int) - whole[0]).max() <= 1
+    assert abs(slide.read(0, 0, 352, 256).astype(int) - whole[1]).max() <= 1
+    assert max(sizes) <= 128 + 64  # with the filter's reach
+
+
+def test_transparency_is_white(tmp_path):
+    pixels = np.zeros((32, 32, 4), np.uint8)
+    pixels[:, 16:] = (200, 100, 180, 255)
+    Image.fromarray(pixels).save(tmp_path / "a.png")
+    seen = Slide(tmp_path / "a.png", 1).read(0, 0, 32, 32)
+    assert (seen[:, :16] == 255).all()
+    assert (seen[:, 16:] == (200, 100, 180)).all()
+
+
+def test_coordinates_start_at_the_bounds(tmp_path, monkeypatch, pink_noise):
+    pixels = pink_noise(256, 256)
+    path = write_tiff(tmp_path / "a.tif", pixels, 1, 1)
+    bounds = {"x": "40", "y": "72", "width": "160", "height": "96"}
+    properties = dict(openslide.OpenSlide(path).properties)
+    properties |= {f"openslide.bounds-{key}": value for key, value in bounds.items()}
+    monkeypatch.setattr(openslide.OpenSlide, "properties", properties)
+    slide = Slide(path)
+    assert (slide.origin, slide.width, slide.height) == ([40, 72], 160, 96)
+    assert (slide.read(0, 0, 160, 96) == pixels[72:168, 40:200]).all()
+
+
+@pytest.mark.parametrize("name", ["a.svs", "a.tif", "a.png", "a.jpg"])
+@pytest.mark.parametrize("kept", [0, 0.1, 0.6])
+def test_a_truncated_file_is_refused_by_name(tmp_path, write_svs, pink_noise, name, kept):
+    path = tmp_path / name
+    if name in {"a.svs", "a.tif"}:
+        write_svs(path, pink_noise(512, 512), 1)
+    else:
+        Image.fromarray(pink_noise(512, 512)).save(path)
+    path.write_bytes(path.read_bytes()[: int(kept * path.stat().st_size)])
+    with pytest.raises(InputError, match=f"{name}: (not a readable slide|damaged)"):
+        Slide(path, 1).overview()
+
+
+def dicom_header(series, refers_to=b"9.9\0"):
+    elements = ((0x0E, refers_to), (0x0D, b"1.2\0"), (0x0E, series))
+    body = (struct.pack("<HH2sH", 0x20, tag, b"UI", len(uid)) + uid for tag, uid in elements)
+    return bytes(128) + b"DICM" + b"".join(body)
+
+
+def test_a_slide_that_spans_files_is_listed_once(tmp_path):
+    (tmp_path / "m").mkdir()
+    files = {
+        "a.dcm": dicom_header(b"1.10"),
+        "b.dcm": dicom_header(b"1.2\0"),
+        "c.dcm": dicom_header(b"1.10"),
+        "m.mrxs": b"",
+        "m/Data0000.dat": b"",
+        "m/Slidedat.ini": b"",
+        "u.jpg": b"",
+        "v.vms": b"[Virtual Microscope Specimen]\r\nImageFile=u.jpg\r\n",
+        "w.svs": b"",
+    }
+    for name, content in files.items():
+        (tmp_path / name).write_bytes(content)
+    slides = one_file_per_slide(tmp_path / name for name in files)
+    assert {path.name: [file.name for file in companion_files(path)] for path in slides} == {
+        "a.dcm": ["c.dcm"],
+        "b.dcm": [],
+        "m.mrxs": ["Data0000.dat", "Slidedat.ini"],
+        "v.vms": ["u.jpg"],
+        "w.svs": [],
+    }
+
+
+def test_listing_files_imports_nothing_heavy():
+    code = "import sys, lungtmb.slides.formats; print({'numpy', 'openslide'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("tcga-cr-7395-01a-01-ts1.svs", "states no scale"),
+        ("CropBreastSlide.tiff", "264.583 µm/px is too coarse"),
+        ("dicom_jpeg/overview.dcm", "28.969 µm/px is too coarse"),
+    ],
+)
+def test_real_slides_with_a_doubtful_scale_open_once_given_one(real_data, name, message):
+    path = real_data / "slides" / name
+    with pytest.raises(InputError, match=message):
+        Slide(path)
+    expected = openslide.OpenSlide(path).read_region((400, 400), 0, (200, 200)).convert("RGB")
+    assert (Slide(path, 1).read(400, 400, 200, 200) == np.asarray(expected)).all()
