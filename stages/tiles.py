@@ -1,11 +1,17 @@
-"""Finds the tissue on each slide and decodes it into the work store."""
+"""Finds the tissue on each slide, decodes it into the work store, and draws it for checking."""
+
+from typing import Any
+
+from PIL import Image
 
 from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
+from lungtmb.slides import pictures
 from lungtmb.slides.records import slide_file
 from lungtmb.slides.settings import CELL_MM2, TileSettings
-from lungtmb.slides.tiles import tile_slide
+from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 
 def tiles(stage: Stage) -> None:
@@ -13,10 +19,30 @@ def tiles(stage: Stage) -> None:
     if slides.empty:
         raise NotRun("the study has no slides")
     settings = stage.settings("tiles", TileSettings)
-    files = [slide_file(row, stage.inputs) for row in slides.itertuples()]
-    tiled = map_with_progress(lambda file: tile_slide(file, settings), files, "Tiles")
-    tissue_mm2 = [slide.tissue_cells * CELL_MM2 for slide in tiled]
-    write_frame(stage.folder / "tissue.csv", slides[["slide_id", "case_id"]].assign(mm2=tissue_mm2))
+    marking = "Synthetic data. " if stage.source == SYNTHETIC else ""
+
+    def tile_and_draw(row: Any) -> tuple[TiledSlide, Image.Image]:
+        slide = tile_slide(slide_file(row, stage.inputs), settings)
+        layers = slide.overview(), slide.tissue(), slide.missing()
+        picture = pictures.outlined(*layers)
+        legend = pictures.legend(slide.tissue_cells, slide.missing_cells, slide.unusable)
+        page = pictures.captioned(picture, [(f"{marking}{row.slide_id}", "white"), *legend])
+        pictures.save_jpeg(page, stage.folder / "pictures" / f"{row.slide_id}.jpg")
+        return slide, pictures.thumbnail(*layers, row.slide_id, legend[0][0])
+
+    results = map_with_progress(tile_and_draw, list(slides.itertuples()), "Tiles")
+    tiled, thumbnails = zip(*results, strict=True)
+    sheet = pictures.contact_sheet(thumbnails, f"{marking}Tissue is outlined in green.")
+    pictures.save_jpeg(sheet, stage.folder / "contact_sheet.jpg")
+    tissue = slides[["slide_id", "case_id"]].assign(
+        mm2=[slide.tissue_cells * CELL_MM2 for slide in tiled],
+        missing_mm2=[slide.missing_cells * CELL_MM2 for slide in tiled],
+        unscored=[slide.unusable for slide in tiled],
+    )
+    write_frame(stage.folder / "tissue.csv", tissue)
+    unusable, damaged = tissue.unscored.count(), (tissue.missing_mm2 > 0).sum()
+    if unusable or damaged:
+        print(f"Slides without tissue: {unusable}. With damage: {damaged}. See {stage.folder}.")
 
 
 if __name__ == "__main__":

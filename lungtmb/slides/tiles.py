@@ -13,10 +13,11 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.reader import Slide, SlideFile
 from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX, TileSettings
-from lungtmb.slides.tissue import tissue_mask
+from lungtmb.slides.survey import survey, without_damage
 
 # One byte a tile, row by row: 1 if `<its number>.jpg` exists, 0 for bare glass.
 STORED_FILE = "stored.bin"
+OVERVIEW_PX = 1536
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class TiledSlide:
     height: int
     tile_px: int
     tissue_cells: int
+    missing_cells: int = 0  # damaged in the file, and so not tissue
+    unusable: str | None = None  # why it has no tissue, in words that name no slide
 
     @property
     def key(self) -> str:
@@ -34,23 +37,47 @@ class TiledSlide:
 
     def tissue(self) -> NDArray[np.bool_]:
         """One value a cell."""
-        with Image.open(self.folder / "tissue.png") as mask:
+        return self._mask("tissue.png")
+
+    def missing(self) -> NDArray[np.bool_]:
+        """One value a cell."""
+        return self._mask("missing.png")
+
+    def overview(self) -> Image.Image:
+        """The whole slide, small, for pictures."""
+        with Image.open(self.folder / "overview.jpeg") as overview:
+            return overview.copy()
+
+    def _mask(self, name: str) -> NDArray[np.bool_]:
+        with Image.open(self.folder / name) as mask:
             return np.asarray(mask)
 
 
 def tile_slide(file: SlideFile, settings: TileSettings) -> TiledSlide:
     def write_tiles(folder: Path) -> None:
         slide, size = Slide(file.path, file.mpp), settings.size_px
-        tissue = tissue_mask(slide.overview(), CELL_PX)
-        stored = _tiles_near(tissue, slide, size)
+        found = survey(slide)
+        stored = _tiles_near(found.tissue, slide, size)
         for number in np.flatnonzero(stored):
             row, column = divmod(int(number), stored.shape[1])
             Image.fromarray(_read_tile(slide, column * size, row * size, size)).save(
                 folder / f"{number}.jpg", quality=settings.jpeg_quality, subsampling="4:4:4"
             )
         (folder / STORED_FILE).write_bytes(stored.tobytes())
+        # The finer level may have damage that the overview's level has not.
+        tissue = without_damage(found.tissue, slide)
         Image.fromarray(tissue).save(folder / "tissue.png")
-        facts = {"width": slide.width, "height": slide.height, "tissue_cells": int(tissue.sum())}
+        Image.fromarray(slide.missing).save(folder / "missing.png")
+        overview = Image.fromarray(found.overview)
+        overview.thumbnail((OVERVIEW_PX, OVERVIEW_PX))
+        overview.save(folder / "overview.jpeg", quality=90, subsampling="4:4:4")
+        facts = {
+            "width": slide.width,
+            "height": slide.height,
+            "tissue_cells": int(tissue.sum()),
+            "missing_cells": int(slide.missing.sum()),
+            "unusable": found.unusable,
+        }
         write_json(folder / "slide.json", facts)
 
     folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles)
@@ -61,7 +88,7 @@ def _read_tile(slide: Slide, x: int, y: int, size: int) -> NDArray[np.uint8]:
     # Repeating the last pixels keeps a JPEG edge artefact out of the slide.
     width, height = min(size, slide.width - x), min(size, slide.height - y)
     overhang = ((0, size - height), (0, size - width), (0, 0))
-    return np.pad(slide.read(x, y, width, height), overhang, mode="edge")
+    return np.pad(slide.read(x, y, width, height, skip_damage=True), overhang, mode="edge")
 
 
 def _tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:

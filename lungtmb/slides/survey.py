@@ -1,0 +1,52 @@
+"""A first look at a slide: where its tissue is, or why it has none."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungtmb.slides.masks import Mask
+from lungtmb.slides.reader import MAX_MISSING_SHARE, Slide
+from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.tissue import tissue_mask
+
+# These reach Git, so they are fixed words that name no slide.
+NO_TISSUE = "no H&E tissue found"
+DARK_FIELD = "not a bright-field H&E slide"
+BLACK_LEVEL, LIT_LEVEL = 40, 150
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The arrays have one value a cell."""
+
+    overview: NDArray[np.uint8]
+    tissue: Mask
+    unusable: str | None
+
+
+def survey(slide: Slide) -> Survey:
+    overview = slide.overview()
+    if _is_dark_field(overview):
+        return Survey(overview, np.zeros(slide.cell_shape, bool), DARK_FIELD)
+    tissue = without_damage(tissue_mask(overview, CELL_PX), slide)
+    return Survey(overview, tissue, None if tissue.any() else NO_TISSUE)
+
+
+def without_damage(tissue: Mask, slide: Slide) -> Mask:
+    """Raises `InputError` if what is missing could have been a large share of the tissue."""
+    share = slide.missing.sum() / max((tissue | slide.missing).sum(), 1)
+    if share > MAX_MISSING_SHARE:
+        raise slide.damaged(
+            f"up to {share:.0%} of the tissue cannot be read; the limit is {MAX_MISSING_SHARE:.0%}"
+        )
+    return tissue & ~slide.missing
+
+
+def _is_dark_field(overview: NDArray[np.uint8]) -> bool:
+    """Fluorescence glows on black. A scan that is only padded with black also shows lit glass."""
+    step = 1 + max(overview.shape) // 256
+    pixels = overview[::step, ::step].reshape(-1, 3)
+    scanned = pixels[pixels.min(axis=1) < 255]
+    black, lit = scanned.max(axis=1) < BLACK_LEVEL, scanned.min(axis=1) > LIT_LEVEL
+    return bool(black.sum() > len(scanned) / 4 and lit.sum() < len(scanned) / 50)

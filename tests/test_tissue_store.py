@@ -1,0 +1,104 @@
+import numpy as np
+import pandas as pd
+import pytest
+import tifffile
+from PIL import Image
+
+from lungtmb.errors import InputError
+from lungtmb.pipeline.files import file_md5, write_json
+from lungtmb.pipeline.stage import run_stage
+from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.settings import TileSettings
+from lungtmb.slides.survey import DARK_FIELD, NO_TISSUE, survey
+from lungtmb.slides.tiles import tile_slide
+from stages.tiles import tiles
+
+SETTINGS = TileSettings(size_px=128, jpeg_quality=95)
+
+
+def write_damaged(path, pixels, corrupt):
+    """A pyramid at 1 µm/px in which the numbered 64 px tiles of the finest level are zeroed."""
+    options = {"tile": (64, 64), "compression": "zlib", "metadata": None}
+    with tifffile.TiffWriter(path) as file:
+        file.write(pixels, **options)
+        file.write(pixels[::8, ::8], subfiletype=1, **options)
+    content = bytearray(path.read_bytes())
+    with tifffile.TiffFile(path) as file:
+        for number in corrupt:
+            start = file.pages[0].dataoffsets[number]
+            content[start : start + 100] = bytes(100)
+    path.write_bytes(content)
+    return SlideFile(path, file_md5(path), 1.0)
+
+
+def test_a_corrupt_tile_fails_its_own_read_and_no_other(tmp_path, pink_noise):
+    pixels = pink_noise(640, 640)
+    slide = Slide(write_damaged(tmp_path / "a.tif", pixels, [44]).path, 1)
+    with pytest.raises(InputError, match=r"a\.tif: damaged"):
+        slide.read(250, 250, 100, 100)
+    assert (slide.read(400, 400, 99, 99) == pixels[400:499, 400:499]).all()
+
+
+def test_a_corrupt_tile_is_counted_and_is_not_tissue(tmp_path, pink_noise):
+    slide = tile_slide(write_damaged(tmp_path / "a.tif", pink_noise(640, 640), [44]), SETTINGS)
+    assert slide.missing()[32:40, 32:40].all()
+    assert slide.missing_cells == slide.missing().sum() <= 9 * 64
+    assert (slide.tissue() == ~slide.missing()).all()
+    assert slide.tissue_cells == 80 * 80 - slide.missing_cells
+
+
+@pytest.mark.parametrize("tissue_px", [640, 128])
+def test_too_much_damage_fails_the_slide(tmp_path, pink_noise, tissue_px):
+    pixels = np.full((640, 640, 3), 243, np.uint8)
+    pixels[:tissue_px, :tissue_px] = pink_noise(tissue_px, tissue_px)
+    corrupt = range(30) if tissue_px == 640 else [0]
+    with pytest.raises(InputError, match=r"a\.tif: damaged.*cannot be read"):
+        tile_slide(write_damaged(tmp_path / "a.tif", pixels, corrupt), SETTINGS)
+
+
+def test_glass_and_fluorescence_get_a_reason_and_no_tissue(tiled, pink_noise):
+    glowing, padded = np.zeros((2, 512, 256, 3), np.uint8)
+    glowing[64:192, 64:192] = pink_noise(128, 128)
+    padded[:256] = 243
+    padded[:64] = pink_noise(64, 256)
+    slides = [tiled(pixels) for pixels in (np.full_like(glowing, 240), glowing, padded)]
+    assert [slide.unusable for slide in slides] == [NO_TISSUE, DARK_FIELD, None]
+    assert [slide.tissue_cells > 0 for slide in slides] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("name", "reason"),
+    [
+        ("1065626.svs", NO_TISSUE),
+        ("test3-TRITC 2 (560).ndpi", DARK_FIELD),
+        ("CMU-1-Small-Region.svs", None),
+    ],
+)
+def test_real_slides_are_usable_or_say_why_not(real_data, name, reason):
+    found = survey(Slide(real_data / "slides" / name))
+    assert (found.unusable, found.tissue.any()) == (reason, reason is None)
+
+
+def test_the_stage_redraws_its_pictures_without_the_slides(tmp_path, monkeypatch, pink_noise):
+    monkeypatch.chdir(tmp_path)
+    params = {"inputs": {"source": "own"}, "tiles": SETTINGS.model_dump()}
+    write_json(tmp_path / "params.yaml", params)
+    declared = {"deps": [], "params": ["inputs.source", "tiles"]}
+    write_json(tmp_path / "dvc.yaml", {"stages": {"tiles": declared}})
+    write_json(tmp_path / "data/split/status.json", {})
+    fields = {"é 1.2": pink_noise(96, 96), "glass": np.full((96, 96, 3), 240, np.uint8)}
+    paths = [tmp_path / f"{name}.png" for name in fields]
+    for path, pixels in zip(paths, fields.values(), strict=True):
+        Image.fromarray(pixels).save(path, icc_profile=bytes(1000))
+    rows = {"slide_id": list(fields), "case_id": "a", "path": paths, "md5": ["a", "b"], "mpp": 1}
+    pd.DataFrame(rows).to_csv("data/split/slides.csv", index=False)
+    run_stage(tiles)
+    for path in (*paths, *tmp_path.glob("data/tiles/**/*.jpg")):
+        path.unlink()
+    run_stage(tiles)
+
+    assert list(pd.read_csv("data/tiles/tissue.csv").unscored.fillna("")) == ["", NO_TISSUE]
+    for name in ("pictures/é 1.2.jpg", "pictures/glass.jpg", "contact_sheet.jpg"):
+        with Image.open(tmp_path / "data/tiles" / name) as picture:
+            assert picture.width >= 320
+            assert "icc_profile" not in picture.info
