@@ -6,6 +6,7 @@ import typer
 
 from lungtmb.cli.cohort import cohort
 from lungtmb.cli.fetch import fetch
+from lungtmb.cli.inspect import inspect
 from lungtmb.cli.study import init, profile
 from lungtmb.errors import LungtmbError
 
@@ -15,7 +16,7 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, profile, fetch, cohort):
+for command in (init, profile, fetch, cohort, inspect):
     app.command()(command)
 
 

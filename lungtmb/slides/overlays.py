@@ -1,0 +1,80 @@
+"""Draws a file of annotations on a slide's picture, and says what it holds."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import shapely
+from PIL import Image, ImageDraw
+
+from lungtmb.errors import InputError
+from lungtmb.slides.annotation_names import is_image
+from lungtmb.slides.annotations import count_skipped, read_outlines
+from lungtmb.slides.labels import MAX_OVERHANG, annotated_classes, read_labels
+from lungtmb.slides.palette import class_color
+from lungtmb.slides.reader import Slide
+from lungtmb.slides.settings import CELL_MM2, CELL_PX, ClassSettings
+
+NO_LABEL = "(no label)"
+TINT = 150  # of 255
+
+
+class Overlay:
+    """Outlines by their labels as written and, given `classes`, cells as a study labels them."""
+
+    def __init__(self, path: Path, slide: Slide, classes: ClassSettings | None) -> None:
+        self._slide = slide
+        self._outlines: list[tuple[str, shapely.Geometry]] = []
+        self._cells: dict[str, Image.Image] = {}
+        self.colors: dict[str, str] = {}
+        self.facts: dict[str, Any] = {"outlines": {}, "skipped": {}}
+        if not is_image(path):
+            self._read_outlines(path)
+        if classes:
+            self._read_classes(path, classes)
+        elif is_image(path):
+            raise InputError(
+                f"{path.name}: a label image needs the classes in params.yaml; "
+                "run this in a study's folder"
+            )
+
+    def draw(self, picture: Image.Image) -> None:
+        for name, cells in self._cells.items():
+            picture.paste(self.colors[name], mask=cells.resize(picture.size, Image.Resampling.BOX))
+        rows, columns = self._slide.cell_shape
+        scale = np.divide(picture.size, (columns, rows)) * self._slide.mpp / CELL_PX
+        pen = ImageDraw.Draw(picture)
+        for label, area in self._outlines:
+            # With classes the tint has the colour, and a black line shows what was drawn.
+            color = "black" if self._cells else self.colors.get(label, "black")
+            for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(area))):
+                points = shapely.get_coordinates(ring) * scale
+                pen.line(points.ravel().tolist(), color, 1 if self._cells else 2)
+
+    def _read_outlines(self, path: Path) -> None:
+        outlines, slide = read_outlines(path), self._slide
+        origin = np.array((0, 0) if outlines.starts_at_bounds else slide.origin)
+        areas = shapely.transform([r.geometry for r in outlines.regions], lambda xy: xy - origin)
+        size = np.array([slide.file_width, slide.file_height])
+        from_centre = np.abs(shapely.get_coordinates(areas) - size / 2)
+        if (from_centre > size / 2 + MAX_OVERHANG * size.max()).any():
+            raise InputError(
+                f"{path.name}: outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); "
+                "the file belongs to another slide or scale"
+            )
+        labels = [region.label or NO_LABEL for region in outlines.regions]
+        counts = dict(sorted(Counter(labels).items()))
+        self._outlines = list(zip(labels, areas, strict=True))
+        self.colors = {label: class_color(index) for index, label in enumerate(counts)}
+        self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
+
+    def _read_classes(self, path: Path, classes: ClassSettings) -> None:
+        labels = read_labels(path, self._slide, classes)
+        self.colors = {}
+        self.facts |= {"skipped": dict(count_skipped(path, classes)), "class_mm2": {}}
+        for index in annotated_classes([labels]):
+            name, cells = classes.names[index], labels == index
+            self._cells[name] = Image.fromarray(cells * np.uint8(TINT))
+            self.colors[name] = class_color(index)
+            self.facts["class_mm2"][name] = round(int(cells.sum()) * CELL_MM2, 6)

@@ -1,0 +1,89 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import shapely
+from PIL import Image
+from typer.testing import CliRunner
+
+from lungtmb.cli.app import app
+from lungtmb.errors import InputError
+
+
+@pytest.fixture(autouse=True)
+def slide(tmp_path, monkeypatch, write_svs, pink_noise):
+    monkeypatch.chdir(tmp_path)
+    pixels = np.full((640, 1280, 3), 243, np.uint8)
+    pixels[:, :640] = pink_noise(640, 640)
+    write_svs(tmp_path / "a.svs", pixels, 0.5)
+
+
+def inspect(*arguments):
+    command = ["inspect", "a.svs", "-o", "out", *arguments]
+    return CliRunner().invoke(app, command, catch_exceptions=False).stdout
+
+
+def annotate(*labelled):
+    features = [
+        {"geometry": shapely.geometry.mapping(area), "properties": {"classification": label}}
+        for label, area in labelled
+    ]
+    Path("a.geojson").write_text(json.dumps(features))
+    return "--annotations", "a.geojson"
+
+
+def test_it_reports_scale_levels_and_tissue_and_writes_only_a_picture(tmp_path):
+    facts = json.loads(inspect("--json"))
+    assert facts["mpp"] == 0.5
+    assert [level["mpp"] for level in facts["levels"]] == [0.5, 2]
+    assert facts["tissue_mm2"] == pytest.approx(0.32**2, rel=0.05)
+    assert {path.name for path in tmp_path.rglob("*")} == {"a.svs", "out", "a.tissue.jpg"}
+    assert Image.open(facts["picture"]).width >= 320
+    assert "1.28 x 0.64 mm at 1 µm/px" in inspect("--mpp", "1")
+
+
+def test_a_refusal_is_one_line_that_says_how_to_give_the_scale(pink_noise):
+    Image.fromarray(pink_noise(64, 64)).save("b.png")
+    command = [sys.executable, "-c", "from lungtmb.cli.app import main; main()", "inspect", "b.png"]
+    result = subprocess.run(command, capture_output=True, text=True)
+    (message,) = result.stderr.splitlines()
+    assert (result.returncode, result.stdout) == (1, "")
+    assert all(words in message for words in ("b.png", "--mpp", "slide list"))
+
+
+def test_outlines_are_drawn_and_counted_as_written():
+    box = shapely.box(800, 160, 1120, 480)
+    option = annotate(("Mine", box), ("Mine", box), ("Dot", shapely.Point(5, 5)))
+    facts = json.loads(inspect("--json", *option))
+    assert facts["annotations"] == {"outlines": {"Mine": 2}, "skipped": {"points": 1}}
+    assert np.asarray(Image.open(facts["picture"]))[80, 198:203, 1].min() < 150
+    with pytest.raises(InputError, match=r"outside a\.svs"):
+        inspect(*annotate(("Mine", shapely.box(0, 0, 9000, 9000))))
+
+
+def test_in_a_study_classes_are_checked_and_measured():
+    shutil.copy(Path(__file__).parents[1] / "params.yaml", ".")
+    box = shapely.box(0, 0, 320, 320)
+    facts = json.loads(inspect("--json", *annotate(("TILs", box))))
+    assert facts["annotations"]["class_mm2"] == {"leukocytes": 0.0256}
+    with pytest.raises(InputError, match="unknown classes 'Mine'"):
+        inspect(*annotate(("Mine", box)))
+
+
+def test_a_label_image_needs_a_study():
+    Image.new("RGB", (128, 64), "#004080").save("a.png")
+    with pytest.raises(InputError, match=r"params\.yaml"):
+        inspect("--annotations", "a.png")
+    params = (Path(__file__).parents[1] / "params.yaml").read_text()
+    Path("params.yaml").write_text(params.replace("colors: {}", 'colors: {solid: "#004080"}'))
+    assert "solid: 0.2048" in inspect("--annotations", "a.png")
+
+
+def test_the_command_line_starts_without_heavy_imports():
+    heavy = "{'numpy', 'cv2', 'openslide', 'PIL', 'shapely'}"
+    code = f"import sys, lungtmb.cli.app; print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
