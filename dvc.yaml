@@ -75,6 +75,7 @@ stages:
       - lungtmb/pipeline/params.py
       - lungtmb/pipeline/stage.py
       - lungtmb/settings.py
+      - lungtmb/slides/formats.py
       - lungtmb/tables/clinical.py
       - lungtmb/tables/grids.py
       - lungtmb/tables/names.py

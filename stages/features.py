@@ -61,6 +61,9 @@ def measure_cases(stage: Stage) -> pd.DataFrame:
         | image_features(mm2, cells.get(case), logits.get(case), classes, limits)
         for case, mm2 in tissue.groupby("case_id").mm2.sum().items()
     }
+    for case, reasons in tissue.groupby("case_id").unscored:
+        if reasons.notna().all():  # says more than "too little tissue"
+            measured[case]["unscored"] = reasons.iloc[0]
     return pd.DataFrame.from_dict(measured, orient="index")
 
 

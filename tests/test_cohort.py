@@ -145,7 +145,8 @@ def declared(study, text):
 
 
 def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study):
-    text = "Sample ID;OS;tp53;KRAS\nTCGA-05-4244-01;9;1,5;NA\nTCGA-05-4244-11;9;0;0\n007;9;2;3\nz;9;4;4\n"
+    text = "Sample ID;OS;tp53;KRAS\nTCGA-05-4244-01;9;1,5;NA\nTCGA-05-4244-11;9;0;0\n"
+    text += "007;9;2;3\nz;9;4;4\n"
     assert declared(study, text).set_index("case_id").fillna(-1).to_dict("index") == {
         "007": {"genes.TP53": 2, "genes.KRAS": 3},
         "TCGA-05-4244": {"genes.TP53": 1.5, "genes.KRAS": -1},
@@ -222,3 +223,26 @@ def test_data_docs_hold_no_text_of_the_users_and_no_beacon(study, problems, tmp_
     assert "slides share an ID" in pages
     assert "Smith" not in pages
     assert "amazonaws" not in pages
+
+
+def test_a_slide_of_several_files_changes_with_any_of_them(tmp_path):
+    (tmp_path / "slides/a").mkdir(parents=True)
+    (tmp_path / "slides/a.mrxs").write_text("header")
+    inventories = []
+    for pixels in ("these", "others"):
+        (tmp_path / "slides/a/Data0000.dat").write_text(pixels)
+        inventories.append(inventory.take_inventory(tmp_path, named())["slides"])
+    assert list(inventories[0]) == ["slides/a.mrxs"]
+    assert inventories[0] != inventories[1]
+
+
+@pytest.mark.parametrize(
+    ("folder", "expected"), [("slides", ["a.xml"]), ("slides/marks", ["a.png"])]
+)
+def test_annotations_may_lie_among_the_slides(tmp_path, folder, expected):
+    (tmp_path / folder).mkdir(parents=True)
+    for path in ("slides/a.tif", f"{folder}/{expected[0]}"):
+        (tmp_path / path).write_text(path)
+    found = inventory.take_inventory(tmp_path, named(annotations=folder))
+    assert list(found["slides"]) == ["slides/a.tif"]
+    assert list(found["annotations"]) == [f"{folder}/{name}" for name in expected]

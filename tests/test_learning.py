@@ -42,7 +42,7 @@ def test_batches_run_no_python(tiled, pink_noise):
 
 
 def test_the_orientations_are_the_symmetries_of_a_square():
-    square = np.arange(9).reshape(3, 3)
+    square = np.arange(9, dtype=np.int32).reshape(3, 3)
     turned = orient(tf.constant([square] * 8), tf.range(8)).numpy()
     expected = {np.rot90(each, k).tobytes() for each in (square, square.T) for k in range(4)}
     assert {each.tobytes() for each in turned} == expected

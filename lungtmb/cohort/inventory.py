@@ -1,5 +1,6 @@
 """Lists every input file with its MD5, reading only the files that have changed."""
 
+import hashlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -9,11 +10,12 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.parallel import map_with_progress
+from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
 
 Digests = dict[str, str]  # by path inside the inputs folder
 
 SUFFIXES = {
-    "slides": {".svs", ".tif", ".tiff", ".ndpi", ".scn", ".bif", ".czi", ".png", ".jpg", ".jpeg"},
+    "slides": SLIDE_SUFFIXES,
     "annotations": {".geojson", ".json", ".xml", ".png", ".tif", ".tiff"},
 }
 
@@ -34,9 +36,19 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
         raise InputError(*problems, "Link the files there, or correct `inputs` in params.yaml.")
     if inputs.slide_list and not inputs.slides:
         files["slides"] = _listed_slides(root / inputs.slide_list)
-    digests = _digests([path for paths in files.values() for path in paths])
+    else:
+        files["slides"] = one_file_per_slide(files["slides"])
+    # Where one folder holds the other, an image belongs to the inner; in one folder, it is a slide.
+    masks_inside = str(inputs.annotations).startswith(f"{inputs.slides}/")
+    outer, inner = ("slides", "annotations") if masks_inside else ("annotations", "slides")
+    files[outer] = sorted(set(files[outer]) - set(files[inner]))
+
+    parts = {path: [path, *companion_files(path)] for paths in files.values() for path in paths}
+    digests = _digests([part for each in parts.values() for part in each])
     return {
-        kind: {inventory_name(path, root): digests[path] for path in paths}
+        kind: {
+            inventory_name(path, root): _joined([digests[p] for p in parts[path]]) for path in paths
+        }
         for kind, paths in files.items()
     }
 
@@ -75,6 +87,13 @@ def _digests(paths: list[Path]) -> dict[Path, str]:
         finally:  # an interrupted pass over hundreds of gigabytes keeps what it has read
             write_json(memory_file, memory)
     return {path: memory[stamp] for path, stamp in stamps.items()}
+
+
+def _joined(digests: list[str]) -> str:
+    """One digest for a slide that spans several files."""
+    if len(digests) == 1:
+        return digests[0]
+    return hashlib.md5("".join(digests).encode(), usedforsecurity=False).hexdigest()
 
 
 def _stamp(path: Path) -> str:

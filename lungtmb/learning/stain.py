@@ -16,7 +16,8 @@ with warnings.catch_warnings():
 WHITE_LAB = (100.0, 0.0, 0.0)
 # Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
 STAINED_COLORS = np.array(
-    [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] == min(rgb)], np.float32
+    [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] < min(rgb[::2])],
+    np.float32,
 )
 
 

@@ -34,5 +34,4 @@ def read_frame(path: Path) -> pd.DataFrame:
         dtype=dict.fromkeys(TEXT_COLUMNS, "str"),
         keep_default_na=False,
         na_values=[""],
-        float_precision="round_trip",
     )

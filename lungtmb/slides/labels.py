@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json, write_json
@@ -16,6 +17,7 @@ from lungtmb.slides.annotation_names import UNLABELLED as UNLABELLED
 from lungtmb.slides.annotation_names import is_image, mask_class, slide_names
 from lungtmb.slides.annotations import classify, read_outlines
 from lungtmb.slides.label_images import read_label_image, read_mask
+from lungtmb.slides.outlines import Outlines
 from lungtmb.slides.overlaps import Labels as Labels
 from lungtmb.slides.overlaps import paint_outlines
 from lungtmb.slides.reader import Slide, SlideFile
@@ -86,17 +88,24 @@ def _read(path: Path, mask_index: int | None, slide: Slide, classes: ClassSettin
     return FileLabels(read_mask(path, slide, mask_index), Counter())
 
 
-def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
-    outlines = read_outlines(path)
-    indices, areas, skipped, faults = classify(outlines, classes)
+def placement(outlines: Outlines, slide: Slide) -> tuple[NDArray[np.int_], list[str]]:
+    """The slide's corner in the outlines' coordinates, and a fault if they lie off the slide."""
     origin = np.array((0, 0) if outlines.starts_at_bounds else slide.origin)
     size = np.array([slide.file_width, slide.file_height])
     points = shapely.get_coordinates([region.geometry for region in outlines.regions]) - origin
-    if (np.abs(points - size / 2) > size / 2 + MAX_OVERHANG * size.max()).any():
-        faults.append(
-            f"outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); the file belongs "
-            "to another slide or scale, so export it from this slide at full resolution"
-        )
+    if (np.abs(points - size / 2) <= size / 2 + MAX_OVERHANG * size.max()).all():
+        return origin, []
+    return origin, [
+        f"outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); the file belongs "
+        "to another slide or scale, so export it from this slide at full resolution"
+    ]
+
+
+def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
+    outlines = read_outlines(path)
+    indices, areas, skipped, faults = classify(outlines, classes)
+    origin, misplaced = placement(outlines, slide)
+    faults += misplaced
     if faults:
         raise InputError(*(f"{path.name}: {fault}" for fault in faults))
     in_cells = shapely.transform(areas, lambda xy: (xy - origin) * slide.mpp / CELL_PX)

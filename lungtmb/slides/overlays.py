@@ -11,7 +11,7 @@ from PIL import Image, ImageDraw
 from lungtmb.errors import InputError
 from lungtmb.slides.annotation_names import is_image
 from lungtmb.slides.annotations import count_skipped, read_outlines
-from lungtmb.slides.labels import MAX_OVERHANG, annotated_classes, read_labels
+from lungtmb.slides.labels import annotated_classes, placement, read_labels
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.reader import Slide
 from lungtmb.slides.settings import CELL_MM2, CELL_PX, ClassSettings
@@ -53,16 +53,11 @@ class Overlay:
                 pen.line(points.ravel().tolist(), color, 1 if self._cells else 2)
 
     def _read_outlines(self, path: Path) -> None:
-        outlines, slide = read_outlines(path), self._slide
-        origin = np.array((0, 0) if outlines.starts_at_bounds else slide.origin)
+        outlines = read_outlines(path)
+        origin, faults = placement(outlines, self._slide)
+        if faults:
+            raise InputError(*(f"{path.name}: {fault}" for fault in faults))
         areas = shapely.transform([r.geometry for r in outlines.regions], lambda xy: xy - origin)
-        size = np.array([slide.file_width, slide.file_height])
-        from_centre = np.abs(shapely.get_coordinates(areas) - size / 2)
-        if (from_centre > size / 2 + MAX_OVERHANG * size.max()).any():
-            raise InputError(
-                f"{path.name}: outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); "
-                "the file belongs to another slide or scale"
-            )
         labels = [region.label or NO_LABEL for region in outlines.regions]
         counts = dict(sorted(Counter(labels).items()))
         self._outlines = list(zip(labels, areas, strict=True))
