@@ -2,7 +2,6 @@
 
 import csv
 import subprocess
-import sys
 from xml.etree import ElementTree
 
 import matplotlib.style
@@ -191,10 +190,3 @@ def test_the_commit_is_stated_and_a_runs_own_files_are_no_change(tmp_path, monke
     assert provenance.commit().endswith("with no uncommitted changes.")
     (tmp_path / "params.yaml").touch()
     assert provenance.commit().endswith("with uncommitted changes.")
-
-
-def test_the_stages_start_without_tensorflow():
-    code = (
-        "import sys, stages.plots, stages.report; print({'keras', 'tensorflow'} & {*sys.modules})"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -3,9 +3,10 @@
 import great_expectations.expectations as gxe
 import pandas as pd
 from great_expectations.expectations.expectation import Expectation
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.cohort.clinical import CLINICAL, LEVELS
-from lungtmb.cohort.gate import WARNING, Suite, anonymous
+from lungtmb.cohort.gate import CRITICAL, WARNING, Suite, anonymous
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20
@@ -35,12 +36,13 @@ def _cases(cases: pd.DataFrame, threshold: float) -> Suite:
         ),
         _unique("case_id", "a case appears twice"),
         _between("age", 18, 105, "an unusual age; check it in the table", WARNING),
+        _between("stage", 1, 4, "a stage is not 1 to 4"),
         _between("burden", 0, None, "a TMB value is negative"),
         *(
             gxe.ExpectColumnValuesToBeInSet(
                 column=column, value_set=values, description=f"{column} is none of {values}"
             )
-            for column, values in {**LEVELS, "stage": [1, 2, 3, 4]}.items()
+            for column, values in LEVELS.items()
         ),
     ]
     if frame.high.count() >= MIN_CASES_TO_JUDGE_SHARE:
@@ -114,12 +116,12 @@ def _annotations(annotations: pd.DataFrame, slides: pd.DataFrame) -> Suite:
     return Suite("annotations", frame, annotations.annotation_path, rules if len(frame) else [])
 
 
-def _unique(column: str, fault: str, severity: str = "critical") -> Expectation:
+def _unique(column: str, fault: str, severity: FailureSeverity = CRITICAL) -> Expectation:
     return gxe.ExpectColumnValuesToBeUnique(column=column, description=fault, severity=severity)
 
 
 def _between(
-    column: str, low: float, high: float | None, fault: str, severity: str = "critical"
+    column: str, low: float, high: float | None, fault: str, severity: FailureSeverity = CRITICAL
 ) -> Expectation:
     return gxe.ExpectColumnValuesToBeBetween(
         column=column, min_value=low, max_value=high, description=fault, severity=severity

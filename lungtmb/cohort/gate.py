@@ -13,10 +13,11 @@ from great_expectations.data_context.types.base import (
     ProgressBarsConfig,
 )
 from great_expectations.expectations.expectation import Expectation
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.errors import InputError
 
-WARNING = "warning"  # the severity of a rule that does not stop the run
+CRITICAL, WARNING = FailureSeverity.CRITICAL, FailureSeverity.WARNING  # only the first stops a run
 EXAMPLES_SHOWN = 10
 # Data Docs fetch their logo with a time stamp, which would tell its host of each reading.
 TRACKED_LOGO = re.compile(r"https://great-expectations-web-assets[^\"')]*")

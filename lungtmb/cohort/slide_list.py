@@ -1,8 +1,10 @@
 """The user's table of slides: one row a file, with its case, source, scale and split."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables.clinical import parse_name
@@ -48,7 +50,7 @@ def read_slide_list(path: Path) -> list[Entry]:
     def entry(row: int) -> Entry:
         place = f"{path.name}, row {row}"
 
-        def cell(field: str) -> tuple[str, object]:
+        def cell(field: str) -> tuple[str, Any]:
             try:
                 return field, PARSERS[field](sheet.loc[row, field])
             except ValueError as error:
@@ -57,7 +59,7 @@ def read_slide_list(path: Path) -> list[Entry]:
         given = [field for field in sheet if not is_missing(sheet.loc[row, field])]
         if "slide" not in given:
             raise InputError(f"{place}: names no slide file")
-        return Entry(place, **dict(each_or_all_faults(cell, given)))  # type: ignore[arg-type]
+        return Entry(place, **dict(each_or_all_faults(cell, given)))
 
     return each_or_all_faults(entry, sheet.index)
 
@@ -79,7 +81,7 @@ def _side(text: str) -> str:
     raise ValueError("expected development or held_out (train or test will do)")
 
 
-PARSERS = {
+PARSERS: dict[str, Callable[[str], Any]] = {
     "slide": lambda text: text.replace("\\", "/"),
     "slide_id": _plain_name,
     "case_id": parse_name,
