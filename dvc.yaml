@@ -67,6 +67,7 @@ stages:
       - stages/inventory.py
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/sides.py
       - lungtmb/cohort/slide_list.py
       - lungtmb/errors.py
       - lungtmb/pipeline/files.py
@@ -79,7 +80,10 @@ stages:
       - lungtmb/tables/clinical.py
       - lungtmb/tables/grids.py
       - lungtmb/tables/names.py
+      - lungtmb/tables/records.py
+      - lungtmb/tables/settings.py
       - lungtmb/tables/sheets.py
+      - lungtmb/tables/tcga.py
       - lungtmb/tables/text.py
       - lungtmb/tables/values.py
     params: [inputs.source, inputs]
@@ -98,7 +102,9 @@ stages:
       - lungtmb/cohort/assembly.py
       - lungtmb/cohort/feature_tables.py
       - lungtmb/cohort/inventory.py
+      - lungtmb/cohort/overview.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/sides.py
       - lungtmb/cohort/slide_list.py
       - lungtmb/cohort/slide_table.py
       - lungtmb/errors.py

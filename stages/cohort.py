@@ -1,6 +1,7 @@
 """Joins tables, slides and annotations into the cohort."""
 
 from lungtmb.cohort.assembly import assemble_cohort
+from lungtmb.cohort.overview import overview
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import write_frame
@@ -20,8 +21,10 @@ def cohort(stage: Stage) -> None:
     )
     for name, frame in assembled._asdict().items():
         write_frame(stage.folder / f"{name}.csv", frame)
-    if conflicts := len(assembled.conflicts):
-        print(f"The tables disagree on {conflicts} values; see {stage.folder}/conflicts.csv.")
+    print(*overview(assembled), sep="\n")
+    if unread := read_json(inventory / "unread.json"):
+        kinds = ", ".join(f"{count} {suffix}" for suffix, count in unread.items())
+        print(f"Files of kinds that are not read: {kinds}.")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Lists the input files with their checksums. It always runs; later stages follow its output."""
 
-from lungtmb.cohort.inventory import take_inventory
+from lungtmb.cohort.inventory import count_unread, take_inventory
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.stage import Stage, run_stage
@@ -15,6 +15,7 @@ def inventory(stage: Stage) -> None:
         return
     for kind, digests in take_inventory(stage.inputs, inputs).items():
         write_json(stage.folder / f"{kind}.json", digests)
+    write_json(stage.folder / "unread.json", count_unread(stage.inputs, inputs))
     write_json(record, inputs.model_dump())
 
 

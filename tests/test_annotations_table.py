@@ -47,6 +47,11 @@ def test_a_raters_files_become_one_grid(match, tmp_path):
     assert [grid[0].tolist() for grid in slide.raters] == [[0, -1, 2, -1], [1, 1, -1, -1]]
 
 
+def test_a_folder_for_each_class_makes_no_further_raters(match):
+    masks = {"m/ann/Solid/s_solid.png": [0], "m/ann/Acinar/s_acinar.png": [1], "m/ben/s.png": [0]}
+    assert sorted(match(["s"], masks).rater) == ["ann", "ann", "ben"]
+
+
 def test_a_slide_id_that_ends_in_a_class_is_no_mask(match):
     table = match(["s", "s_acinar"], {"m/s_acinar.png": [0]})
     assert table[["slide_id", "classes"]].to_numpy().tolist() == [["s_acinar", "solid"]]

@@ -8,6 +8,7 @@ from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.expectations import cohort_suites
 from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.settings import InputSettings
+from lungtmb.cohort.slide_list import read_slide_list
 from lungtmb.errors import InputError
 
 TCGA_SLIDE = "TCGA-05-4244-01Z-00-DX1.svs"
@@ -100,6 +101,9 @@ def test_the_slide_list_gives_case_scale_split_and_exclusion(study):
         ("slide,case_id\na.svs,1\na.svs,2\n", "row 3: 'a.svs' is listed twice"),
         ("slide,case_id,split\na.svs,1,maybe\n", "row 2: split 'maybe'"),
         ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2: slide_id .* may hold only"),
+        ("slide,case_id,Why excluded\na.svs,1,x\n", "'Why excluded' is not understood"),
+        ("slide,case_id\na.svs,02\nb.svs,2\n", "row 3: slides/b.svs: case '2' looks like '02'"),
+        ("slide,case,mpp\nz.svs,1,\nb.svs,2,9\n", "(?s)no slide 'z.svs'.*too coarse"),
         ("slide,case_id\na.svs,\nb.svs,\n", "(?s)a.svs: its case is unknown.*b.svs: its case"),
     ],
 )
@@ -160,6 +164,7 @@ def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study
         ("id,TP53\nc,1\n", "no column is named 'KRAS'"),
         ("id,TP53,KRAS\nc,yes,1\n", "row 2, column TP53: 'yes'"),
         ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3: case c has other values"),
+        ("id,TP53,KRAS\nc,1,1\n7,1,1\n", "case '7' looks like '007'"),
         ("id,TP53,KRAS\nz,1,1\n", "none of its cases is in the cohort"),
     ],
 )
@@ -208,11 +213,11 @@ def test_faults_of_tables_slides_and_annotations_come_together(study, tmp_path):
 
 
 def test_slides_whose_cases_are_in_no_table_are_noticed(study, problems, capsys):
-    texts = {"t.csv": "case_id,age\n007,60\n8,61\n", "l.csv": "slide,case\na.svs,7\nb.svs,8\n"}
+    texts = {"t.csv": "case_id,age\n007,60\n8,61\n", "l.csv": "slide,case\na.svs,9\nb.svs,8\n"}
     names = {"tables": ["t.csv"], "slide_list": "l.csv"}
     assert problems(study(["a.svs", "b.svs"], texts, **names)) == []
     assert "in no table; check the spelling of its ID\n  l.csv, row 2" in capsys.readouterr().out
-    nothing_joins = study([], {"l.csv": "slide,case\na.svs,7\nb.svs,08\n"}, **names)
+    nothing_joins = study([], {"l.csv": "slide,case\na.svs,9\nb.svs,10\n"}, **names)
     assert "no slide's case is in the tables" in problems(nothing_joins)[0]
 
 
@@ -246,3 +251,48 @@ def test_annotations_may_lie_among_the_slides(tmp_path, folder, expected):
     found = inventory.take_inventory(tmp_path, named(annotations=folder))
     assert list(found["slides"]) == ["slides/a.tif"]
     assert list(found["annotations"]) == [f"{folder}/{name}" for name in expected]
+
+
+def test_any_reason_excludes_a_slide_and_a_denial_does_not(tmp_path):
+    reasons, denials = ["missing", "unknown", "x", "1"], ["", "No", "keep", "0,0", "n/a", "-"]
+    rows = [f"{number}.svs;0,252;{word}" for number, word in enumerate(reasons + denials)]
+    (tmp_path / "l.csv").write_text(
+        "\n".join(["Slide;mpp (um/px);Exclude (reason)", *rows, "Total;;"])
+    )
+    entries = read_slide_list(tmp_path / "l.csv")
+    assert [entry.exclude for entry in entries] == [True] * 4 + [False] * 6
+    assert {entry.mpp for entry in entries} == {0.252}
+
+
+def test_one_tcga_slide_can_be_excluded_without_listing_the_rest(study, tmp_path):
+    study([TCGA_SLIDE], {})
+    (tmp_path / "slides/TCGA-05-0001.svs").symlink_to("nowhere")
+    listing = "slide,exclude\nTCGA-05-0001.svs,lost\nTCGA-05-0002.svs,never scanned\n"
+    slides = study([], {"l.csv": listing}, slide_list="l.csv").slides
+    assert slides.excluded.isna().tolist() == [False, True, False]
+    with pytest.raises(InputError, match=r"0001\.svs"):
+        study([], {})
+
+
+def test_a_table_can_give_the_split_but_not_contradict_the_slide_list(study):
+    table = {"t.csv": "case_id,age,Split\na,60,train\nb,61,Test\nc,62,\n"}
+    cases = study([], table, tables=["t.csv"], slides=None).cases
+    assert cases.split.fillna("").tolist() == ["development", "held_out", ""]
+    listing = {"l.csv": "slide,split\na.svs,test\n"}
+    with pytest.raises(InputError, match=r"row 2.*other side of the split"):
+        study(["a.svs"], listing, tables=["t.csv"], slide_list="l.csv")
+
+
+def test_the_sign_of_a_marker_tells_columns_apart(study):
+    texts = {"t.csv": "case_id,age\na,60\n", "f.csv": "case,CD8-,CD8+\na,1,2\nMean,1,2\n"}
+    features = {"cells": {"file": "f.csv", "columns": ["cd8+"]}}
+    found = study([], texts, tables=["t.csv"], slides=None, features=features).features
+    assert found.to_numpy().tolist() == [["a", 2]]
+
+
+def test_files_that_nothing_reads_are_counted(tmp_path):
+    for name in ("slides/a.svs", "slides/b.isyntax", "marks/a.qpdata", "marks/a_Solid.jpg"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    unread = inventory.count_unread(tmp_path, named(annotations="marks"))
+    assert unread == {".isyntax": 1, ".qpdata": 1, ".jpg": 1}

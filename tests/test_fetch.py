@@ -143,6 +143,16 @@ def test_a_slide_damaged_later_is_fetched_again():
     assert path.read_bytes() == content
 
 
+def test_a_file_that_fetch_did_not_download_is_never_deleted():
+    fetch("--cases", 1)
+    path = next((TCGA / "slides").glob("*.svs"))
+    path.write_bytes(b"the user's own")
+    (TCGA / "slides.json").unlink()
+    with pytest.raises(InputError, match="Move it away"):
+        fetch("--cases", 1)
+    assert path.read_bytes() == b"the user's own"
+
+
 def test_the_users_own_inputs_are_left_alone():
     set_params(Path(), {"inputs.source": "ward"})
     before = PARAMS_FILE.read_text()

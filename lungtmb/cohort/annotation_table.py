@@ -38,7 +38,7 @@ def read_annotation_files(
     `classes` lists, space-separated, what the rater labelled on the slide in all their files.
     `skipped` counts what the file holds that labels nothing.
     """
-    by_name, raters = _slides_by_name(slides), _raters(digests)
+    by_name, raters = _slides_by_name(slides), _raters(digests, classes)
     rows, faults, absent = [], list[str](), list[str]()
     for path, md5 in digests.items():
         try:
@@ -82,9 +82,16 @@ def _slides_by_name(slides: pd.DataFrame) -> SlidesByName:
     return {**by_file, **by_id}
 
 
-def _raters(digests: Digests) -> dict[str, str]:
-    """Each folder is a rater, named by as much of its path as tells it from the others."""
-    folders = {path: PurePosixPath(path).parent for path in digests}
+def _raters(digests: Digests, classes: ClassSettings) -> dict[str, str]:
+    """Each folder is a rater, named by as much of its path as tells it from the others.
+
+    A folder named after a class only sorts one rater's files.
+    """
+    known = class_indices(classes)
+    folders = {}
+    for path in digests:
+        top, *below = PurePosixPath(path).parent.parts or (".",)
+        folders[path] = PurePosixPath(top, *(n for n in below if plain_spelling(n) not in known))
     shared = PurePosixPath(posixpath.commonpath(list(folders.values()) or [PurePosixPath()]))
     return {
         path: folder.name if folder == shared else str(folder.relative_to(shared))

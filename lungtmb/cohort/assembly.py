@@ -11,11 +11,13 @@ from lungtmb.cohort.annotation_table import read_annotation_files
 from lungtmb.cohort.feature_tables import read_feature_tables
 from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
+from lungtmb.cohort.sides import read_sides
 from lungtmb.cohort.slide_table import read_slides
 from lungtmb.errors import InputError
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import BURDEN_COLUMN, read_cases
+from lungtmb.tables.maf import is_maf
 from lungtmb.tables.settings import TableSettings
 
 
@@ -38,9 +40,11 @@ def assemble_cohort(
     problems: list[str] = []
     known_cases = None
     with _collecting(problems):
-        cases, conflicts = read_cases([root / name for name in inputs.tables], tables)
+        paths = [root / name for name in inputs.tables]
+        cases, conflicts = read_cases(paths, tables)
         known_cases = set(cases.case_id)
         case_column = tables.columns.get("case_id")
+        sides = read_sides([path for path in paths if not is_maf(path)], case_column)
         features = read_feature_tables(root, inputs.features, case_column, sorted(known_cases))
     with _collecting(problems):
         slides, slide_problems = read_slides(root, inputs, inventory["slides"], known_cases)
@@ -49,7 +53,14 @@ def assemble_cohort(
     if problems:
         raise InputError(*problems)
 
-    cases = cases.rename(columns={BURDEN_COLUMN[tables.unit]: "burden"})
+    in_tables = slides.case_id.map(sides)
+    disputed = slides.split.notna() & in_tables.notna() & (slides.split != in_tables)
+    if disputed.any():
+        fault = "the tables put its case on the other side of the split; pick one"
+        raise InputError(*(f"{place}: {fault}" for place in slides.place[disputed]))
+    cases = cases.assign(table_split=cases.case_id.map(sides)).rename(
+        columns={BURDEN_COLUMN[tables.unit]: "burden"}
+    )
     return Cohort(
         _with_slides(cases, slides, root, inputs), slides, annotations, features, conflicts
     )
@@ -69,7 +80,8 @@ def _with_slides(
         has_slide = cases.case_id.isin(
             tcga.case_of(n) for n in names if not tcga.slide_exclusion(n)
         )
-    return cases.assign(
+    return cases.drop(columns="table_split").assign(
+        split=cases.split.astype(object).fillna(cases.table_split),
         site=cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of)),
         source=cases.source.fillna(inputs.source),
         in_tables=cases.case_id.isin(listed.case_id),

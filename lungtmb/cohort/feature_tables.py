@@ -8,8 +8,9 @@ import pandas as pd
 from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import tcga
-from lungtmb.tables.clinical import parse_name
-from lungtmb.tables.names import COLUMN_NAMES
+from lungtmb.tables.cases import lookalikes
+from lungtmb.tables.names import case_names
+from lungtmb.tables.records import case_of_row, is_footer
 from lungtmb.tables.sheets import read_sheet
 from lungtmb.tables.values import is_missing, parse_number
 
@@ -18,11 +19,17 @@ def read_feature_tables(
     root: Path, tables: dict[str, FeatureTable], case_column: str | None, cases: Collection[str]
 ) -> pd.DataFrame:
     """`case_id` for each of `cases`, and a column `<block>.<heading>` for each feature."""
-    case_names = [case_column or "", *COLUMN_NAMES["case_id"]]
 
     def read(block: str) -> pd.DataFrame:
         path = root / tables[block].file
-        numbers = _read_numbers(path, tables[block].columns, case_names)
+        numbers = _read_numbers(path, tables[block].columns, case_names(case_column))
+        if respelt := lookalikes(numbers.index, set(cases)):
+            raise InputError(
+                *(
+                    f"{path.name}: case {a!r} looks like {b!r}; spell them alike"
+                    for a, b in respelt.items()
+                )
+            )
         if not numbers.index.isin(cases).any():
             raise InputError(f"{path.name}: none of its cases is in the cohort")
         return numbers.add_prefix(block + DECLARED_MARK)
@@ -31,10 +38,8 @@ def read_feature_tables(
     return everyone.join(each_or_all_faults(read, tables)).rename_axis("case_id").reset_index()
 
 
-def _read_numbers(path: Path, columns: list[str], case_names: list[str]) -> pd.DataFrame:
-    sheet = read_sheet(
-        path, {name: [name] for name in columns} | {"case_id": case_names}, "case_id"
-    )
+def _read_numbers(path: Path, columns: list[str], headings: list[str]) -> pd.DataFrame:
+    sheet = read_sheet(path, {name: [name] for name in columns} | {"case_id": headings}, "case_id")
     if absent := [name for name in columns if name not in sheet]:
         raise InputError(*(f"{path.name}: no column is named {name!r}" for name in absent))
     by_case: dict[str, list[float | None]] = {}
@@ -53,13 +58,11 @@ def _read_numbers(path: Path, columns: list[str], case_names: list[str]) -> pd.D
         if tcga.is_other_sample(name := sheet.case_id[row]) or set(values) == {None}:
             return
         try:
-            case = tcga.case_of(name) or parse_name(name)
+            case = case_of_row({"case_id": name})
         except ValueError as error:
             raise InputError(f"{path.name}, row {row}: {name!r}: {error}") from error
-        if not case:
-            raise InputError(f"{path.name}, row {row}: has values but no case ID")
         if by_case.setdefault(case, values) != values:
             raise InputError(f"{path.name}, row {row}: case {case} has other values further up")
 
-    each_or_all_faults(add, sheet.index)
+    each_or_all_faults(add, [n for n, row in sheet.to_dict("index").items() if not is_footer(row)])
     return pd.DataFrame(list(by_case.values()), list(by_case), columns, dtype=float)

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from lungtmb.cohort.settings import InputSettings
@@ -28,10 +28,9 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     files = {"tables": [root / name for name in tables]}
     for kind, suffixes in SUFFIXES.items():
         folder = getattr(inputs, kind)
-        files[kind] = sorted(_walk(root / folder, suffixes)) if folder else []
+        files[kind] = [p for p in _walk(root, folder) if p.suffix.lower() in suffixes]
         if folder and not files[kind]:
             problems.append(f"{root / folder} holds no {kind} ({' '.join(sorted(suffixes))})")
-        problems += [f"{path} is a broken link" for path in files[kind] if not path.exists()]
     if problems:
         raise InputError(*problems, "Link the files there, or correct `inputs` in params.yaml.")
     if inputs.slide_list and not inputs.slides:
@@ -44,13 +43,22 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     files[outer] = sorted(set(files[outer]) - set(files[inner]))
 
     parts = {path: [path, *companion_files(path)] for paths in files.values() for path in paths}
-    digests = _digests([part for each in parts.values() for part in each])
+    # The cohort stage reports a broken link, unless the slide list excludes it.
+    digests = defaultdict(str, _digests([p for each in parts.values() for p in each if p.exists()]))
     return {
         kind: {
             inventory_name(path, root): _joined([digests[p] for p in parts[path]]) for path in paths
         }
         for kind, paths in files.items()
     }
+
+
+def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
+    """Files among the slides and annotations that neither reader takes, by suffix."""
+    found = {kind: _walk(root, getattr(inputs, kind)) for kind in SUFFIXES}
+    read = {path for kind in found for path in found[kind] if path.suffix.lower() in SUFFIXES[kind]}
+    unread = {path for paths in found.values() for path in paths} - read
+    return dict(Counter(path.suffix.lower() for path in sorted(unread)))
 
 
 def inventory_name(path: Path, root: Path) -> str:
@@ -66,11 +74,12 @@ def _listed_slides(slide_list: Path) -> list[Path]:
     return sorted(file for file in files if file.is_file())
 
 
-def _walk(folder: Path, suffixes: set[str]) -> Iterator[Path]:
-    for parent, folders, names in os.walk(folder, followlinks=True):
+def _walk(root: Path, folder: str | None) -> list[Path]:
+    found = []
+    for parent, folders, names in os.walk(root / folder, followlinks=True) if folder else []:
         folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        yield from (path for path in paths if path.suffix.lower() in suffixes)
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(found)
 
 
 def _digests(paths: list[Path]) -> dict[Path, str]:

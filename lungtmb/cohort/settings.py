@@ -24,6 +24,12 @@ class FeatureTable(Settings):
     file: InputName
     columns: list[str] = Field(min_length=1)
 
+    @model_validator(mode="after")
+    def _names_each_column_once(self) -> Self:
+        if len(set(self.columns)) < len(self.columns):
+            raise ValueError("columns names one twice")
+        return self
+
 
 class InputSettings(Settings):
     source: str = Field(pattern=r"^[A-Za-z][\w-]*$")

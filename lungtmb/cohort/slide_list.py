@@ -5,10 +5,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+from unicodedata import normalize
 
+from lungtmb.cohort import sides
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables.clinical import parse_name
 from lungtmb.tables.names import COLUMN_NAMES
+from lungtmb.tables.records import is_summary
 from lungtmb.tables.sheets import read_sheet
 from lungtmb.tables.values import is_missing, parse_number
 
@@ -18,16 +21,22 @@ COLUMNS = {
     # A bare `id` beside a file name may well be the slide's.
     "case_id": [name for name in COLUMN_NAMES["case_id"] if name != "id" and "sample" not in name],
     "source": ["source", "cohort"],
-    "mpp": ["mpp", "microns per pixel", "um per px"],
-    "split": ["split"],
-    "exclude": ["exclude", "excluded", "exclusion", "exclusion reason", "reason for exclusion"],
+    "mpp": ["mpp", "microns per pixel", "um per px", "mpp um px"],
+    "split": sides.HEADINGS,
+    "exclude": [
+        "exclude",
+        "excluded",
+        "exclusion",
+        "exclude reason",
+        "exclusion reason",
+        "reason for exclusion",
+    ],
 }
 PLAIN_NAME = re.compile(r"\w[\w .-]*")
-NOT_EXCLUDED = {"no", "n", "false", "0"}
-SIDES = {
-    **dict.fromkeys(["development", "train", "training", "validation", "val"], "development"),
-    **dict.fromkeys(["held_out", "test", "testing"], "held_out"),
-}
+# Any other word is a reason, even "missing" or "unknown".
+NOT_EXCLUDED = re.compile(r"|-+|0([.,]0+)?|no?|none|n/?a|false|keep|included?|ok|nein|falsch|non")
+# Passing over such a column would train on a withdrawn slide, or on a test slide.
+TOO_IMPORTANT_TO_SKIP = re.compile(r"exclu|includ|split|\btrain|\btest\b|mpp|micron|extern|^set$")
 
 
 @dataclass(frozen=True)
@@ -46,6 +55,13 @@ class Entry:
 
 def read_slide_list(path: Path) -> list[Entry]:
     sheet = read_sheet(path, COLUMNS, key="slide")
+    if doubtful := [h for h in sheet.attrs["unread"] if TOO_IMPORTANT_TO_SKIP.search(h.lower())]:
+        raise InputError(
+            f"{path.name}: the heading {doubtful[0]!r} is not understood. "
+            f"Rename it to one of {', '.join(COLUMNS)}, or to `note` if it means none of them"
+        )
+    # Spreadsheets bring no-break spaces, and macOS stores a letter and its accent apart.
+    sheet = sheet.map(lambda text: normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ")))
 
     def entry(row: int) -> Entry:
         place = f"{path.name}, row {row}"
@@ -56,12 +72,14 @@ def read_slide_list(path: Path) -> list[Entry]:
             except ValueError as error:
                 raise InputError(f"{place}: {field} {sheet.loc[row, field]!r}: {error}") from error
 
-        given = [field for field in sheet if not is_missing(sheet.loc[row, field])]
+        given = [
+            field for field in sheet if field == "exclude" or not is_missing(sheet.loc[row, field])
+        ]
         if "slide" not in given:
             raise InputError(f"{place}: names no slide file")
         return Entry(place, **dict(each_or_all_faults(cell, given)))
 
-    return each_or_all_faults(entry, sheet.index)
+    return each_or_all_faults(entry, [n for n in sheet.index if not is_summary(sheet.slide[n])])
 
 
 def listed_file(slide_list: Path, entry: Entry) -> Path:
@@ -75,18 +93,12 @@ def _plain_name(text: str) -> str:
     return text
 
 
-def _side(text: str) -> str:
-    if side := SIDES.get(re.sub(r"[ -]", "_", text.lower())):
-        return side
-    raise ValueError("expected development or held_out (train or test will do)")
-
-
 PARSERS: dict[str, Callable[[str], Any]] = {
     "slide": lambda text: text.replace("\\", "/"),
     "slide_id": _plain_name,
     "case_id": parse_name,
     "source": _plain_name,
-    "mpp": parse_number,
-    "split": _side,
-    "exclude": lambda text: text.lower() not in NOT_EXCLUDED,
+    "mpp": lambda text: parse_number(text.replace(",", ".")),
+    "split": sides.parse_side,
+    "exclude": lambda text: not NOT_EXCLUDED.fullmatch(text.lower()),
 }

@@ -1,6 +1,7 @@
 """Works out each slide's case, source and scale, or why it is left out."""
 
-from collections.abc import Container
+from collections.abc import Collection
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from unicodedata import normalize
 
@@ -9,23 +10,25 @@ import pandas as pd
 from lungtmb.cohort.inventory import Digests, inventory_name
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import Entry, listed_file, read_slide_list
-from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.errors import InputError
 from lungtmb.slides.reader import Slide
 from lungtmb.tables import tcga
+from lungtmb.tables.cases import lookalikes
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
+SCALE_DOUBT = 0.1
 
 
 def read_slides(
-    root: Path, inputs: InputSettings, digests: Digests, known_cases: Container[str] | None
+    root: Path, inputs: InputSettings, digests: Digests, known_cases: Collection[str] | None
 ) -> tuple[pd.DataFrame, list[str]]:
-    """One row a slide file, and the faults of single slides. `known_cases` may be unknown."""
-    listed = _entries_by_path(root, inputs, digests) if inputs.slide_list else None
+    """One row a slide, and the faults of single slides. `known_cases` may be unknown."""
+    listed, problems = _entries_by_path(root, inputs, digests) if inputs.slide_list else ({}, [])
     manifest = set(tcga.read_manifest(root / inputs.manifest)) if inputs.manifest else None
 
     def exclusion(path: str, entry: Entry) -> str | None:
         name = PurePosixPath(path).name
-        if listed is not None and path not in listed:
+        if inputs.slide_list and path not in listed and not tcga.case_of(name):
             return "not in the slide list"
         if entry.exclude:  # the user's own wording may name a patient, and reasons reach Git
             return "excluded in the slide list"
@@ -33,9 +36,9 @@ def read_slides(
             return "not in the manifest"
         return tcga.slide_exclusion(name)
 
-    rows, problems = [], list[str]()
-    for path, md5 in digests.items():
-        file, entry = root / path, (listed or {}).get(path, Entry(place="", slide=path))
+    rows = []
+    for path in digests | listed:  # an excluded slide counts even if its file is gone
+        file, entry = root / path, listed.get(path, Entry(place="", slide=path))
         case_id = tcga.case_of(entry.case_id or file.name) or entry.case_id
         excluded, mpp, source = exclusion(path, entry), None, entry.source or inputs.source
         try:
@@ -45,19 +48,38 @@ def read_slides(
                     f"{file.name}: its case is unknown; give `case_id` in a slide list"
                 )
             if not excluded:
-                mpp = Slide(file, entry.mpp).mpp
+                mpp = _scale(file, entry)
         except InputError as error:
             problems += [": ".join(filter(None, [entry.place, each])) for each in error.problems]
             excluded = "faulty"
         if source.casefold() == inputs.source.casefold():
             source = inputs.source
-        place = ": ".join(filter(None, [entry.place, path]))
+        place, md5 = ": ".join(filter(None, [entry.place, path])), digests.get(path)
         slide_id, case_id = entry.slide_id or file.stem, case_id or file.stem
         rows.append((slide_id, case_id, source, entry.split, path, md5, mpp, place, excluded))
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"mpp": float}), problems
+
+    slides = pd.DataFrame(rows, columns=COLUMNS).astype({"mpp": float})
+    in_use = slides[slides.excluded.isna()]
+    respelt = lookalikes(in_use.case_id, known_cases or ())
+    problems += [
+        f"{row.place}: case {row.case_id!r} looks like {respelt[row.case_id]!r}; spell them alike"
+        for row in in_use[in_use.case_id.isin(respelt)].itertuples()
+    ]
+    return slides, problems
 
 
-def _entries_by_path(root: Path, inputs: InputSettings, digests: Digests) -> dict[str, Entry]:
+def _scale(file: Path, entry: Entry) -> float:
+    mpp = Slide(file, entry.mpp).mpp
+    if entry.mpp is not None:
+        with suppress(InputError):  # the usual reason to give one
+            if abs(mpp / (stated := Slide(file).mpp) - 1) > SCALE_DOUBT:
+                print(f"Warning: {entry.place}: mpp {mpp:g} overrides the file's own {stated:g}.")
+    return mpp
+
+
+def _entries_by_path(
+    root: Path, inputs: InputSettings, digests: Digests
+) -> tuple[dict[str, Entry], list[str]]:
     """In a folder of slides, a file's name will do, even without its suffix, if it is unique."""
     slide_list = root / str(inputs.slide_list)
     exact, loose = {}, dict[str, list[str]]()
@@ -66,26 +88,23 @@ def _entries_by_path(root: Path, inputs: InputSettings, digests: Digests) -> dic
         exact[str(file)] = [path]
         for name in (file.name, file.stem):
             loose.setdefault(name, []).append(path)
-    entries: dict[str, Entry] = {}
 
-    def add(entry: Entry) -> None:
+    entries, problems = dict[str, Entry](), []
+    for entry in read_slide_list(slide_list):
         files = [root / inputs.slides / entry.slide] if inputs.slides else []
         names = [inventory_name(file, root) for file in [*files, listed_file(slide_list, entry)]]
         found = [exact[name] for name in map(_composed, names) if name in exact]
-        matches = found[0] if found else loose.get(_composed(entry.slide), [])
-        if not matches and entry.exclude:
-            return
+        matches = found[0] if found else loose.get(entry.slide, names[:1] if entry.exclude else [])
         if not matches:
-            raise InputError(
-                f"{entry.place}: there is no slide {entry.slide!r}; correct or exclude it"
-            )
-        if len(matches) > 1:
-            raise InputError(f"{entry.place}: several slides match {entry.slide!r}; add its folder")
-        if entries.setdefault(matches[0], entry) is not entry:
-            raise InputError(f"{entry.place}: {entry.slide!r} is listed twice; remove one row")
-
-    each_or_all_faults(add, read_slide_list(slide_list))
-    return entries
+            fault = f"there is no slide {entry.slide!r} of a kind we read; correct or exclude it"
+        elif len(matches) > 1:
+            fault = f"several slides match {entry.slide!r}; add its folder"
+        elif entries.setdefault(matches[0], entry) is not entry:
+            fault = f"{entry.slide!r} is listed twice; remove one row"
+        else:
+            continue
+        problems.append(f"{entry.place}: {fault}")
+    return entries, problems
 
 
 def _composed(name: str) -> str:

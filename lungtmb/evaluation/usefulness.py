@@ -56,11 +56,13 @@ def subgroup_rows(
     for by in SUBGROUPS:
         for name, group in cases.groupby(by):
             high = int(group.high.sum())
-            estimate = Estimate.undefined(f"under {fewest} cases of a class")
+            row: Row = {"by": by, "group": name, "cases": len(group)}
             if min(high, len(group) - high) >= fewest:
                 estimate = auc(group.high, group[model], **statistics.model_dump())
-            counts = {"cases": len(group), "high": high}
-            yield {"by": by, "group": name, **counts, **estimate_columns(estimate)}
+                yield {**row, "high": high, **estimate_columns(estimate)}
+            else:  # without the count, which could tell one patient's status
+                undefined = Estimate.undefined(f"under {fewest} cases of a class")
+                yield {**row, "high": None, **estimate_columns(undefined)}
 
 
 def _prefixed(name: str, estimate: Estimate) -> Row:

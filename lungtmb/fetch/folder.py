@@ -13,6 +13,8 @@ class SlideFolder:
     """Remembers each file that it has verified, so that a rerun reads none of them again."""
 
     def __init__(self, path: Path) -> None:
+        if path.is_symlink() and not path.exists():
+            raise InputError(f"{path} links to {path.readlink()}, which is gone. Is it mounted?")
         path.mkdir(exist_ok=True)
         self.path = path
         self._record = path.with_suffix(".json")
@@ -25,6 +27,8 @@ class SlideFolder:
         def settle(slide: RemoteSlide) -> bool:
             path = self.path / slide.file_name
             if path.exists() and not self._is_sound(slide, path):
+                if not path.is_symlink() and slide.file_name not in self._verified:
+                    raise InputError(f"{path} was not fetched here. Move it away to fetch it anew")
                 path.unlink()
             if path.exists():
                 return True

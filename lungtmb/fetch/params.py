@@ -4,8 +4,6 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ruamel.yaml.comments import CommentedSeq
-
 from lungtmb.fetch.pinned import ATLAS, CLINICAL, MANIFEST
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.params import PARAMS_FILE, lookup, read_yaml
@@ -44,8 +42,8 @@ def point_params(study: Path, with_slides: bool) -> None:
     if not changes:
         print(f"{PARAMS_FILE} already names these inputs.")
     elif synthetic or ours:
-        set_params(study, {key: _on_one_line(value) for key, value in changes.items()})
-        print(f"{PARAMS_FILE} now names these inputs.")
+        set_params(study, changes)
+        print(f"{PARAMS_FILE} now names these inputs:\n{_as_yaml(changes)}")
     else:
         print(f"{PARAMS_FILE} names inputs of your own, so it is unchanged. To use these, set:")
         print(_as_yaml(changes))
@@ -55,14 +53,6 @@ def point_params(study: Path, with_slides: bool) -> None:
         print(
             "Only the clinical model runs without slides. With them, use `lungtmb profile paper`."
         )
-
-
-def _on_one_line(value: Any) -> Any:
-    """A list in block style would be parted from its comment."""
-    if isinstance(value, list):
-        value = CommentedSeq(value)
-        value.fa.set_flow_style()
-    return value
 
 
 def _as_yaml(changes: dict[str, Any]) -> str:

@@ -33,7 +33,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
     shown[paper.HEADING] = [paper.COEFFICIENTS.get(key, "") for key in keys]
     yield Table(
         f"coefficients_{tmb.threshold}",
-        f"Coefficients of {label(tmb.lead)} (the paper's Table 3)",
+        f"Coefficients of {label(tmb.lead)} (as in the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
         "Each p is two-sided. Intervals and p come from different bootstraps, and can disagree.",
         shown,

@@ -28,6 +28,8 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
         if model in recipes
     ]
     caption = f"AUCs with 95% intervals; the dotted line is chance. {'; '.join(inputs)}."
+    if len({tmb.metrics[model]["test"]["cases"] for model in tmb.models}) > 1:
+        caption += " Some models scored fewer cases than others; the table says which."
     title = "The models side by side (the paper's Figure 4B)"
     yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, "model"))
 

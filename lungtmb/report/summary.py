@@ -69,6 +69,13 @@ def _cases(metrics: Row, subset: str) -> str:
     return f"{counted(counts['compared'], 'held-out case')} ({counts['high']} TMB-high)"
 
 
+def _test_auc(tmb: TmbResults, model: str) -> str:
+    result = tmb.metrics[model]["test"]
+    fewer = result["cases"] != tmb.metrics["cases"]["test"]["compared"]
+    among = f" on {result['cases']} of them" if fewer else ""
+    return f"{label(model)} {estimate(result['auc'])}{among}"
+
+
 def _other_findings(tmb: TmbResults) -> Iterator[str]:
     if tests := tmb.metrics["paired_tests"].get(PRIMARY_PAIR):
         unseen = tests["unseen_sites"]
@@ -82,7 +89,7 @@ def _other_findings(tmb: TmbResults) -> Iterator[str]:
                 + _comparison(tmb.metrics, "unseen_sites")
             )
     else:
-        aucs = (f"{label(m)} {estimate(tmb.metrics[m]['test']['auc'])}" for m in tmb.models)
+        aucs = (_test_auc(tmb, model) for model in tmb.models)
         yield f"AUC on {_cases(tmb.metrics, 'test')}: {'; '.join(aucs)}."
     yield (
         f"TMB-high means {cut_off(tmb.study.params, 'primary')}. The AUC is the chance that a "

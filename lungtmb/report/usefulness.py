@@ -6,7 +6,15 @@ from lungtmb.report.blocks import Block, Note, Picture, Table
 from lungtmb.report.charts import points_with_intervals, unit_squares
 from lungtmb.report.curves import TEST_SUBSETS
 from lungtmb.report.results import TmbResults
-from lungtmb.report.wording import Row, by_subset, estimate, label, number, prefixed_estimate
+from lungtmb.report.wording import (
+    Row,
+    by_subset,
+    counted,
+    estimate,
+    label,
+    number,
+    prefixed_estimate,
+)
 
 MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}
 
@@ -74,10 +82,15 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
         by_subset(
             values[values.model == tmb.lead].sort_values(["by", "group"], kind="stable"),
             lambda row: {"By": row["by"], "Group": row["group"]},
-            lambda row: f"{estimate(row)}\n{row['high']} TMB-high of {row['cases']}",
+            _subgroup,
         ),
         values,
     )
+
+
+def _subgroup(row: Row) -> str:
+    high = f", {row['high']:.0f} TMB-high" if row["high"] >= 0 else ""
+    return f"{estimate(row)}\n{counted(row['cases'], 'case')}{high}"
 
 
 def _score(row: Row) -> str:

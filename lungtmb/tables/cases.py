@@ -1,7 +1,7 @@
 """Join clinical tables into one row a case."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from functools import partial
 from operator import call
 from pathlib import Path
@@ -125,10 +125,24 @@ def _respelt_ids(tables: Sequence[CaseTable]) -> Iterator[str]:
     seen: dict[str, tuple[str, CaseTable]] = {}
     for table in tables:
         for case_id in table.records:
-            loose = re.sub(r"^0+|\.0$", "", case_id.casefold())
-            first_id, first = seen.setdefault(loose, (case_id, table))
+            first_id, first = seen.setdefault(_loosely(case_id), (case_id, table))
             if first_id not in table.records and case_id not in first.records:
                 yield (
                     f"{table.name}: case {case_id!r} looks like {first_id!r} in {first.name}. "
                     "Spell them alike if they are one case, or rename one"
                 )
+
+
+def lookalikes(case_ids: Iterable[str], known: Collection[str]) -> dict[str, str]:
+    """Each unknown ID that is a known one, or another of `case_ids`, but for zeros or capitals."""
+    spelling = {_loosely(case_id): case_id for case_id in sorted(known)}
+    return {
+        case_id: first
+        for case_id in case_ids
+        if case_id not in known
+        and (first := spelling.setdefault(_loosely(case_id), case_id)) != case_id
+    }
+
+
+def _loosely(case_id: str) -> str:
+    return re.sub(r"^0+|\.0$", "", case_id.casefold())

@@ -103,3 +103,8 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
     "sample_type": ("sample type", "classification_of_tumor"),
     "is_primary": ("diagnosis_is_primary_disease",),
 }
+
+
+def case_names(own: str | None) -> list[str]:
+    """The headings of a case ID, with the user's own first."""
+    return [own or "", *COLUMN_NAMES["case_id"]]

@@ -46,13 +46,13 @@ def read_table(path: Path, settings: TableSettings) -> CaseTable:
     sheet = read_sheet(path, columns, key="case_id")
     headers = sheet.attrs["headers"]
     parsers = _parsers_for(headers, settings)
-    rows = {number: row for number, row in sheet.to_dict("index").items() if not _is_footer(row)}
+    rows = {number: row for number, row in sheet.to_dict("index").items() if not is_footer(row)}
     records: dict[str, dict[str, Value]] = {}
     case_ids: dict[int, str] = {}
     first_rows: dict[tuple[str, str], int] = {}
 
     def add_case(number: int) -> None:
-        case_ids[number] = case_id = _case_id(rows[number])
+        case_ids[number] = case_id = case_of_row(rows[number])
         record = records.setdefault(case_id, {})
         if site := tcga.site_of(case_id):
             rows[number]["site"] = record["site"] = site
@@ -105,13 +105,17 @@ def _parsers_for(headers: Mapping[str, str], settings: TableSettings) -> dict[st
     return {field: parse for field, parse in parsers.items() if field in headers.keys() - ignored}
 
 
-def _is_footer(row: Mapping[str, str]) -> bool:
+def is_summary(label: str) -> bool:
+    return bool(_SUMMARY.fullmatch(label))
+
+
+def is_footer(row: Mapping[str, str]) -> bool:
     has_values = any(text for field, text in row.items() if field != "case_id")
     label = row["case_id"]
-    return bool(_SUMMARY.fullmatch(label) or (not has_values and _NOTE.fullmatch(label)))
+    return is_summary(label) or bool(not has_values and _NOTE.fullmatch(label))
 
 
-def _case_id(row: Mapping[str, str]) -> str:
+def case_of_row(row: Mapping[str, str]) -> str:
     if not is_missing(row["case_id"]):
         return tcga.case_of(row["case_id"]) or clinical.parse_name(row["case_id"])
     if case_id := tcga.case_of(row.get("sample", "")):  # Xena's samples with no clinical record

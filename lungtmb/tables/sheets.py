@@ -22,7 +22,8 @@ def read_sheet(path: Path, columns: Columns, key: str) -> pd.DataFrame:
     """Read the fields of `columns`, each from the first of its names that the file has.
 
     Cells are stripped strings, and the index is the row number that the user sees. The header
-    is the row that names the field `key`. `.attrs["headers"]` maps each field to its heading.
+    is the row that names the field `key`. `.attrs["headers"]` maps each field to its heading,
+    and `.attrs["unread"]` lists the other headings.
     """
     grid = _find_table(path, columns, key)
     start = _header_index(grid, columns, key)
@@ -62,6 +63,8 @@ def read_sheet(path: Path, columns: Columns, key: str) -> pd.DataFrame:
     cells = {field: [row[first] for row in body.values()] for field, (first, *_) in places.items()}
     sheet = pd.DataFrame(cells, index=pd.Index(list(body), dtype="int64", name="row"), dtype=str)
     sheet.attrs["headers"] = {field: header[first] for field, (first, *_) in places.items()}
+    read = {"", *sheet.attrs["headers"].values()}
+    sheet.attrs["unread"] = [heading for heading in header if heading not in read]
     return sheet
 
 
@@ -131,4 +134,5 @@ def _is_heading(key_cell: str, key_names: set[str]) -> bool:
 
 @lru_cache(maxsize=4096)
 def _squash(name: str) -> str:
-    return re.sub(r"[\W_]", "", name.casefold())
+    signs = re.findall(r"(?<=\w)[+-](?!\w)", name)  # CD8+ is not CD8-
+    return re.sub(r"[\W_]", "", name.casefold()) + "".join(signs)
