@@ -213,8 +213,8 @@ def test_without_annotations_the_weakly_supervised_models_run(smoke_copy):
     assert "not run (no development slide is annotated)" in report_text(smoke_copy)
 
 
-def test_without_tables_histology_runs_alone(smoke, smoke_copy):
-    set_params(smoke_copy, {"inputs.tables": [], "split.held_out_sites": []})
+def test_without_tables_histology_runs_alone(smoke_copy):
+    set_params(smoke_copy, {"inputs.tables": [], "train_histology.replicas": 1})
     run(smoke_copy, "dvc", "repro")
     assert metrics(smoke_copy, "tmb")["not_run"] == "no development case has a TMB value"
     assert metrics(smoke_copy, "histology")["synthetic"]["auc"]["mean"]["value"] > 0.7

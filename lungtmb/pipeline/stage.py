@@ -77,6 +77,8 @@ def run_stage(work: Callable[[Stage], None]) -> None:
         Stage(work.__name__).run(work)
     except LungtmbError as error:
         sys.exit(str(error))
+    except KeyboardInterrupt:
+        sys.exit("Interrupted. The next run continues from the work that was finished.")
 
 
 def _paths(entries: list[str | dict[str, Any]]) -> list[Path]:

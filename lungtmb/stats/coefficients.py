@@ -23,29 +23,35 @@ def coefficient_inference(
     """An estimate and a two-sided p for each row of `contrasts`, a weighting of the coefficients.
 
     Intervals come from refitting on bootstrap samples of cases. For p, labels are drawn from the
-    fitted model: it is the chance of a refit straying from the refits' mean by as much as the
-    estimate lies from zero.
+    fitted model: it is the chance of a refit straying from the refits' mean by as many standard
+    errors as the estimate lies from zero.
     """
-    cases = len(labels)
+    cases, observed, evenly = len(labels), labels[None].astype(float), np.ones(1)
+    x, penalty = _with_intercept(features, inverse_penalty)
+    contrasts = np.insert(contrasts, 0, 0, axis=1)
 
-    def effects(outcomes: Floats, weights: Floats) -> Floats:
-        return refit(features, outcomes, weights, inverse_penalty)[:, 1:] @ contrasts.T
+    def standard_errors(fits: Floats) -> Floats:
+        chance = expit(fits @ x.T)
+        information = _information(x, chance * (1 - chance))
+        influence = np.linalg.solve(information + penalty, contrasts.T)
+        return np.asarray(np.sqrt((influence * (information @ influence)).sum(axis=1)))
 
-    observed, evenly = labels[None].astype(float), np.ones((1, cases))
-    fitted = refit(features, observed, evenly, inverse_penalty)[0]
-    chances, rng = expit(fitted[0] + features @ fitted[1:]), np.random.default_rng(seed)
-    resampled = np.vstack([effects(observed, w) for w in bootstrap_weights(cases, draws, seed)])
-    simulated = np.vstack(
-        [
-            effects((rng.random((size, cases)) < chances).astype(float), evenly)
-            for size in batch_sizes(draws, cases)
-        ]
-    )
+    fitted = refit(features, observed, evenly, inverse_penalty)
+    weights = bootstrap_weights(cases, draws, seed)
+    resampled = np.vstack([refit(features, observed, each, inverse_penalty) for each in weights])
+    rng, chances = np.random.default_rng(seed), expit(fitted @ x.T)
+    outcomes = (rng.random((size, cases)) < chances for size in batch_sizes(draws, cases))
+    simulated = np.vstack([refit(features, 1.0 * y, evenly, inverse_penalty) for y in outcomes])
     simulated = simulated[~np.isnan(simulated).any(axis=1)]
-    strays = abs(simulated - simulated.mean(axis=0))
+
+    strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T) / standard_errors(simulated)
+    values, errors = contrasts @ fitted[0], standard_errors(fitted)[0]
     return [
-        (percentile_estimate(value, resampled[:, i]), monte_carlo_p(strays[:, i], abs(value)))
-        for i, value in enumerate((contrasts @ fitted[1:]).tolist())
+        (
+            percentile_estimate(float(values[i]), resampled @ contrast),
+            monte_carlo_p(strays[:, i], abs(values[i]) / errors[i]),
+        )
+        for i, contrast in enumerate(contrasts)
     ]
 
 
@@ -56,22 +62,31 @@ def refit(features: Floats, outcomes: Floats, weights: Floats, inverse_penalty: 
     and the coefficients, or NaN where a draw has one class or does not converge.
     """
     outcomes, weights = np.broadcast_arrays(outcomes, weights)
-    x = np.insert(features, 0, 1, axis=1)
-    terms = x.shape[1]
-    products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
-    penalty = np.diag([0, *[1 / inverse_penalty] * (terms - 1)])
+    x, penalty = _with_intercept(features, inverse_penalty)
     positives = (weights * outcomes).sum(axis=1)
     active = np.flatnonzero((positives > 0) & (positives < weights.sum(axis=1)))
-    fits = np.full((len(weights), terms), np.nan)
+    fits = np.full((len(weights), x.shape[1]), np.nan)
     fits[active] = 0
     for _ in range(MAX_NEWTON_STEPS):
         if not len(active):
             break
         chance = expit(fits[active] @ x.T).clip(1e-12, 1 - 1e-12)
         gradient = (weights[active] * (chance - outcomes[active])) @ x + fits[active] @ penalty
-        hessian = ((weights[active] * chance * (1 - chance)) @ products).reshape(-1, terms, terms)
-        step = np.linalg.solve(hessian + penalty, gradient[..., None])[..., 0]
+        hessian = _information(x, weights[active] * chance * (1 - chance)) + penalty
+        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
         fits[active] -= step
         active = active[abs(step).max(axis=1) > TOLERANCE]
     fits[active] = np.nan
     return fits
+
+
+def _with_intercept(features: Floats, inverse_penalty: float) -> tuple[Floats, Floats]:
+    """The design matrix, and the penalty's matrix, which spares the intercept."""
+    penalty = np.diag([0, *[1 / inverse_penalty] * features.shape[1]])
+    return np.insert(features, 0, 1, axis=1), penalty
+
+
+def _information(x: Floats, variances: Floats) -> Floats:
+    """One terms x terms matrix for each row of `variances`."""
+    products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
+    return (variances @ products).reshape(-1, x.shape[1], x.shape[1])
