@@ -16,7 +16,7 @@ pytestmark = pytest.mark.slow
 def plain(green, height=128, width=128):
     """One colour with a grain, as a smooth one would pass for ink."""
     grain = np.random.default_rng(0).integers(-12, 13, (height // 4, width // 4, 1))
-    return np.uint8((220, green, 200) + grain.repeat(4, 0).repeat(4, 1))
+    return np.uint8(np.array([220, green, 200]) + grain.repeat(4, 0).repeat(4, 1))
 
 
 def test_only_tiles_of_tissue_are_used(tiled, profile):
