@@ -13,7 +13,7 @@ import tensorflow as tf
 from lungtmb.errors import DivergedError
 from lungtmb.learning.batches import Sampler, batches, perturbed
 from lungtmb.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
-from lungtmb.learning.runtime import configure
+from lungtmb.learning.runtime import configure, repeatable
 from lungtmb.learning.saved import WEIGHTS_FILE
 from lungtmb.learning.settings import FitSettings
 from lungtmb.pipeline.frames import write_frame
@@ -93,8 +93,8 @@ class _Trainer:
         keras.utils.set_random_seed(self.seed)
         self.network = task.build()
         self.optimizer = _optimizer(self.network, settings)
-        self.step = tf.function(self._step, autograph=False)
-        self._batch_statistics = tf.function(self._measure_batch, autograph=False)
+        self.step = repeatable(self._step)
+        self._batch_statistics = repeatable(self._measure_batch)
         self._statistics = []
         for layer in self.network.layers:
             if isinstance(layer, keras.layers.BatchNormalization):

@@ -1,6 +1,8 @@
 """Sets TensorFlow up for this machine. Call `configure` before building a network."""
 
+from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import keras
 import tensorflow as tf
@@ -25,3 +27,20 @@ def configure() -> str:
 def arithmetic() -> tuple[str, ...]:
     """For work-store keys: what, besides our code and settings, shapes a network's numbers."""
     return configure(), keras.config.dtype_policy().name, tf.__version__, keras.__version__
+
+
+def repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Compiles `function` so that a CPU runs its operations one after another.
+
+    Op determinism is not enough: a sum of three gradients starts from whichever buffer is free
+    first, so under load it rounds differently. Each operation still uses every core.
+    """
+    compiled: Callable[..., Any] = tf.function(function, autograph=False)
+    if configure() == "GPU":  # which that executor does not support
+        return compiled
+
+    def in_fixed_order(*arguments: Any) -> Any:
+        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+            return compiled(*arguments)
+
+    return in_fixed_order
