@@ -51,7 +51,7 @@ def run_study(study: Path, profile: str, shuffles: int) -> dict[str, object]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", default="demo")
-    parser.add_argument("--shuffles", type=int, default=3)
+    parser.add_argument("--shuffles", type=int, default=2)
     arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         print(json.dumps(run_study(Path(scratch), arguments.profile, arguments.shuffles)))

@@ -169,7 +169,9 @@ def test_divergence_fails_loudly(train):
 
 
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
-def test_learns_at_each_precision(train, policy):
+def test_learns_at_each_precision(train, policy, monkeypatch):
+    if policy != "float32":  # take the path that a GPU takes, the only place where it is used
+        monkeypatch.setattr("lungtmb.learning.runtime.configure", lambda: "GPU")
     previous = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     try:
