@@ -6,6 +6,7 @@ from typing import Any
 
 import keras
 import tensorflow as tf
+from tensorflow.python.eager import context
 
 BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
 
@@ -39,8 +40,19 @@ def repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
     if configure() == "GPU":  # which that executor does not support
         return compiled
 
+    # In large graphs the memory optimiser adds nodes that this executor refuses, and TensorFlow
+    # has no public switch for it.
+    eager = context.context()
+    config = eager.config
+    rewrites = config.graph_options.rewrite_options
+    rewrites.memory_optimization = rewrites.NO_MEM_OPT
+    options = context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
+
     def in_fixed_order(*arguments: Any) -> Any:
-        with tf.experimental.function_executor_type("SINGLE_THREADED_EXECUTOR"):
+        usual, eager.function_call_options = eager.function_call_options, options
+        try:
             return compiled(*arguments)
+        finally:
+            eager.function_call_options = usual
 
     return in_fixed_order
