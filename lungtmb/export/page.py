@@ -6,11 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from lungtmb.export.layers import map_layers, overview_url
 from lungtmb.export.view import RESEARCH_ONLY, Explanation, SlideView
 from lungtmb.pipeline.files import replacing
+from lungtmb.report.rendering import render
 from lungtmb.slides.settings import CELL_PX
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -22,16 +21,10 @@ SHORTEST_AXIS_LOG_ODDS = 0.5
 def write_page(
     path: Path, title: str, views: Sequence[SlideView], explanation: Explanation
 ) -> None:
-    environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["policy_hash"] = _policy_hash
     sizes = [abs(log_odds) for _, log_odds in explanation.contributions]
-    page = environment.get_template("page.html").render(
+    page = render(
+        TEMPLATES / "page.html",
+        {"policy_hash": _policy_hash},
         title=title,
         explanation=explanation,
         slides=[_slide(view) for view in views],

@@ -2,16 +2,16 @@
 
 import base64
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Section, Table
+from lungtmb.report.rendering import render
 from lungtmb.report.wording import UNDEFINED, target
 
 TEMPLATES = Path(__file__).parent / "templates"
@@ -35,20 +35,15 @@ def write_report(sections: list[Section], source: str, folder: Path) -> None:
             save_table(block.values, notice, folder / "tables" / f"{block.name}.csv")
         if isinstance(block, Picture):
             images[block.name] = _save_picture(block, notice, folder / "figures")
-    environment = Environment(
-        loader=FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {
+    filters: dict[str, Callable[[Any], Any]] = {
         "kind": lambda block: type(block).__name__,
         "style": _style,
         "unbroken": lambda text: NUMBERS.sub(lambda found: found[0].replace(" ", "\xa0"), text),
         "without_blank_columns": lambda shown: shown.loc[:, (shown != "").any()],
     }
-    page = environment.get_template("report.html").render(
+    page = render(
+        TEMPLATES / "report.html",
+        filters,
         sections=sections,
         images=images,
         source=source,
