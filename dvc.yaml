@@ -1371,6 +1371,7 @@ stages:
       - lungtmb/report/paper.py
       - lungtmb/report/performance.py
       - lungtmb/report/provenance.py
+      - lungtmb/report/rendering.py
       - lungtmb/report/results.py
       - lungtmb/report/slides.py
       - lungtmb/report/summary.py
