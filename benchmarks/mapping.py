@@ -28,7 +28,7 @@ from lungtmb.histology.network import build_network, window_px
 from lungtmb.learning.folding import folded
 from lungtmb.learning.runtime import configure, inference_precision
 from lungtmb.pipeline.locations import working_in
-from lungtmb.slides.reader import SlideFile
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import CELL_MM2
 from lungtmb.slides.tiles import tile_slide
 

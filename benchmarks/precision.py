@@ -25,8 +25,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.locations import inputs_folder, output_folder
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
-from lungtmb.slides.reader import Slide, SlideFile
-from lungtmb.slides.records import slide_file
+from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
 from lungtmb.slides.tiles import STORED_FILE, TiledSlide, tile_slide
 from lungtmb.study.parameters import Parameters
 from lungtmb.tmb.features import fractions

@@ -26,7 +26,7 @@ import peers
 from slides import write_slide
 
 from lungtmb.pipeline.locations import working_in
-from lungtmb.slides.reader import SlideFile
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import CELL_MM2, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 

@@ -29,8 +29,8 @@ from lungtmb.learning.fit import Task, Trainer
 from lungtmb.learning.runtime import configure
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import working_in
-from lungtmb.slides.labels import read_labels
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.annotations.labels import read_labels
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.stats.roc import one_vs_rest_aucs

@@ -18,9 +18,9 @@ from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
-from lungtmb.slides.labels import AnnotationFile, label_cells
-from lungtmb.slides.reader import SlideFile
-from lungtmb.slides.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import AnnotationFile, label_cells
+from lungtmb.slides.annotations.records import AnnotatedSlide
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import read_profile, set_params

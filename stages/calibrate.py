@@ -8,7 +8,7 @@ from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
 
 

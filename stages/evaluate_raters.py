@@ -3,7 +3,7 @@
 from lungtmb.evaluation.concordance import concordance_metrics
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.settings import StatisticsSettings
 

@@ -10,7 +10,8 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.records import annotated_slides, slide_file
+from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.slides.tiles import tile_slide
 

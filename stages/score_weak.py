@@ -7,8 +7,8 @@ from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.records import tiled_slides
 from lungtmb.slides.settings import TileSettings
+from lungtmb.slides.tiles import tiled_slides
 
 
 def score_weak(stage: Stage) -> None:

@@ -8,7 +8,7 @@ from lungtmb.histology.settings import HistologySettings, MapSettings
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tuning.settings import Changes, candidates

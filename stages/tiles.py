@@ -8,9 +8,9 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides import pictures
 from lungtmb.slides.color import LAB_COLUMNS, tissue_color
-from lungtmb.slides.records import slide_file
+from lungtmb.slides.pictures import tissue as pictures
+from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import CELL_MM2, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 

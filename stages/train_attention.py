@@ -24,7 +24,7 @@ def train_attention(stage: Stage) -> None:
         raise NotRun(reason)
 
     start_tensorflow()
-    from lungtmb.slides.attention_map import write_attention_map
+    from lungtmb.slides.pictures.attention import write_attention_map
     from lungtmb.weak.embedded import EmbeddingModels, train_and_save
     from lungtmb.weak.pooling import attention_levels, pooled_logits
 

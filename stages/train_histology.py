@@ -4,8 +4,8 @@ from lungtmb.histology.settings import HistologySettings
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.labels import annotated_classes, uncontested
-from lungtmb.slides.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_classes, uncontested
+from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.slides.tiles import tile_slide
 

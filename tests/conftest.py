@@ -13,7 +13,7 @@ from PIL import Image
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.params import parse, read_yaml
-from lungtmb.slides.reader import SlideFile
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.study.parameters import Parameters

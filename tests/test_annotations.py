@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lungtmb.errors import InputError
-from lungtmb.slides import annotations, read_annotations
-from lungtmb.slides.annotations import classify, count_skipped, read_outlines
+from lungtmb.slides import read_annotations
+from lungtmb.slides.annotations import files as annotations
+from lungtmb.slides.annotations.files import classify, count_skipped, read_outlines
 from lungtmb.slides.settings import ClassSettings
 
 CLASSES = ClassSettings(

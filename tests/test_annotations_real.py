@@ -6,8 +6,8 @@ import pytest
 import shapely
 from PIL import Image
 
-from lungtmb.slides.annotations import read_outlines
-from lungtmb.slides.labels import read_labels
+from lungtmb.slides.annotations.files import read_outlines
+from lungtmb.slides.annotations.labels import read_labels
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from sklearn.metrics import roc_auc_score
 
 from lungtmb.learning.saved import save_members
 from lungtmb.pipeline.files import file_md5
-from lungtmb.slides.embeddings import store_embeddings
+from lungtmb.slides.embeddings.store import store_embeddings
 from lungtmb.synthetic.bags import write_bag
 from lungtmb.weak.bags import EmbeddedCase, LabelledCase
 from lungtmb.weak.embedded import EmbeddedTiles, EmbeddingModels, train_and_save

@@ -17,8 +17,8 @@ from lungtmb.export import geojson
 from lungtmb.export.geojson import write_regions
 from lungtmb.export.ome import write_ome_tiff
 from lungtmb.export.view import SlideView
-from lungtmb.slides.labels import read_labels
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.annotations.labels import read_labels
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import ClassSettings
 
 COLORS = {"acinar": "#CC6677", "solid": "#882255", "other": "#DDCC77"}

@@ -16,7 +16,7 @@ from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.pipeline.recovery import recover
-from lungtmb.slides.reader import SlideFile
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 

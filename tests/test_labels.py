@@ -10,10 +10,17 @@ from PIL import Image
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5
-from lungtmb.slides import label_images, read_annotations
-from lungtmb.slides.labels import AnnotationFile, label_cells, read_labels, unanimous, uncontested
-from lungtmb.slides.overlaps import combine_files, paint_outlines
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides import read_annotations
+from lungtmb.slides.annotations import label_images
+from lungtmb.slides.annotations.labels import (
+    AnnotationFile,
+    label_cells,
+    read_labels,
+    unanimous,
+    uncontested,
+)
+from lungtmb.slides.annotations.overlaps import combine_files, paint_outlines
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
 
 CLASSES = ClassSettings(

@@ -192,7 +192,7 @@ def test_threads_may_digest_code_at_the_same_time():
         if depth:
             return digests(depth - 1)
         Yielding()
-        return code.code_digests("lungtmb.slides.labels")
+        return code.code_digests("lungtmb.slides.annotations.labels")
 
     for _ in range(3):
         code.code_digests.cache_clear()

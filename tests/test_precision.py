@@ -4,7 +4,7 @@ import pytest
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.slides.records import tiled_slides
+from lungtmb.slides.tiles import tiled_slides
 
 
 @pytest.mark.slow

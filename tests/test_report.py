@@ -18,7 +18,7 @@ from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.page import save_table, write_report
 from lungtmb.report.summary import primary_finding
 from lungtmb.report.wording import estimate, p_value
-from lungtmb.slides.labels import UNLABELLED
+from lungtmb.slides.annotations.labels import UNLABELLED
 from lungtmb.stats.estimate import Estimate
 
 USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"

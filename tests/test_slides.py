@@ -9,8 +9,9 @@ import tifffile
 from PIL import ExifTags, Image
 
 from lungtmb.errors import InputError
-from lungtmb.slides import Slide, opening, reader
+from lungtmb.slides import Slide
 from lungtmb.slides.formats import companion_files, one_file_per_slide
+from lungtmb.slides.reading import opening, reader
 
 
 def waves(y_um, x_um):

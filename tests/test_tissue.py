@@ -6,7 +6,8 @@ import pytest
 from PIL import Image
 from scipy import ndimage
 
-from lungtmb.slides import masks, tissue_mask
+from lungtmb.slides import tissue_mask
+from lungtmb.slides.tissue import masks
 
 GLASS = (243, 243, 243)
 INKS = {

@@ -9,10 +9,10 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, write_json
 from lungtmb.pipeline.stage import run_stage
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import TileSettings
-from lungtmb.slides.survey import DARK_FIELD, NO_TISSUE, survey
 from lungtmb.slides.tiles import tile_slide
+from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE, survey
 from stages.tiles import tiles
 
 SETTINGS = TileSettings(size_px=128, jpeg_quality=95)

@@ -42,11 +42,11 @@ def _examine(
 ) -> tuple[dict[str, Any], "Image.Image"]:
     from PIL import Image
 
-    from lungtmb.slides import pictures
-    from lungtmb.slides.overlays import Overlay
-    from lungtmb.slides.reader import Slide
+    from lungtmb.slides.pictures import tissue as pictures
+    from lungtmb.slides.pictures.overlays import Overlay
+    from lungtmb.slides.reading.reader import Slide
     from lungtmb.slides.settings import CELL_MM2
-    from lungtmb.slides.survey import survey
+    from lungtmb.slides.tissue.survey import survey
 
     slide = Slide(path, mpp)
     overlay = Overlay(annotations, slide, _study_classes()) if annotations else None
@@ -83,7 +83,7 @@ def _study_classes() -> "ClassSettings | None":
 
 
 def _save(picture: "Image.Image", folder: Path | None, name: str) -> Path:
-    from lungtmb.slides.pictures import save_jpeg
+    from lungtmb.slides.pictures.tissue import save_jpeg
 
     # The working directory may be a Git repository or a folder of slides; neither wants this.
     path = (folder or Path(tempfile.mkdtemp(prefix="lungtmb-"))) / name

@@ -10,7 +10,9 @@ import pandas as pd
 from lungtmb.cohort.inventory import Digests
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
-from lungtmb.slides.annotation_names import (
+from lungtmb.slides.annotations.files import describe_skipped
+from lungtmb.slides.annotations.labels import FileLabels, annotated_classes, stored_labels
+from lungtmb.slides.annotations.names import (
     TCGA_SLIDE_BARCODE,
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
@@ -19,10 +21,9 @@ from lungtmb.slides.annotation_names import (
     mask_readings,
     slide_names,
 )
-from lungtmb.slides.annotations import describe_skipped
-from lungtmb.slides.labels import FileLabels, annotated_classes, stored_labels
-from lungtmb.slides.overlaps import combine_files
-from lungtmb.slides.records import annotation_file, slide_file
+from lungtmb.slides.annotations.overlaps import combine_files
+from lungtmb.slides.annotations.records import annotation_file
+from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 COLUMNS = ["slide_id", "rater", "annotation_path", "annotation_md5"]

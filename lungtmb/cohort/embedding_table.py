@@ -11,8 +11,8 @@ import pandas as pd
 from lungtmb.cohort.inventory import Digests
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
-from lungtmb.slides.embeddings import Embeddings, store_embeddings
-from lungtmb.slides.encoder import embedding_name
+from lungtmb.slides.embeddings.encoder import embedding_name
+from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 
 COLUMNS = ["slide_id", "path", "md5", "tiles"]
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
-from lungtmb.slides.encoder import EMBEDDING_SUFFIX, is_embedding_file
+from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
 
 Digests = dict[str, str]  # by path inside the inputs folder

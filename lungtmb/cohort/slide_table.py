@@ -12,8 +12,8 @@ from lungtmb.cohort.inventory import Digests, inventory_name
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import Entry, listed_file, read_slide_list
 from lungtmb.errors import InputError
-from lungtmb.slides.encoder import embedding_name, is_embedding_file
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import lookalikes
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.labels import UNLABELLED, Labels
+from lungtmb.slides.annotations.labels import UNLABELLED, Labels
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.agreement import consensus_share, fleiss_kappa
 from lungtmb.stats.settings import StatisticsSettings

@@ -11,8 +11,8 @@ from lungtmb.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.labels import UNLABELLED, Labels, unanimous
-from lungtmb.slides.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import UNLABELLED, Labels, unanimous
+from lungtmb.slides.annotations.records import AnnotatedSlide
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 

@@ -20,7 +20,7 @@ from lungtmb.learning.windows import read_squares, sources
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.labels import UNLABELLED, Labels, annotated_classes
+from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 from lungtmb.slides.settings import CELL_PX
 from lungtmb.slides.tiles import TiledSlide
 

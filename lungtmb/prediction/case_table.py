@@ -17,7 +17,7 @@ from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.prediction.cases import Case, GivenSlide
 from lungtmb.prediction.description import Description
-from lungtmb.slides.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
+from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, lookalikes

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.slides.encoder import is_embedding_file
+from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
 from lungtmb.tables import clinical, tcga
 from lungtmb.tables.records import Parser, Value

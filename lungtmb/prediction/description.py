@@ -10,7 +10,7 @@ from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.settings import Name, Settings, Share
 from lungtmb.slides.color import ColorReference
-from lungtmb.slides.encoder import Encoder
+from lungtmb.slides.embeddings.encoder import Encoder
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.tables.fields import Unit
 from lungtmb.tables.settings import TargetName

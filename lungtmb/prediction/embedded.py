@@ -15,11 +15,11 @@ from lungtmb.prediction.cases import Case, printable
 from lungtmb.prediction.description import Description
 from lungtmb.prediction.names import distinct, safe_name
 from lungtmb.prediction.networks import EVEN_SHARE, Networks
-from lungtmb.slides.attention_map import tile_side, write_attention_map
-from lungtmb.slides.embedding_files import open_embeddings
-from lungtmb.slides.embeddings import Embeddings, store_embeddings
-from lungtmb.slides.encoder import embedding_name
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.embeddings.encoder import embedding_name
+from lungtmb.slides.embeddings.files import open_embeddings
+from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
+from lungtmb.slides.pictures.attention import tile_side, write_attention_map
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.weak.pooling import Outputs, attention_levels, tile_probabilities
 
 

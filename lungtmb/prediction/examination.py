@@ -13,7 +13,7 @@ from lungtmb.prediction.networks import Networks
 from lungtmb.prediction.result import SlideFacts
 from lungtmb.prediction.stain import why_not_h_and_e
 from lungtmb.slides.color import tissue_color
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_MM2, CELL_PX
 from lungtmb.slides.tiles import OVERVIEW_PX, TiledSlide, tile_slide
 from lungtmb.tables import tcga

@@ -12,8 +12,8 @@ from lungtmb.pipeline.files import file_md5
 from lungtmb.prediction.cases import Case, GivenSlide, printable
 from lungtmb.prediction.names import distinct, safe_name
 from lungtmb.slides.formats import companion_files
-from lungtmb.slides.opening import open_file
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.reading.opening import open_file
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.synthetic.scanner import MARK
 from lungtmb.tables import tcga
 

@@ -10,7 +10,7 @@ from lungtmb.export.view import TileScores
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.prediction.description import EMBEDDINGS, HISTOLOGY, WEAK
 from lungtmb.prediction.saved import SavedModel, damaged
-from lungtmb.slides.embeddings import Embeddings
+from lungtmb.slides.embeddings.store import Embeddings
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.tiles import TiledSlide
 from lungtmb.weak.bags import tile_corners

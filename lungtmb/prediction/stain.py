@@ -3,10 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.masks import Mask
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_PX
-from lungtmb.slides.tissue import USUAL_GLASS
+from lungtmb.slides.tissue.detection import USUAL_GLASS
+from lungtmb.slides.tissue.masks import Mask
 
 FIELDS, FIELD_PX = 64, 96
 STAINED, COLORED = 0.15, 0.08  # absorbances: the largest channel, and the range of the three

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.ndimage import uniform_filter
 
-from lungtmb.slides.labels import UNLABELLED, Labels, annotated_classes
+from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 
 REGION_CELLS = 125  # 1 mm
 SEARCH_STRIDE = 4  # in cells; a whole slide has millions

@@ -16,10 +16,10 @@ from lungtmb.report.blocks import Block, Picture
 from lungtmb.report.charts import GREY, panels
 from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.results import Results
-from lungtmb.slides.labels import UNLABELLED, unanimous
+from lungtmb.slides.annotations.labels import UNLABELLED, unanimous
+from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.palette import class_color
-from lungtmb.slides.reader import LARGEST_READ_PX, Slide
-from lungtmb.slides.records import annotated_slides, slide_file
+from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide, slide_file
 from lungtmb.slides.settings import CELL_PX
 
 SLIDES_SHOWN = 4

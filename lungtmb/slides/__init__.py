@@ -4,7 +4,11 @@ from importlib import import_module
 from typing import Any
 
 # Resolved on first use, so that a stage depends only on the modules that it names.
-_HOMES = {"Slide": "reader", "tissue_mask": "tissue", "read_annotations": "annotations"}
+_HOMES = {
+    "Slide": "reading.reader",
+    "tissue_mask": "tissue.detection",
+    "read_annotations": "annotations.files",
+}
 __all__ = list(_HOMES)
 
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from lungtmb.settings import Settings
-from lungtmb.slides.masks import Mask
+from lungtmb.slides.tissue.masks import Mask
 
 LAB_COLUMNS = ["lab_l", "lab_a", "lab_b"]
 USUAL_SHARE = 0.95

@@ -4,6 +4,7 @@ import itertools
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import cv2
 import imagecodecs
@@ -14,10 +15,13 @@ from PIL import Image
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
+from lungtmb.slides.reading.threads import on_all_cores
 from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX, TileSettings
-from lungtmb.slides.survey import survey, without_damage
-from lungtmb.slides.threads import on_all_cores
+from lungtmb.slides.tissue.survey import survey, without_damage
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 # One byte a tile, row by row: 1 if `<its number>.jpg` exists, 0 for bare glass.
 STORED_FILE = "stored.bin"
@@ -84,6 +88,10 @@ def tile_slide(file: SlideFile, settings: TileSettings) -> TiledSlide:
 
     folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles)
     return TiledSlide(folder, tile_px=settings.size_px, **read_json(folder / "slide.json"))
+
+
+def tiled_slides(rows: "pd.DataFrame", inputs: Path, settings: TileSettings) -> list[TiledSlide]:
+    return [tile_slide(slide_file(row, inputs), settings) for row in rows.itertuples()]
 
 
 def _thumbnail(overview: NDArray[np.uint8]) -> Image.Image:

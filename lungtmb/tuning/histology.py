@@ -9,8 +9,8 @@ from lungtmb.histology.reference import score_consensus
 from lungtmb.histology.settings import HistologySettings
 from lungtmb.histology.training import train_replicas
 from lungtmb.learning.saved import WEIGHTS_FILE
-from lungtmb.slides.labels import annotated_classes, uncontested
-from lungtmb.slides.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import annotated_classes, uncontested
+from lungtmb.slides.annotations.records import AnnotatedSlide
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.stats.estimate import Estimate

@@ -9,10 +9,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lungtmb.slides.embeddings import Embeddings, store_embeddings
-from lungtmb.slides.records import tiled_slides
+from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.slides.settings import CELL_PX, TileSettings
-from lungtmb.slides.tiles import TiledSlide
+from lungtmb.slides.tiles import TiledSlide, tiled_slides
 from lungtmb.weak.settings import WeakNetwork
 
 MIN_CASES_PER_CLASS = 3  # early stopping holds some back

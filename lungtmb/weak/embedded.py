@@ -20,7 +20,7 @@ from lungtmb.learning.saved import (
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.embeddings import Embeddings
+from lungtmb.slides.embeddings.store import Embeddings
 from lungtmb.weak.bags import EmbeddedCase, content_key
 from lungtmb.weak.folds import fit_fold
 from lungtmb.weak.network import build_embedding_network

@@ -4,8 +4,8 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.ink import Absorbance, ink_mask, smooth_mask
-from lungtmb.slides.masks import Mask, by_bands, pieces_holding, widened, without_gaps
+from lungtmb.slides.tissue.ink import Absorbance, ink_mask, smooth_mask
+from lungtmb.slides.tissue.masks import Mask, by_bands, pieces_holding, widened, without_gaps
 
 FINEST_UM_PER_PX = 4  # finer pictures are averaged down, so that the grain is that of cells
 # In absorbance, green's excess over the mean of red and blue.

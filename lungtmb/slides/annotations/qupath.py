@@ -5,7 +5,7 @@ from typing import Any
 
 from shapely.geometry import shape
 
-from lungtmb.slides.outlines import Outlines, Region
+from lungtmb.slides.annotations.outlines import Outlines, Region
 
 # Software made these, not a rater. QuPath 0.2 put the type in `id`.
 DETECTION_TYPES = {"cell", "detection", "tile"}

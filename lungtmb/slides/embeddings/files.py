@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
-from lungtmb.slides.encoder import MOST_NUMBERS, Encoder
+from lungtmb.slides.embeddings.encoder import MOST_NUMBERS, Encoder
 
 MOST_TILES = 2_000_000
 BLOCK_NUMBERS = 2**22

@@ -8,7 +8,7 @@ import openslide
 from numpy.typing import NDArray
 from PIL import Image
 
-from lungtmb.slides.opening import open_file
+from lungtmb.slides.reading.opening import open_file
 
 MOST_HANDLES = 8
 

@@ -6,7 +6,14 @@ import numpy as np
 import shapely
 from scipy.interpolate import CubicHermiteSpline
 
-from lungtmb.slides.outlines import Outlines, Region, Vertices, polygon, rectangle, xml_vertices
+from lungtmb.slides.annotations.outlines import (
+    Outlines,
+    Region,
+    Vertices,
+    polygon,
+    rectangle,
+    xml_vertices,
+)
 
 SPLINE_STEPS = 8  # between two control points
 

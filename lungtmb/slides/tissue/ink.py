@@ -10,7 +10,14 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.masks import Mask, by_bands, pieces_holding, spread, widened, without_threads
+from lungtmb.slides.tissue.masks import (
+    Mask,
+    by_bands,
+    pieces_holding,
+    spread,
+    widened,
+    without_threads,
+)
 
 STROKE_UM = 100  # narrower colour is pigment in the section, or dust
 DOT_UM2 = 100_000  # the core of the smallest mark of a pen

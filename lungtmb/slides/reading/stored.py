@@ -16,8 +16,8 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from lungtmb.slides.jpeg import Jpeg
-from lungtmb.slides.jpeg2000 import Jpeg2000
+from lungtmb.slides.reading.jpeg import Jpeg
+from lungtmb.slides.reading.jpeg2000 import Jpeg2000
 
 VENDORS = {"aperio", "generic-tiff"}
 JPEG, APERIO_JPEG2000_YCBCR, APERIO_JPEG2000_RGB = 7, 33003, 33005

@@ -11,8 +11,8 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.embedding_files import open_embeddings
-from lungtmb.slides.encoder import Encoder
+from lungtmb.slides.embeddings.encoder import Encoder
+from lungtmb.slides.embeddings.files import open_embeddings
 
 VECTORS_FILE, CORNERS_FILE, FACTS_FILE = "vectors.bin", "corners.npy", "facts.json"
 

@@ -10,18 +10,19 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
-from lungtmb.slides.handles import Handles
-from lungtmb.slides.opening import SCALE_REMEDY, checked_mpp, open_file
-from lungtmb.slides.opening import UNREADABLE as UNREADABLE
-from lungtmb.slides.resampling import Axis, resample
+from lungtmb.slides.reading.handles import Handles
+from lungtmb.slides.reading.opening import SCALE_REMEDY, checked_mpp, open_file
+from lungtmb.slides.reading.opening import UNREADABLE as UNREADABLE
+from lungtmb.slides.reading.resampling import Axis, resample
+from lungtmb.slides.reading.stored import VENDORS, StoredLevel, stored_levels
+from lungtmb.slides.reading.threads import on_all_cores
 from lungtmb.slides.settings import CELL_PX
-from lungtmb.slides.stored import VENDORS, StoredLevel, stored_levels
-from lungtmb.slides.threads import on_all_cores
 
 # A level this much coarser than asked for still serves: 40x scans have one at 1.011 µm/px.
 LEVEL_TOLERANCE = 1.03
@@ -39,6 +40,10 @@ class SlideFile:
     path: Path
     md5: str
     mpp: float
+
+
+def slide_file(row: Any, inputs: Path) -> SlideFile:
+    return SlideFile(inputs / row.path, row.md5, float(row.mpp))
 
 
 class Slide:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 from scipy.spatial import KDTree
 
-from lungtmb.slides.embeddings import Embeddings
+from lungtmb.slides.embeddings.store import Embeddings
 
 TILE_PX, LONGEST_PX = 8, 2000
 CLAM_DEFAULT_SIDE_PX = 256

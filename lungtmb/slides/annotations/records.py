@@ -1,4 +1,4 @@
-"""From the rows of a stage's table to tiles and labels in the work store."""
+"""From the rows of a stage's table to labels in the work store."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -7,12 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.slides.annotation_names import mask_class, slide_names
-from lungtmb.slides.labels import AnnotationFile, Labels, label_cells
-from lungtmb.slides.overlaps import combine_files
-from lungtmb.slides.reader import SlideFile
-from lungtmb.slides.settings import ClassSettings, TileSettings
-from lungtmb.slides.tiles import TiledSlide, tile_slide
+from lungtmb.slides.annotations.labels import AnnotationFile, Labels, label_cells
+from lungtmb.slides.annotations.names import mask_class, slide_names
+from lungtmb.slides.annotations.overlaps import combine_files
+from lungtmb.slides.reading.reader import SlideFile, slide_file
+from lungtmb.slides.settings import ClassSettings
 
 
 @dataclass(frozen=True)
@@ -22,14 +21,6 @@ class AnnotatedSlide:
     source: str
     file: SlideFile
     raters: list[Labels]
-
-
-def slide_file(row: Any, inputs: Path) -> SlideFile:
-    return SlideFile(inputs / row.path, row.md5, float(row.mpp))
-
-
-def tiled_slides(rows: pd.DataFrame, inputs: Path, settings: TileSettings) -> list[TiledSlide]:
-    return [tile_slide(slide_file(row, inputs), settings) for row in rows.itertuples()]
 
 
 def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> AnnotationFile:

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.masks import Mask
-from lungtmb.slides.reader import MAX_MISSING_SHARE, Slide
+from lungtmb.slides.reading.reader import MAX_MISSING_SHARE, Slide
 from lungtmb.slides.settings import CELL_PX
-from lungtmb.slides.tissue import tissue_mask
+from lungtmb.slides.tissue.detection import tissue_mask
+from lungtmb.slides.tissue.masks import Mask
 
 # These reach Git, so they are fixed words that name no slide.
 NO_TISSUE = "no H&E tissue found"

@@ -10,9 +10,9 @@ from PIL import Image
 from PIL.PngImagePlugin import PngImageFile
 
 from lungtmb.errors import InputError
-from lungtmb.slides.annotation_names import UNLABELLED
-from lungtmb.slides.overlaps import Labels
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.annotations.names import UNLABELLED
+from lungtmb.slides.annotations.overlaps import Labels
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_PX, ClassSettings
 
 MAX_IMAGE_PIXELS = 300_000_000

@@ -9,11 +9,11 @@ import shapely
 from PIL import Image, ImageDraw
 
 from lungtmb.errors import InputError
-from lungtmb.slides.annotation_names import is_image
-from lungtmb.slides.annotations import count_skipped, read_outlines
-from lungtmb.slides.labels import annotated_classes, placement, read_labels
+from lungtmb.slides.annotations.files import count_skipped, read_outlines
+from lungtmb.slides.annotations.labels import annotated_classes, placement, read_labels
+from lungtmb.slides.annotations.names import is_image
 from lungtmb.slides.palette import class_color
-from lungtmb.slides.reader import Slide
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_MM2, CELL_PX, ClassSettings
 
 NO_LABEL = "(no label)"

@@ -14,14 +14,14 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.annotation_names import UNLABELLED as UNLABELLED
-from lungtmb.slides.annotation_names import is_image, mask_class, slide_names
-from lungtmb.slides.annotations import classify, read_outlines
-from lungtmb.slides.label_images import read_label_image, read_mask
-from lungtmb.slides.outlines import Outlines
-from lungtmb.slides.overlaps import Labels as Labels
-from lungtmb.slides.overlaps import paint_outlines
-from lungtmb.slides.reader import Slide, SlideFile
+from lungtmb.slides.annotations.files import classify, read_outlines
+from lungtmb.slides.annotations.label_images import read_label_image, read_mask
+from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
+from lungtmb.slides.annotations.names import is_image, mask_class, slide_names
+from lungtmb.slides.annotations.outlines import Outlines
+from lungtmb.slides.annotations.overlaps import Labels as Labels
+from lungtmb.slides.annotations.overlaps import paint_outlines
+from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import CELL_PX, ClassSettings
 
 MAX_OVERHANG = 0.05  # of the slide's size: a hand may stray over the edge, but not far

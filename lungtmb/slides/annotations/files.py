@@ -13,16 +13,16 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
 
 from lungtmb.errors import InputError
-from lungtmb.slides.annotation_names import (
+from lungtmb.slides.annotations.aperio import read_aperio
+from lungtmb.slides.annotations.asap import read_asap
+from lungtmb.slides.annotations.names import (
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
     is_image,
 )
-from lungtmb.slides.outlines import Outlines, Region
-from lungtmb.slides.outlines_aperio import read_aperio
-from lungtmb.slides.outlines_asap import read_asap
-from lungtmb.slides.outlines_qupath import read_qupath
+from lungtmb.slides.annotations.outlines import Outlines, Region
+from lungtmb.slides.annotations.qupath import read_qupath
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 MAX_FILE_BYTES = 200_000_000

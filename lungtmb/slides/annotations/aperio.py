@@ -6,7 +6,14 @@ from xml.etree.ElementTree import Element
 import numpy as np
 import shapely
 
-from lungtmb.slides.outlines import Outlines, Region, Vertices, polygon, rectangle, xml_vertices
+from lungtmb.slides.annotations.outlines import (
+    Outlines,
+    Region,
+    Vertices,
+    polygon,
+    rectangle,
+    xml_vertices,
+)
 
 SHAPE_OF_TYPE = {"1": "Rectangle", "2": "Ellipse", "3": "Line", "4": "Line"}  # arrow and ruler
 ELLIPSE_VERTICES = 128

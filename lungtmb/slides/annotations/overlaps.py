@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 from numpy.typing import NDArray
 
-from lungtmb.slides.annotation_names import UNLABELLED
+from lungtmb.slides.annotations.names import UNLABELLED
 
 Labels = NDArray[np.int8]  # indices into `classes.names`
 Mask = NDArray[np.bool_]

@@ -11,8 +11,8 @@ import cv2
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from lungtmb.slides.masks import Mask
 from lungtmb.slides.settings import CELL_MM2
+from lungtmb.slides.tissue.masks import Mask
 
 SHORTEST_PX, LONGEST_PX = 320, 1536  # of a picture's longer side
 THUMBNAIL_PX, LINE_PX, FONT_PX = 192, 14, 11
