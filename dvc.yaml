@@ -86,7 +86,7 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
       - lungtmb/slides/formats.py
       - lungtmb/tables/binary.py
       - lungtmb/tables/clinical.py
@@ -133,34 +133,29 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
       - lungtmb/tables/binary.py
       - lungtmb/tables/cases.py
       - lungtmb/tables/clinical.py
@@ -248,33 +243,23 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
       - lungtmb/slides/color.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/pictures.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/pictures/tissue.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - stages/tiles.py
     params: [inputs.source, tiles]
     outs: [data/tiles]
@@ -314,31 +299,31 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - stages/train_histology.py
     params: [inputs.source, classes, tiles, train_histology]
     outs: [data/train_histology]
@@ -374,31 +359,31 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - stages/calibrate.py
     params: [inputs.source, classes, tiles, calibrate, map_slides]
     outs: [data/calibrate]
@@ -436,32 +421,32 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
       - lungtmb/slides/palette.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - stages/map_slides.py
     params: [inputs.source, classes, tiles, map_slides]
     outs: [data/map_slides]
@@ -498,34 +483,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/weak/bags.py
       - lungtmb/weak/folds.py
       - lungtmb/weak/network.py
@@ -562,34 +537,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/weak/bags.py
       - lungtmb/weak/network.py
       - lungtmb/weak/pooling.py
@@ -627,35 +592,25 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/attention_map.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/pictures/attention.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/weak/bags.py
       - lungtmb/weak/embedded.py
       - lungtmb/weak/folds.py
@@ -815,31 +770,26 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
       - lungtmb/stats/agreement.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
@@ -937,11 +887,11 @@ stages:
       - lungtmb/report/wording.py
       - lungtmb/settings.py
       - lungtmb/slides/color.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/masks.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
+      - lungtmb/slides/tissue/masks.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tmb/design.py
@@ -1041,31 +991,31 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1124,34 +1074,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1207,34 +1147,24 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
-      - lungtmb/slides/embedding_files.py
-      - lungtmb/slides/embeddings.py
-      - lungtmb/slides/encoder.py
+      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings/files.py
+      - lungtmb/slides/embeddings/store.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
+      - lungtmb/slides/tissue/detection.py
+      - lungtmb/slides/tissue/ink.py
+      - lungtmb/slides/tissue/masks.py
+      - lungtmb/slides/tissue/survey.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1379,32 +1309,27 @@ stages:
       - lungtmb/report/usefulness.py
       - lungtmb/report/wording.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotation_names.py
-      - lungtmb/slides/annotations.py
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
-      - lungtmb/slides/handles.py
-      - lungtmb/slides/ink.py
-      - lungtmb/slides/jpeg.py
-      - lungtmb/slides/jpeg2000.py
-      - lungtmb/slides/label_images.py
-      - lungtmb/slides/labels.py
-      - lungtmb/slides/masks.py
-      - lungtmb/slides/opening.py
-      - lungtmb/slides/outlines.py
-      - lungtmb/slides/outlines_aperio.py
-      - lungtmb/slides/outlines_asap.py
-      - lungtmb/slides/outlines_qupath.py
-      - lungtmb/slides/overlaps.py
       - lungtmb/slides/palette.py
-      - lungtmb/slides/reader.py
-      - lungtmb/slides/records.py
-      - lungtmb/slides/resampling.py
+      - lungtmb/slides/reading/handles.py
+      - lungtmb/slides/reading/jpeg.py
+      - lungtmb/slides/reading/jpeg2000.py
+      - lungtmb/slides/reading/opening.py
+      - lungtmb/slides/reading/reader.py
+      - lungtmb/slides/reading/resampling.py
+      - lungtmb/slides/reading/stored.py
+      - lungtmb/slides/reading/threads.py
       - lungtmb/slides/settings.py
-      - lungtmb/slides/stored.py
-      - lungtmb/slides/survey.py
-      - lungtmb/slides/threads.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
