@@ -12,7 +12,7 @@ from PIL import Image
 from ruamel.yaml import YAML
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.checksums import remembered_md5s
+from lungtmb.pipeline.checksums import confirm_unchanged, joined_md5, remembered_md5s
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.pipeline.recovery import recover
@@ -112,3 +112,14 @@ def test_a_slide_swapped_during_a_run_is_not_stored_as_the_old_one(tmp_path, pin
         tile_slide(file, settings)
     path.write_bytes(original)
     assert tile_slide(file, settings).width == 64
+
+
+def test_a_change_to_any_file_of_a_slide_is_noticed(tmp_path):
+    index, pixels = tmp_path / "slide.mrxs", tmp_path / "Data0000.dat"
+    index.write_text("index")
+    pixels.write_text("pixels")
+    md5 = joined_md5(remembered_md5s([index, pixels]).values())
+    confirm_unchanged(index, md5, [pixels])
+    pixels.write_text("other pixels")
+    with pytest.raises(InputError, match="changed while the study ran"):
+        confirm_unchanged(index, md5, [pixels])

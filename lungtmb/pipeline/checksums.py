@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from pathlib import Path
 
 from lungtmb.errors import InputError
@@ -16,7 +17,7 @@ JOURNAL_ENTRY = re.compile(r"^(.+) ([0-9a-f]{32})$", re.MULTILINE)
 
 
 def remembered_md5s(paths: list[Path]) -> dict[Path, str]:
-    memory, stamps = _journal(), {path: _stamp(path) for path in paths}
+    memory, stamps = dict(_journal()), {path: _stamp(path) for path in paths}
 
     def remember(path: Path) -> None:
         try:
@@ -40,16 +41,24 @@ def joined_md5(digests: Iterable[str]) -> str:
     return hashlib.md5("".join([first, *others]).encode(), usedforsecurity=False).hexdigest()
 
 
-def confirm_unchanged(path: Path, md5: str) -> None:
+def confirm_unchanged(path: Path, md5: str, companions: Sequence[Path] = ()) -> None:
     """Or what was read from a file swapped since the inventory would be stored as the old one's."""
     memory = _journal()
-    if md5 in memory.values() and (memory.get(_stamp(path)) or file_md5(path)) != md5:
+    if not companions and md5 not in memory.values():  # no inventory: it was hashed just now
+        return
+    parts = [path, *companions]
+    if joined_md5(memory.get(_stamp(part)) or file_md5(part) for part in parts) != md5:
         raise InputError(f"{path.name}: changed while the study ran. Run it again")
 
 
 def _journal() -> dict[str, str]:
     journal = work_folder() / JOURNAL_FILE
-    return dict(JOURNAL_ENTRY.findall(journal.read_text() if journal.exists() else ""))
+    return _read_journal(journal, _stamp(journal)) if journal.exists() else {}
+
+
+@lru_cache(maxsize=1)
+def _read_journal(journal: Path, _as_of: str) -> dict[str, str]:
+    return dict(JOURNAL_ENTRY.findall(journal.read_text()))
 
 
 def _stamp(path: Path) -> str:

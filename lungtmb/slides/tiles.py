@@ -15,6 +15,7 @@ from PIL import Image
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
+from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
 from lungtmb.slides.reading.threads import on_all_cores
 from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX, TileSettings
@@ -84,7 +85,7 @@ def tile_slide(file: SlideFile, settings: TileSettings) -> TiledSlide:
             "unusable": unusable,
         }
         write_json(folder / "slide.json", facts)
-        confirm_unchanged(file.path, file.md5)
+        confirm_unchanged(file.path, file.md5, companion_files(file.path))
 
     folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles)
     return TiledSlide(folder, tile_px=settings.size_px, **read_json(folder / "slide.json"))
