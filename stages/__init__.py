@@ -1,0 +1,28 @@
+"""Sets up a stage's process, before the stage's imports, which take seconds."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+
+INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
+SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
+
+
+def _stop_at_once_on_ctrl_c() -> None:
+    """All work survives a kill. An exception would wait for threads, or surface in a library."""
+    stderr = os.dup(sys.stderr.fileno())  # the original is closed off while TensorFlow loads
+
+    def stop(number: int, _frame: object) -> None:
+        os.write(stderr, (SHOW_CURSOR if os.isatty(stderr) else b"") + INTERRUPTED)
+        os._exit(128 + number)
+
+    signal.signal(signal.SIGINT, stop)
+
+
+if sys.argv[0] == "-m":  # `python -m stages.NAME`, and not an import
+    _stop_at_once_on_ctrl_c()
+    # Libraries make millions of lasting objects, which the collector would search again and again.
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
