@@ -1,6 +1,6 @@
 # Data moves down this file. Every stage owns the folder data/<its name>; one that lacks its data
 # writes only a status with the reason, so no study needs to edit the stages.
-# Code is listed by module, so that an edit reruns only the stages that import it.
+# `make deps` lists the code from each stage's imports. A stage that trains lists nothing else.
 
 stages:
   check:

@@ -10,6 +10,7 @@ from ruamel.yaml import YAML
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline import cluster, code, store
 from lungtmb.pipeline.code import CODE_ROOT, source_files
+from lungtmb.pipeline.deps import code_deps, is_code
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.housekeeping import list_entries, remove
 from lungtmb.pipeline.locations import work_folder
@@ -22,9 +23,16 @@ STAGES = read_yaml(CODE_ROOT / "dvc.yaml")["stages"]
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_a_stage_depends_on_exactly_the_code_that_it_imports(name):
-    imported = {path for path in source_files(f"stages.{name}") if path.name != "__init__.py"}
-    assert {CODE_ROOT / dep for dep in STAGES[name]["deps"] if dep.endswith(".py")} == imported
+def test_a_stage_depends_on_all_that_it_imports_and_one_that_trains_on_nothing_else(name):
+    declared = [dep for dep in STAGES[name]["deps"] if is_code(dep)]
+    assert declared == code_deps(name), "run `make deps`"
+    paths = [CODE_ROOT / dep for dep in declared]
+    covered = {file for path in paths for file in (path, *path.rglob("*.py")) if file.is_file()}
+    imported = source_files(f"stages.{name}")
+    assert {path.name for path in imported - covered} <= {"__init__.py"}
+    assert not [path for path in covered if "cli" in path.relative_to(CODE_ROOT).parts]
+    if name.startswith(("train_", "search_", "titration")):
+        assert {path.name for path in covered - imported} <= {"__init__.py"}
 
 
 def test_no_stage_loads_tensorflow_before_it_knows_that_it_will_run():
@@ -77,11 +85,13 @@ def test_one_bad_item_stops_no_other():
 @pytest.fixture
 def toy_stage(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    declared = {"deps": ["toy.py"], "params": ["inputs.source", "size"]}
+    declared = {"deps": ["toy.py", "package"], "params": ["inputs.source", "size"]}
     declared |= {"outs": ["metrics/toy.json"], "metrics": ["toy.json"]}
     YAML().dump({"stages": {"toy": declared}}, tmp_path / "dvc.yaml")
     (tmp_path / "params.yaml").write_text("inputs: {source: own}\nsize: 1\n")
-    (tmp_path / "toy.py").touch()
+    (tmp_path / "package").mkdir()
+    for module in ("toy.py", "package/part.py"):
+        (tmp_path / module).touch()
     return Stage("toy")
 
 
@@ -95,7 +105,7 @@ def test_a_stage_without_data_leaves_its_reason_for_later_stages(toy_stage, tmp_
         toy_stage.output_of("toy")
 
 
-@pytest.mark.parametrize("edited", ["toy.py", "params.yaml"])
+@pytest.mark.parametrize("edited", ["toy.py", "package/part.py", "params.yaml"])
 def test_an_edit_during_a_stage_fails_it(toy_stage, tmp_path, edited):
     with pytest.raises(LungtmbError, match="changed while `toy` ran"):
         toy_stage.run(lambda _: (tmp_path / edited).write_text("inputs: {source: own}\nsize: 2\n"))
@@ -105,6 +115,7 @@ def test_an_edit_during_a_stage_fails_it(toy_stage, tmp_path, edited):
     ("key", "value", "message"),
     [
         ("train_weak.fit.learning_rte", 0.1, "train_weak.fit.learning_rte: unknown key"),
+        ("statistics", {"seed": 0, "drawz": 9}, r"^[^\n]*drawz: unknown key; .* mean draws\?$"),
         ("splt", {}, "splt: unknown key"),
         ("train_histology.network.context_px", 512, "context_px: .*143, 239, 335, 431 or 527"),
         ("statistics.draws", 0, "statistics.draws: .*found 0"),

@@ -14,8 +14,7 @@ import cloudpickle
 from distributed import Client, KilledWorker
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.code import CODE_ROOT
-from lungtmb.pipeline.files import file_md5
+from lungtmb.pipeline.code import CODE_ROOT, SOURCES, digests
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_VARIABLE
 
 CONNECT_TIMEOUT_S = 15
@@ -24,8 +23,8 @@ SHARED_VARIABLES = [
     *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS"),
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
-# Taken on import: a worker goes on running the code that it first loaded.
-LOADED_CODE = [file_md5(path) for path in sorted((CODE_ROOT / "lungtmb").rglob("[!.]*.py"))]
+# A worker goes on running the code that it first loaded.
+LOADED_CODE = digests(path for path in SOURCES if CODE_ROOT / "lungtmb" in path.parents)
 # Tasks take turns: the working directory and GPU are the process's, Keras's precision a thread's.
 _ONE_THREAD = ThreadPoolExecutor(1)
 

@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import threading
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
@@ -30,8 +31,11 @@ def source_files(module: str) -> set[Path]:
 
 @cache
 def code_digests(module: str) -> list[str]:
-    sources = (SOURCES[path] for path in sorted(source_files(module)))
-    return [hashlib.md5(source, usedforsecurity=False).hexdigest() for source in sources]
+    return digests(source_files(module))
+
+
+def digests(paths: Iterable[Path]) -> list[str]:
+    return [hashlib.md5(SOURCES[path], usedforsecurity=False).hexdigest() for path in sorted(paths)]
 
 
 def _source_file(module: str) -> Path | None:

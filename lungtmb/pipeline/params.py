@@ -1,5 +1,6 @@
 """Reads `params.yaml` into settings models, refusing bad keys and values by name."""
 
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -34,7 +35,22 @@ def parse(model: type[Model], values: object, *section: str) -> Model:
     try:
         return TypeAdapter(model).validate_python(values)
     except ValidationError as error:
-        raise InputError(*(_describe(fault, section) for fault in error.errors())) from error
+        faults = _with_misspellings_paired(error.errors())
+        raise InputError(*(_describe(fault, section) for fault in faults)) from error
+
+
+def _with_misspellings_paired(faults: list[Any]) -> list[Any]:
+    """An unknown key beside a missing one like it is one mistake."""
+    for unknown in [fault for fault in faults if fault["type"] == "extra_forbidden"]:
+        missing = {
+            str(fault["loc"][-1]): fault
+            for fault in faults
+            if fault["type"] == "missing" and fault["loc"][:-1] == unknown["loc"][:-1]
+        }
+        for meant in get_close_matches(str(unknown["loc"][-1]), missing, n=1):
+            unknown["meant"] = meant
+            faults.remove(missing[meant])
+    return faults
 
 
 def _describe(fault: Any, section: tuple[str, ...]) -> str:
@@ -43,5 +59,7 @@ def _describe(fault: Any, section: tuple[str, ...]) -> str:
         message += f" (found {fault['input']!r})"
     if fault["type"] == "string_type":
         message += "; put it in quotes"
+    if "meant" in fault:
+        message += f"; did you mean {fault['meant']}?"
     key = ".".join(str(part) for part in (*section, *fault["loc"]))
     return ": ".join(filter(None, [str(PARAMS_FILE), key, message]))

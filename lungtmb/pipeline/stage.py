@@ -13,7 +13,6 @@ from lungtmb.pipeline.params import PARAMS_FILE, Model, lookup, parse, read_yaml
 from lungtmb.pipeline.store import recording_uses
 
 STATUS_FILE = "status.json"
-RESUMES = "The next `make repro` continues from the work that was finished."
 
 
 class NotRun(Exception):  # noqa: N818 - an outcome, not an error
@@ -80,7 +79,8 @@ class Stage:
 
     def _snapshot(self) -> tuple[dict[str, Any], list[str]]:
         params = read_yaml(PARAMS_FILE)
-        code = [path for path in _paths(self._declared["deps"]) if path.suffix == ".py"]
+        deps = [path for path in _paths(self._declared["deps"]) if path.parts[0] != "data"]
+        code = [p for dep in deps for p in (dep, *sorted(dep.rglob("[!.]*"))) if p.suffix == ".py"]
         return (
             {key: lookup(params, key) for key in self._declared["params"]},
             [file_md5(path) for path in code],
@@ -93,12 +93,10 @@ def run_stage(work: Callable[[Stage], None]) -> None:
         Stage(work.__name__).run(work)
     except LungtmbError as error:
         sys.exit(str(error))
-    except KeyboardInterrupt:
-        sys.exit(f"Interrupted. {RESUMES}")
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
-        sys.exit(f"The disk is full. Make room, as with `lungtmb store --prune`. {RESUMES}")
+        sys.exit("The disk is full. Make room, as with `lungtmb store --prune`, and run again.")
 
 
 def _paths(entries: list[str | dict[str, Any]]) -> list[Path]:

@@ -9,7 +9,7 @@ from lungtmb.study.git import git
 LABELS = ("yours", "before", "new lungtmb")
 CONFLICT_COUNTS = range(128)  # the statuses with which `git merge-file` has merged
 CONFLICT_START = re.compile(rb"^<{7} yours\r?$", re.MULTILINE)
-CODE_DEPS = rb"((?: +- [\w/]+\.py\n)*)"
+CODE_DEPS = rb"((?: +- (?:[\w/]+\.py|lungtmb/[\w/]+)\n)*)"
 CONFLICT_IN_DEPS = re.compile(
     rb"<{7} yours\n%b\|{7} before\n%b={7}\n%b>{7} new lungtmb\n" % ((CODE_DEPS,) * 3)
 )
