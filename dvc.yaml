@@ -40,27 +40,9 @@ stages:
     deps:
       - data/check
       - lungtmb/errors.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/synthetic/cases.py
-      - lungtmb/synthetic/generate.py
-      - lungtmb/synthetic/layout.py
-      - lungtmb/synthetic/patterns.py
-      - lungtmb/synthetic/picture.py
-      - lungtmb/synthetic/raters.py
-      - lungtmb/synthetic/scanner.py
-      - lungtmb/synthetic/settings.py
-      - lungtmb/synthetic/shapes.py
-      - lungtmb/synthetic/sketch.py
-      - lungtmb/synthetic/stain.py
-      - lungtmb/synthetic/streams.py
+      - lungtmb/synthetic
       - stages/synthesize.py
     params: [inputs.source, synthesize]
     outs: [data/synthesize]
@@ -76,29 +58,11 @@ stages:
       - lungtmb/cohort/sides.py
       - lungtmb/cohort/slide_list.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/embeddings/encoder.py
       - lungtmb/slides/formats.py
-      - lungtmb/tables/binary.py
-      - lungtmb/tables/clinical.py
-      - lungtmb/tables/fields.py
-      - lungtmb/tables/grids.py
-      - lungtmb/tables/names.py
-      - lungtmb/tables/records.py
-      - lungtmb/tables/settings.py
-      - lungtmb/tables/sheets.py
-      - lungtmb/tables/tcga.py
-      - lungtmb/tables/text.py
-      - lungtmb/tables/values.py
+      - lungtmb/tables
       - stages/inventory.py
     params: [inputs.source, inputs]
     always_changed: true
@@ -111,65 +75,12 @@ stages:
     cmd: python -m stages.cohort
     deps:
       - data/inventory
-      - lungtmb/cohort/annotation_table.py
-      - lungtmb/cohort/assembly.py
-      - lungtmb/cohort/embedding_table.py
-      - lungtmb/cohort/feature_tables.py
-      - lungtmb/cohort/inventory.py
-      - lungtmb/cohort/overview.py
-      - lungtmb/cohort/settings.py
-      - lungtmb/cohort/sides.py
-      - lungtmb/cohort/slide_list.py
-      - lungtmb/cohort/slide_table.py
+      - lungtmb/cohort
       - lungtmb/errors.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/tables/binary.py
-      - lungtmb/tables/cases.py
-      - lungtmb/tables/clinical.py
-      - lungtmb/tables/fields.py
-      - lungtmb/tables/grids.py
-      - lungtmb/tables/maf.py
-      - lungtmb/tables/maf_cases.py
-      - lungtmb/tables/names.py
-      - lungtmb/tables/records.py
-      - lungtmb/tables/settings.py
-      - lungtmb/tables/sheets.py
-      - lungtmb/tables/tcga.py
-      - lungtmb/tables/text.py
-      - lungtmb/tables/values.py
+      - lungtmb/slides
+      - lungtmb/tables
       - stages/cohort.py
     params: [inputs.source, inputs, tables, classes]
     outs: [data/cohort]
@@ -185,13 +96,7 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
@@ -212,13 +117,7 @@ stages:
       - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
@@ -232,34 +131,9 @@ stages:
     deps:
       - data/split/slides.csv
       - lungtmb/errors.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/color.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/pictures/tissue.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides
       - stages/tiles.py
     params: [inputs.source, tiles]
     outs: [data/tiles]
@@ -299,31 +173,12 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
+      - lungtmb/slides/annotations
       - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - stages/train_histology.py
     params: [inputs.source, classes, tiles, train_histology]
     outs: [data/train_histology]
@@ -335,55 +190,11 @@ stages:
       - data/split/histo_calibration.csv
       - data/train_histology
       - lungtmb/errors.py
-      - lungtmb/histology/calibration.py
-      - lungtmb/histology/ensemble.py
-      - lungtmb/histology/network.py
-      - lungtmb/histology/reference.py
-      - lungtmb/histology/settings.py
-      - lungtmb/learning/folding.py
-      - lungtmb/learning/pretrained_settings.py
-      - lungtmb/learning/runtime.py
-      - lungtmb/learning/saved.py
-      - lungtmb/learning/settings.py
-      - lungtmb/learning/startup.py
-      - lungtmb/learning/unpacking.py
-      - lungtmb/learning/windows.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/histology
+      - lungtmb/learning
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides
       - stages/calibrate.py
     params: [inputs.source, classes, tiles, calibrate, map_slides]
     outs: [data/calibrate]
@@ -397,56 +208,11 @@ stages:
       - data/train_histology
       - data/calibrate
       - lungtmb/errors.py
-      - lungtmb/histology/ensemble.py
-      - lungtmb/histology/maps.py
-      - lungtmb/histology/network.py
-      - lungtmb/histology/reference.py
-      - lungtmb/histology/settings.py
-      - lungtmb/learning/folding.py
-      - lungtmb/learning/pretrained_settings.py
-      - lungtmb/learning/runtime.py
-      - lungtmb/learning/saved.py
-      - lungtmb/learning/settings.py
-      - lungtmb/learning/startup.py
-      - lungtmb/learning/unpacking.py
-      - lungtmb/learning/windows.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/histology
+      - lungtmb/learning
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/palette.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides
       - stages/map_slides.py
     params: [inputs.source, classes, tiles, map_slides]
     outs: [data/map_slides]
@@ -483,24 +249,12 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
+      - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - lungtmb/weak/bags.py
       - lungtmb/weak/folds.py
       - lungtmb/weak/network.py
@@ -519,47 +273,11 @@ stages:
       - data/split/slides.csv
       - data/train_weak
       - lungtmb/errors.py
-      - lungtmb/learning/pretrained_settings.py
-      - lungtmb/learning/runtime.py
-      - lungtmb/learning/saved.py
-      - lungtmb/learning/settings.py
-      - lungtmb/learning/startup.py
-      - lungtmb/learning/unpacking.py
-      - lungtmb/learning/windows.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/learning
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
-      - lungtmb/weak/bags.py
-      - lungtmb/weak/network.py
-      - lungtmb/weak/pooling.py
-      - lungtmb/weak/scoring.py
-      - lungtmb/weak/settings.py
+      - lungtmb/slides
+      - lungtmb/weak
       - stages/score_weak.py
     params: [inputs.source, tiles]
     outs: [data/score_weak]
@@ -592,25 +310,13 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
+      - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
       - lungtmb/slides/pictures/attention.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - lungtmb/weak/bags.py
       - lungtmb/weak/embedded.py
       - lungtmb/weak/folds.py
@@ -634,13 +340,7 @@ stages:
       - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
@@ -661,15 +361,7 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
@@ -678,15 +370,7 @@ stages:
       - lungtmb/stats/thresholds.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/model.py
-      - lungtmb/tmb/nested.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/selection.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
-      - lungtmb/tmb/training.py
+      - lungtmb/tmb
       - stages/stage_two.py
     params: [inputs.source, tables, thresholds, stage_two]
     outs: [data/stage_two]
@@ -703,13 +387,7 @@ stages:
       - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
@@ -728,13 +406,7 @@ stages:
       - data/map_slides
       - lungtmb/errors.py
       - lungtmb/evaluation/histology.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/settings.py
       - lungtmb/stats/arrays.py
@@ -759,37 +431,9 @@ stages:
       - data/split/histo_test.csv
       - lungtmb/errors.py
       - lungtmb/evaluation/concordance.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
+      - lungtmb/slides
       - lungtmb/stats/agreement.py
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
@@ -813,36 +457,14 @@ stages:
       - lungtmb/errors.py
       - lungtmb/evaluation/nested.py
       - lungtmb/evaluation/tmb.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
-      - lungtmb/stats/arrays.py
-      - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/roc.py
-      - lungtmb/stats/settings.py
-      - lungtmb/stats/significance.py
-      - lungtmb/stats/thresholds.py
+      - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/model.py
-      - lungtmb/tmb/nested.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/selection.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
-      - lungtmb/tmb/training.py
+      - lungtmb/tmb
       - stages/evaluate_tmb.py
     params: [inputs.source, statistics]
     outs:
@@ -874,13 +496,7 @@ stages:
       - lungtmb/histology/settings.py
       - lungtmb/learning/pretrained_settings.py
       - lungtmb/learning/settings.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/prediction/card.py
       - lungtmb/prediction/description.py
       - lungtmb/prediction/saved.py
@@ -894,12 +510,7 @@ stages:
       - lungtmb/slides/tissue/masks.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/model.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
+      - lungtmb/tmb
       - lungtmb/weak/settings.py
       - stages/model.py
     params: [inputs.source, classes, tables, thresholds, tiles, map_slides, features]
@@ -914,37 +525,13 @@ stages:
       - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
-      - lungtmb/evaluation/analyses.py
-      - lungtmb/evaluation/coefficients.py
-      - lungtmb/evaluation/features.py
-      - lungtmb/evaluation/rows.py
-      - lungtmb/evaluation/settings.py
-      - lungtmb/evaluation/tmb.py
-      - lungtmb/evaluation/usefulness.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/evaluation
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
-      - lungtmb/stats/arrays.py
-      - lungtmb/stats/coefficients.py
-      - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/roc.py
-      - lungtmb/stats/scoring.py
-      - lungtmb/stats/settings.py
-      - lungtmb/stats/significance.py
-      - lungtmb/stats/thresholds.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
+      - lungtmb/stats
+      - lungtmb/tmb
       - stages/analyze_tmb.py
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
@@ -966,20 +553,7 @@ stages:
       - lungtmb/histology/reference.py
       - lungtmb/histology/settings.py
       - lungtmb/histology/training.py
-      - lungtmb/learning/augment.py
-      - lungtmb/learning/batches.py
-      - lungtmb/learning/checkpoint.py
-      - lungtmb/learning/fit.py
-      - lungtmb/learning/folding.py
-      - lungtmb/learning/pretrained.py
-      - lungtmb/learning/pretrained_settings.py
-      - lungtmb/learning/runtime.py
-      - lungtmb/learning/saved.py
-      - lungtmb/learning/settings.py
-      - lungtmb/learning/stain.py
-      - lungtmb/learning/startup.py
-      - lungtmb/learning/unpacking.py
-      - lungtmb/learning/windows.py
+      - lungtmb/learning
       - lungtmb/pipeline/checksums.py
       - lungtmb/pipeline/cluster.py
       - lungtmb/pipeline/code.py
@@ -991,31 +565,12 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
+      - lungtmb/slides/annotations
       - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1074,24 +629,12 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
+      - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1147,24 +690,12 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/embeddings/encoder.py
-      - lungtmb/slides/embeddings/files.py
-      - lungtmb/slides/embeddings/store.py
+      - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
+      - lungtmb/slides/reading
       - lungtmb/slides/settings.py
       - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue/detection.py
-      - lungtmb/slides/tissue/ink.py
-      - lungtmb/slides/tissue/masks.py
-      - lungtmb/slides/tissue/survey.py
+      - lungtmb/slides/tissue
       - lungtmb/stats/arrays.py
       - lungtmb/stats/estimate.py
       - lungtmb/stats/resampling.py
@@ -1204,23 +735,11 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
       - lungtmb/evaluation/tmb.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/report/curves.py
       - lungtmb/report/plot_files.py
       - lungtmb/settings.py
-      - lungtmb/stats/arrays.py
-      - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/roc.py
-      - lungtmb/stats/settings.py
-      - lungtmb/stats/significance.py
-      - lungtmb/stats/thresholds.py
+      - lungtmb/stats
       - stages/plots.py
     params: [inputs.source]
     outs: [data/plots]
@@ -1277,66 +796,11 @@ stages:
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/tmb.py
-      - lungtmb/pipeline/checksums.py
-      - lungtmb/pipeline/cluster.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/frames.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/parallel.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
-      - lungtmb/report/attention.py
-      - lungtmb/report/blocks.py
-      - lungtmb/report/charts.py
-      - lungtmb/report/cohort.py
-      - lungtmb/report/contents.py
-      - lungtmb/report/curves.py
-      - lungtmb/report/examples.py
-      - lungtmb/report/features.py
-      - lungtmb/report/histology.py
-      - lungtmb/report/nested.py
-      - lungtmb/report/page.py
-      - lungtmb/report/paper.py
-      - lungtmb/report/performance.py
-      - lungtmb/report/provenance.py
-      - lungtmb/report/rendering.py
-      - lungtmb/report/results.py
-      - lungtmb/report/slides.py
-      - lungtmb/report/summary.py
-      - lungtmb/report/training.py
-      - lungtmb/report/usefulness.py
-      - lungtmb/report/wording.py
+      - lungtmb/pipeline
+      - lungtmb/report
       - lungtmb/settings.py
-      - lungtmb/slides/annotations/aperio.py
-      - lungtmb/slides/annotations/asap.py
-      - lungtmb/slides/annotations/files.py
-      - lungtmb/slides/annotations/label_images.py
-      - lungtmb/slides/annotations/labels.py
-      - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/annotations/outlines.py
-      - lungtmb/slides/annotations/overlaps.py
-      - lungtmb/slides/annotations/qupath.py
-      - lungtmb/slides/annotations/records.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/palette.py
-      - lungtmb/slides/reading/handles.py
-      - lungtmb/slides/reading/jpeg.py
-      - lungtmb/slides/reading/jpeg2000.py
-      - lungtmb/slides/reading/opening.py
-      - lungtmb/slides/reading/reader.py
-      - lungtmb/slides/reading/resampling.py
-      - lungtmb/slides/reading/stored.py
-      - lungtmb/slides/reading/threads.py
-      - lungtmb/slides/settings.py
-      - lungtmb/stats/arrays.py
-      - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/roc.py
-      - lungtmb/stats/settings.py
-      - lungtmb/stats/significance.py
-      - lungtmb/stats/thresholds.py
+      - lungtmb/slides
+      - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tmb/features.py
