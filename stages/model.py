@@ -7,9 +7,15 @@ from lungtmb.histology.settings import MapSettings
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.prediction.card import model_card
-from lungtmb.prediction.description import EMBEDDINGS, FORMAT_VERSION, HISTOLOGY, WEAK, Description
-from lungtmb.prediction.saved import ARCHITECTURE_FILE, save_model
+from lungtmb.prediction.model.card import model_card
+from lungtmb.prediction.model.description import (
+    EMBEDDINGS,
+    FORMAT_VERSION,
+    HISTOLOGY,
+    WEAK,
+    Description,
+)
+from lungtmb.prediction.model.saved import ARCHITECTURE_FILE, save_model
 from lungtmb.slides.color import LAB_COLUMNS, ColorReference
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings

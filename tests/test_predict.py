@@ -18,8 +18,9 @@ from lungtmb.pipeline import checksums
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage
-from lungtmb.prediction import Predictor, intake, predict_table
-from lungtmb.prediction.explanation import explanation
+from lungtmb.prediction import Predictor, predict_table
+from lungtmb.prediction.inputs import slides as slide_inputs
+from lungtmb.prediction.outputs.explanation import explanation
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.study.profiles import set_params
 from stages.model import TRAINED_BY
@@ -359,7 +360,7 @@ def test_a_close_call_shows_its_side_in_the_table_too(real_predictor, tmp_path):
 
 def test_a_resumed_batch_hashes_only_changed_slides(predictor, glass, tmp_path, monkeypatch):
     reads, real_md5 = [], checksums.file_md5
-    for module in (checksums, intake):
+    for module in (checksums, slide_inputs):
         monkeypatch.setattr(module, "file_md5", lambda path: reads.append(path) or real_md5(path))
     (table := tmp_path / "cases.csv").write_text("case,slide\nA,glass.png\nB,absent.png\n")
     for _ in range(2):

@@ -12,13 +12,13 @@ from skimage.data import immunohistochemistry
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.locations import work_folder
-from lungtmb.prediction.case_table import read_case_table
-from lungtmb.prediction.cases import parse_values
-from lungtmb.prediction.folder import LOCK_FILE, publish
-from lungtmb.prediction.names import distinct, safe_name
-from lungtmb.prediction.patterns import percent_steps
-from lungtmb.prediction.sheet import write_sheet
-from lungtmb.prediction.stain import why_not_h_and_e
+from lungtmb.prediction.inputs.case import parse_values
+from lungtmb.prediction.inputs.names import distinct, safe_name
+from lungtmb.prediction.inputs.table import read_case_table
+from lungtmb.prediction.outputs.folder import LOCK_FILE, publish
+from lungtmb.prediction.outputs.sheet import write_sheet
+from lungtmb.prediction.scoring.patterns import percent_steps
+from lungtmb.prediction.scoring.stain import why_not_h_and_e
 from lungtmb.slides import Slide
 
 MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])

@@ -119,7 +119,7 @@ def _features(options: list[str]) -> dict[str, str]:
 
 def _report_case(result: "Prediction", page: Path) -> None:
     from lungtmb.export.view import RESEARCH_ONLY
-    from lungtmb.prediction.explanation import headline, pattern_summary
+    from lungtmb.prediction.outputs.explanation import headline, pattern_summary
 
     lines = [result.marking, headline(result), pattern_summary(result), *result.notices]
     print(*filter(None, lines), RESEARCH_ONLY, f"Page: {page}", sep="\n")

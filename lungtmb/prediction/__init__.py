@@ -1,4 +1,13 @@
-"""The saved model, and predictions for new cases."""
+"""Predictions for new cases: `predictor` makes one, and `batch` a table of them.
+
+A case passes through these, and each imports only from those above it:
+
+model     the saved folder: its format, checks, card and networks
+inputs    what the user gave, read and checked before any pixel is decoded
+result    what `prediction.json` holds
+scoring   maps each slide, then scores the case or says why not
+outputs   the result in words and as CSV, and the folder that takes the files
+"""
 
 from importlib import import_module
 from typing import Any

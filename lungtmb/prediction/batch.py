@@ -12,15 +12,15 @@ from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.locations import working_in
 from lungtmb.pipeline.parallel import with_progress
-from lungtmb.prediction.case_table import read_case_table, with_embeddings
-from lungtmb.prediction.cases import Case, printable
-from lungtmb.prediction.embedded import OpenedEmbeddings, open_embedding_files
-from lungtmb.prediction.folder import publish
-from lungtmb.prediction.intake import OpenedSlide, open_slides, parts_of
-from lungtmb.prediction.names import safe_name
+from lungtmb.prediction.inputs.case import Case
+from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
+from lungtmb.prediction.inputs.names import printable, safe_name
+from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides, parts_of
+from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
+from lungtmb.prediction.outputs.folder import publish
+from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
 from lungtmb.prediction.result import Prediction
-from lungtmb.prediction.sheet import sheet_row, write_sheet
 
 SUMMARY_CSV, SUMMARY_JSON = "predictions.csv", "predictions.json"
 CHECKSUMS_FOLDER = ".lungtmb-checksums"

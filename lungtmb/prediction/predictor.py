@@ -14,17 +14,18 @@ from lungtmb.export.page import write_page
 from lungtmb.export.view import TileScores
 from lungtmb.pipeline.code import code_digests
 from lungtmb.pipeline.files import read_json, write_json
-from lungtmb.prediction.assessment import assess
-from lungtmb.prediction.cases import Case, parse_values, single_case
-from lungtmb.prediction.embedded import OpenedEmbeddings, examine_embeddings, open_embedding_files
-from lungtmb.prediction.examination import examine, map_files
-from lungtmb.prediction.explanation import explanation
-from lungtmb.prediction.folder import publish
-from lungtmb.prediction.intake import OpenedSlide, open_slides
-from lungtmb.prediction.networks import Networks
+from lungtmb.prediction.inputs.case import Case, parse_values, single_case
+from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
+from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
+from lungtmb.prediction.model.networks import Networks
+from lungtmb.prediction.model.saved import SavedModel
+from lungtmb.prediction.outputs.explanation import explanation
+from lungtmb.prediction.outputs.folder import publish
+from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.result import Prediction
-from lungtmb.prediction.saved import SavedModel
-from lungtmb.prediction.sheet import sheet_row, write_sheet
+from lungtmb.prediction.scoring.case import assess
+from lungtmb.prediction.scoring.embeddings import examine_embeddings
+from lungtmb.prediction.scoring.slide import examine, map_files
 from lungtmb.report.wording import about
 
 JSON_FILE, CSV_FILE, PAGE_FILE = "prediction.json", "prediction.csv", "prediction.html"

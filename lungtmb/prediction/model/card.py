@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lungtmb.prediction.description import HISTOLOGY, Description, Target
+from lungtmb.prediction.model.description import HISTOLOGY, Description, Target
 from lungtmb.report.wording import UNDEFINED, about, estimate, label, outcome, target
 
 Metrics = Mapping[str, Any]

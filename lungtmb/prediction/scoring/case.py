@@ -3,16 +3,22 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from lungtmb.prediction.cases import Case
-from lungtmb.prediction.description import EMBEDDINGS, HEADLINE_TARGET, Description
-from lungtmb.prediction.embedded import EmbeddedSlide
-from lungtmb.prediction.examination import ExaminedSlide, mm2
-from lungtmb.prediction.networks import Networks
-from lungtmb.prediction.notices import embedding_notices, input_notices, lacking, marking, notices
-from lungtmb.prediction.patterns import fractions_of, percent_steps, pooled
+from lungtmb.prediction.inputs.case import Case
+from lungtmb.prediction.model.description import EMBEDDINGS, HEADLINE_TARGET, Description
+from lungtmb.prediction.model.networks import Networks
+from lungtmb.prediction.model.saved import SavedModel
 from lungtmb.prediction.result import EmbeddingFacts, Prediction
-from lungtmb.prediction.saved import SavedModel
-from lungtmb.prediction.scores import score_target
+from lungtmb.prediction.scoring.embeddings import EmbeddedSlide
+from lungtmb.prediction.scoring.notices import (
+    embedding_notices,
+    input_notices,
+    lacking,
+    marking,
+    notices,
+)
+from lungtmb.prediction.scoring.patterns import fractions_of, percent_steps, pooled
+from lungtmb.prediction.scoring.regressions import score_target
+from lungtmb.prediction.scoring.slide import ExaminedSlide, mm2
 from lungtmb.report.wording import target
 from lungtmb.slides.settings import CELL_MM2
 from lungtmb.tables import tcga

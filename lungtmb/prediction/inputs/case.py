@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.prediction.inputs.names import printable
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
 from lungtmb.tables import clinical, tcga
@@ -72,8 +73,3 @@ def parse_values(given: Mapping[str, object], declared: Sequence[str]) -> dict[s
             raise InputError(f"{name} {text!r}: {error}") from error
 
     return {name: value for name, value in each_or_all_faults(parse, given) if value is not None}
-
-
-def printable(name: str) -> str:
-    """A file's name may hold any bytes."""
-    return "".join(letter if letter.isprintable() else "?" for letter in name)

@@ -15,8 +15,8 @@ from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.cohort.slide_list import COLUMNS, Entry, listed_file, read_slide_list
 from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.prediction.cases import Case, GivenSlide
-from lungtmb.prediction.description import Description
+from lungtmb.prediction.inputs.case import Case, GivenSlide
+from lungtmb.prediction.model.description import Description
 from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables import tcga

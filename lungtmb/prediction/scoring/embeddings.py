@@ -1,6 +1,6 @@
-"""A case's files of tile embeddings: whether they suit the model, and their attention maps."""
+"""Runs the network on a case's tile embeddings, and draws its attention."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,29 +10,12 @@ from numpy.typing import NDArray
 
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.export.view import TileScores
-from lungtmb.pipeline.files import file_md5
-from lungtmb.prediction.cases import Case, printable
-from lungtmb.prediction.description import Description
-from lungtmb.prediction.names import distinct, safe_name
-from lungtmb.prediction.networks import EVEN_SHARE, Networks
-from lungtmb.slides.embeddings.encoder import embedding_name
-from lungtmb.slides.embeddings.files import open_embeddings
+from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings
+from lungtmb.prediction.model.networks import EVEN_SHARE, Networks
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.slides.pictures.attention import tile_side, write_attention_map
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.weak.pooling import Outputs, attention_levels, tile_probabilities
-
-
-@dataclass(frozen=True)
-class OpenedEmbeddings:
-    path: Path
-    md5: str
-    name: str  # of its file
-    output_stem: str
-
-    @property
-    def map_files(self) -> list[str]:
-        return [f"{self.output_stem}.attention.{suffix}" for suffix in ("png", "csv")]
 
 
 @dataclass(frozen=True)
@@ -67,29 +50,6 @@ class EmbeddedSlide:
         return [TileScores(corners_um, side_um, self.attention, label)]
 
 
-def open_embedding_files(
-    case: Case, model: Description, known_md5s: Mapping[Path, str]
-) -> list[OpenedEmbeddings]:
-    """In the order of the case's slides, if it has any. Raises `InputError`."""
-    if case.embeddings and not model.encoder:
-        raise InputError(f"{case.embeddings[0].name}: this model takes no tile embeddings")
-    paths = _paired(case)
-    stems = distinct(safe_name(printable(path.stem)) for path in paths)
-
-    def opened(pair: tuple[Path, str]) -> OpenedEmbeddings:
-        path, stem = pair
-        with open_embeddings(path) as file:
-            if file.encoder != model.encoder:
-                raise InputError(
-                    f"{path.name}: has {file.encoder}, but the model learnt from {model.encoder}; "
-                    "encode the slide in that way"
-                )
-        md5 = known_md5s.get(path) or file_md5(path)
-        return OpenedEmbeddings(path, md5, printable(path.name), stem)
-
-    return each_or_all_faults(opened, zip(paths, stems, strict=True))
-
-
 def examine_embeddings(
     files: Sequence[OpenedEmbeddings], networks: Networks
 ) -> list[EmbeddedSlide]:
@@ -101,19 +61,3 @@ def examine_embeddings(
     outputs = list(map(networks.embedding_outputs, stored))
     levels = attention_levels(outputs) if outputs else []
     return [EmbeddedSlide(*parts) for parts in zip(files, stored, outputs, levels, strict=True)]
-
-
-def _paired(case: Case) -> list[Path]:
-    """By name, so that one patient's embeddings never join another's slides."""
-    if not (case.slides and case.embeddings):
-        return case.embeddings
-    left, paired = list(case.embeddings), []
-    for slide in case.slides:
-        name = embedding_name(slide.path.name)
-        named = [path for path in left if embedding_name(path.name) == name]
-        if not named:
-            raise InputError(f"{slide.path.name}: give {name} too, or no embeddings at all")
-        paired.append(left.pop(left.index(named[0])))
-    if left:
-        raise InputError(f"{left[0].name}: give its slide too, or no slides at all")
-    return paired

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from lungtmb.prediction.description import Description
-from lungtmb.prediction.examination import ExaminedSlide
+from lungtmb.prediction.model.description import Description
 from lungtmb.prediction.result import TargetScores
+from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.report.wording import label, number
 from lungtmb.slides.color import USUAL_SHARE
 from lungtmb.tmb.features import FRACTION_PREFIX

@@ -12,7 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.params import Model
-from lungtmb.prediction.description import ARCHITECTURES, FORMAT_VERSION, Description
+from lungtmb.prediction.model.description import ARCHITECTURES, FORMAT_VERSION, Description
 
 DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "MODEL_CARD.md"
 ARCHITECTURE_FILE = "architecture.json"

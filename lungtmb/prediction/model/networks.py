@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from lungtmb.errors import InputError
 from lungtmb.export.view import TileScores
 from lungtmb.learning.startup import start_tensorflow
-from lungtmb.prediction.description import EMBEDDINGS, HISTOLOGY, WEAK
-from lungtmb.prediction.saved import SavedModel, damaged
+from lungtmb.prediction.model.description import EMBEDDINGS, HISTOLOGY, WEAK
+from lungtmb.prediction.model.saved import SavedModel, damaged
 from lungtmb.slides.embeddings.store import Embeddings
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.tiles import TiledSlide

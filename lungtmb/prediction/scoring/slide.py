@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from PIL import Image
 
 from lungtmb.export.view import SlideView, TileScores
-from lungtmb.prediction.description import Description
-from lungtmb.prediction.intake import OpenedSlide
-from lungtmb.prediction.networks import Networks
+from lungtmb.prediction.inputs.slides import OpenedSlide
+from lungtmb.prediction.model.description import Description
+from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.result import SlideFacts
-from lungtmb.prediction.stain import why_not_h_and_e
+from lungtmb.prediction.scoring.stain import why_not_h_and_e
 from lungtmb.slides.color import tissue_color
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_MM2, CELL_PX

@@ -4,7 +4,7 @@ import csv
 from collections.abc import Iterable
 from pathlib import Path
 
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.result import Prediction
 from lungtmb.tmb.features import FRACTION_PREFIX
 

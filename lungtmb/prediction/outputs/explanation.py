@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Sequence
 
 from lungtmb.export.view import Explanation
-from lungtmb.prediction.description import HEADLINE_TARGET
-from lungtmb.prediction.notices import lacking
+from lungtmb.prediction.model.description import HEADLINE_TARGET
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
+from lungtmb.prediction.scoring.notices import lacking
 from lungtmb.report.wording import UNDEFINED, about, label, number, outcome, target
 
 Row = dict[str, str]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from lungtmb.prediction.description import RankedModel, Target
+from lungtmb.prediction.model.description import RankedModel, Target
 from lungtmb.prediction.result import ModelScore, TargetScores
 from lungtmb.report import wording
 from lungtmb.tmb.model import contributions, fold_probabilities, missing_inputs, score_case
