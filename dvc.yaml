@@ -497,9 +497,7 @@ stages:
       - lungtmb/learning/pretrained_settings.py
       - lungtmb/learning/settings.py
       - lungtmb/pipeline
-      - lungtmb/prediction/card.py
-      - lungtmb/prediction/description.py
-      - lungtmb/prediction/saved.py
+      - lungtmb/prediction/model
       - lungtmb/report/wording.py
       - lungtmb/settings.py
       - lungtmb/slides/color.py
