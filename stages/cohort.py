@@ -6,6 +6,7 @@ from lungtmb.cohort.overview import overview
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import write_frame
+from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables.settings import TableSettings
@@ -13,16 +14,19 @@ from lungtmb.tables.settings import TableSettings
 
 def cohort(stage: Stage) -> None:
     inventory = stage.output_of("inventory")
+    classes = stage.settings("classes", ClassSettings)
     assembled = assemble_cohort(
         stage.inputs,
         {kind: read_json(inventory / f"{kind}.json") for kind in SUFFIXES},
         stage.settings("inputs", InputSettings),
         stage.settings("tables", TableSettings),
-        stage.settings("classes", ClassSettings),
+        classes,
     )
     for name, frame in assembled._asdict().items():
         write_frame(stage.folder / f"{name}.csv", frame)
-    print(*overview(assembled), sep="\n")
+    if stage.source == SYNTHETIC:
+        print("This cohort is synthetic. For your own, change `inputs` in params.yaml.")
+    print(*overview(assembled, classes.names), sep="\n")
     if unread := read_json(inventory / "unread.json"):
         kinds = ", ".join(f"{count} {suffix}" for suffix, count in unread.items())
         print(f"Files of kinds that are not read: {kinds}.")

@@ -27,7 +27,10 @@ def split(stage: Stage) -> None:
     used = cases[cases.excluded.isna()]
     print(f"Held out: {used.held_out.sum()} of {len(used)} cases.")
     if settings.held_out_sites is None and used.site.notna().any() and not used.unseen_sites.any():
-        print("No whole site is held out. Name some in split.held_out_sites, or set it to [].")
+        print(
+            "No whole site is held out. Name some in split.held_out_sites, "
+            "or set it to [] to hold out the full share by case."
+        )
 
     write_frame(stage.folder / "cases.csv", cases)
     slides = slides[slides.case_id.isin(used.case_id)]

@@ -9,6 +9,7 @@ from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.expectations import cohort_suites
 from lungtmb.cohort.gate import enforce
+from lungtmb.cohort.overview import overview
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import read_slide_list
 from lungtmb.cohort.target import Target
@@ -78,8 +79,35 @@ def test_the_inventory_reads_a_file_once_and_notices_a_swap(tmp_path, monkeypatc
 
 
 def test_missing_inputs_are_all_named(tmp_path):
-    with pytest.raises(InputError, match=r"(?s)a\.csv is not a file.*slides holds no slides"):
-        inventory.take_inventory(tmp_path, named(tables=["a.csv"]))
+    (root := tmp_path / "in").mkdir()
+    (root / "b.csv").symlink_to("exports/b.csv")
+    (root / "slides").mkdir()
+    (root / "marks").mkdir()
+    (root / "marks/a.xml").touch()
+    (root / "marks/ben").symlink_to(tmp_path / "unmounted")
+    with pytest.raises(InputError) as raised:
+        inventory.take_inventory(root, named(tables=["a.csv", "b.csv"], annotations="marks"))
+    expected = ["a.csv does not exist", "b.csv, which is not there; link it by its full path"]
+    expected += ["not a folder of slides", "is its disk mounted", "holds b.csv, marks, slides."]
+    assert all(part in line for part, line in zip(expected, raised.value.problems, strict=True))
+
+
+def test_the_synthetic_cohort_never_stands_in_for_linked_files(tmp_path):
+    generated, linked = tmp_path / "generated", tmp_path / "local/inputs"
+    for path in (generated / "clinical.csv", linked / "start.safetensors"):
+        path.parent.mkdir(parents=True)
+        path.touch()
+
+    def take(table):
+        inputs = named(source="synthetic", tables=[table], slides=None)
+        return inventory.take_inventory(generated, inputs)
+
+    assert list(take("clinical.csv")["tables"]) == ["clinical.csv"]
+    with pytest.raises(InputError, match=r"inputs\.source is synthetic"):
+        take("mine.xlsx")
+    (linked / "clinical.csv").touch()
+    with pytest.raises(InputError, match=r"Your clinical\.csv would not be read"):
+        take("clinical.csv")
 
 
 def test_tcga_names_need_no_slide_list(study, problems):
@@ -109,7 +137,7 @@ def test_the_slide_list_gives_case_scale_split_and_exclusion(study):
         ("slide,case_id,Why excluded\na.svs,1,x\n", "'Why excluded' is not understood"),
         ("slide,case_id\na.svs,02\nb.svs,2\n", "row 3: slides/b.svs: case '2' looks like '02'"),
         ("slide,case,mpp\nz.svs,1,\nb.svs,2,9\n", "(?s)no slide 'z.svs'.*too coarse"),
-        ("slide,case_id\na.svs,\nb.svs,\n", "(?s)a.svs: its case is unknown.*b.svs: its case"),
+        ("slide,case_id\na.svs,\nb.svs,\n", "`case_id` in a slide list.*: a.svs, b.svs"),
     ],
 )
 def test_a_faulty_slide_list_is_refused_by_row(study, listing, message):
@@ -174,6 +202,34 @@ def test_the_gate_notices_a_threshold_in_the_wrong_unit(study, problems):
     cohort = study([], {"t.csv": table}, tables=["t.csv"], slides=None)
     assert problems(cohort) == []
     assert "share of TMB-high cases is implausible" in problems(cohort, threshold=10)[0]
+
+
+def test_a_small_cohort_may_be_all_low_but_not_in_another_unit(study, problems):
+    table = "case_id,mutation count\n" + "".join(f"c{n},{20 * n + 20}\n" for n in range(15))
+    cohort = study([], {"t.csv": table}, tables=["t.csv"], slides=None)
+    assert problems(cohort) == []
+    assert "far from the threshold" in problems(cohort, threshold=10)[0]
+
+
+def test_the_overview_names_values_and_classes_that_no_case_has(study, tmp_path):
+    (tmp_path / "marks").mkdir()
+    Image.new("RGB", (8, 8), "#004080").save(tmp_path / "marks/a.png")
+    table = {"t.csv": "case_id,site,age,sex,Stadium,smoking,Mutaton count\na,x,60,F,I,never,9\n"}
+    cohort = study(["a.svs"], table, tables=["t.csv"], annotations="marks")
+    lines = "\n".join(overview(cohort, ["acinar", "solid"]))
+    assert "No stage or burden is known." in lines
+    assert "Nobody annotated acinar," in lines
+
+
+def test_a_source_is_one_however_it_is_typed(study):
+    listing = "slide,case,source\na.svs,1,OWN.\nb.svs,2,St Mary\nc.svs,3,st_mary\n"
+    slides = study(["a.svs", "b.svs", "c.svs"], {"l.csv": listing}, slide_list="l.csv").slides
+    assert slides.source.tolist() == ["own", "St Mary", "St Mary"]
+
+
+def test_the_slide_list_may_head_its_cases_as_the_tables_do(tmp_path):
+    (tmp_path / "l.csv").write_text("slide,MRN\na.svs,007\n")
+    assert read_slide_list(tmp_path / "l.csv", "MRN")[0].case_id == "007"
 
 
 def declared(study, text):

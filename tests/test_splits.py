@@ -106,12 +106,22 @@ def test_calibration_covers_the_classes_without_taking_one_from_training(split):
     [
         (cohort(9), {"held_out_sites": ["s99"]}, "no case comes from s99"),
         (cohort(9, sites=1), {"held_out_sites": ["s0"]}, "Every case is held out"),
-        (cohort(9, source="onw"), {}, "none has the source 'own'"),
+        (cohort(9, source="onw"), {}, "none has the source 'own'.*train on: onw"),
+        (cohort(9, burden=None), {}, "a value for TMB"),
+        (cohort(9, burden=5.0), {}, "No development case is TMB-high"),
+        (cohort(2, site=["St Mary", "st. mary"]), {}, "'st. mary' looks like 'St Mary'"),
+        (cohort(2, site=["05", "5"]), {}, "'5' looks like '05'"),
     ],
 )
 def test_an_impossible_split_says_why(split, cases, changes, message):
     with pytest.raises(InputError, match=message):
         split(cases, **changes)
+
+
+def test_sites_that_look_alike_may_be_joined_and_numbered_ones_stay_apart(split):
+    cases = cohort(8, site=["Nord", "NORD", "1.1", "11"] * 2, split="development")
+    sites = split(cases, site_groups={"nord": ["Nord", "NORD"]}).site
+    assert set(sites) == {"nord", "1.1", "11"}
 
 
 @pytest.fixture
@@ -149,6 +159,8 @@ def test_a_split_with_too_few_of_a_class_is_named(split, check, capsys):
     warned = capsys.readouterr().out
     assert "histo_test, solid: 1" in warned
     assert "tmb_train" not in warned
+    check(split(cohort(100, site=None)))
+    assert capsys.readouterr().out == ""  # no unseen site is no shortage
     assert "histo_train" not in warned
 
 

@@ -6,7 +6,8 @@ from typer.testing import CliRunner
 
 from lungtmb.cli.cohort import cohort
 from lungtmb.errors import InputError
-from lungtmb.tables.cases import read_cases
+from lungtmb.tables.cases import join_tables, read_cases
+from lungtmb.tables.records import read_clinical
 from lungtmb.tables.settings import TableSettings
 
 HOSPITAL = """Resections
@@ -21,7 +22,7 @@ Source: tumour board;;;;;;
 
 
 def settings(unit="count", **columns):
-    return TableSettings(unit=unit, zero_is_unknown=unit == "count", columns=columns)
+    return TableSettings(unit=unit, zero_is_unknown=None, columns=columns)
 
 
 def rows(frame):
@@ -106,6 +107,31 @@ def test_a_burden_in_the_other_unit_names_the_parameter(write):
 def test_ids_that_lost_their_zeros_do_not_become_new_cases(write):
     with pytest.raises(InputError, match="'7' looks like '007'"):
         read_cases(write("id,age\n007,60\n", "id,sex\n7,F\n"), settings())
+
+
+def test_an_accent_joins_however_it_is_stored(write):
+    paths = write("id,age\nZoe\u0308,60\n", "id,sex\nZo\u00eb,F\n")
+    assert rows(read_cases(paths, settings()).cases) == ["Zo\u00eb,,60.0,female,,,"]
+
+
+def test_a_split_is_kept_but_never_settled_by_the_order_of_tables(write):
+    first = "id,Sample Type,Set\nA,Normal,Test\nB,Primary,held-out\nC,Primary,\n"
+    cases = read_cases(write(first), settings(split="Set")).cases
+    assert cases.split.fillna("").tolist() == ["held_out", "held_out", ""]
+    with pytest.raises(InputError, match=r"b\.csv: case A is development, but not in a\.csv"):
+        read_cases(write(first, "id,split\nA,train\n"), settings(split="Set"))
+
+
+def test_a_lobe_is_no_site_unless_the_user_says_so(write):
+    paths = write("id,Site\nA,RLL\n")
+    with pytest.raises(InputError, match="'RLL' is a part of the lung"):
+        read_cases(paths, settings())
+    assert read_cases(paths, settings(site="Site")).cases.site.tolist() == ["RLL"]
+
+
+def test_clinical_values_alone_need_no_unit(write):
+    (path,) = write("id,age,TMB,Mutation count,split\nA,60,pending,pending,fold 1\n")
+    assert rows(join_tables([read_clinical(path)]).cases) == ["A,,60.0,,,"]
 
 
 def test_the_users_column_names_come_first_and_must_exist(write):

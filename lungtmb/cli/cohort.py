@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def cohort(
     tables: Annotated[
         list[Path],
-        typer.Argument(help="CSV, TSV or xlsx files. Where they disagree, the first wins."),
+        typer.Argument(help="CSV, TSV, xlsx or MAF files. Where they disagree, the first wins."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
     unit: Annotated[Unit, typer.Option(help="The unit of the mutation burden.")] = "count",
@@ -39,7 +39,7 @@ def cohort(
 
     settings = TableSettings(
         unit=unit,
-        zero_is_unknown=unit == "count" if keep_zeros is None else not keep_zeros,
+        zero_is_unknown=None if keep_zeros is None else not keep_zeros,
         columns=dict(map(_field_and_name, column or [])),
     )
     case_tables = read_tables(tables, settings)
@@ -51,7 +51,7 @@ def cohort(
     print(f"Wrote {len(cases)} cases to {output}")
     for field in cases.columns.drop("case_id"):
         print(f"  {field}: {_describe_values(cases[field])}")
-    if settings.zero_is_unknown and "target" not in cases:
+    if not settings.keeps_zeros and "target" not in cases:
         print("A burden of 0 counts as unknown; --keep-zeros keeps it.")
     if len(conflicts):
         print(f"Conflicts, where the first table wins:\n{conflicts.to_string(index=False)}")
@@ -92,7 +92,7 @@ def _describe_values(values: "pd.Series") -> str:
     known = values.dropna()
     if known.empty:
         return f"none known. If a table has it, pass --column {values.name}=NAME"
-    if values.name in {"sex", "stage", "smoking"}:
+    if values.name in {"sex", "stage", "smoking", "split"}:
         detail = ", ".join(f"{level}: {n}" for level, n in sorted(known.value_counts().items()))
     elif values.name == "site":
         detail = f"{known.nunique()} distinct"

@@ -12,13 +12,12 @@ from lungtmb.cohort.embedding_table import read_embedding_files
 from lungtmb.cohort.feature_tables import read_feature_tables
 from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
-from lungtmb.cohort.sides import read_sides
 from lungtmb.cohort.slide_table import read_slides
 from lungtmb.errors import InputError
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
-from lungtmb.tables.cases import BURDEN_COLUMN, read_cases
-from lungtmb.tables.maf import is_maf
+from lungtmb.tables.cases import read_cases
+from lungtmb.tables.records import BURDEN_COLUMN
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import is_named
 
@@ -41,34 +40,30 @@ def assemble_cohort(
 ) -> Cohort:
     """Raises the faults of all the inputs together."""
     problems = list(_target_among_features(inputs, tables))
-    known_cases = None
+    known_cases, case_column = None, tables.columns.get("case_id")
     with _collecting(problems):
-        paths = [root / name for name in inputs.tables]
-        cases, conflicts = read_cases(paths, tables)
+        cases, conflicts = read_cases([root / name for name in inputs.tables], tables)
         known_cases = set(cases.case_id)
-        case_column = tables.columns.get("case_id")
-        sides = read_sides([path for path in paths if not is_maf(path)], case_column)
         features = read_feature_tables(root, inputs.features, case_column, sorted(known_cases))
     with _collecting(problems):
         if inputs.annotations and inputs.embeddings and not inventory["slides"]:
             raise InputError("inputs.annotations: must be null, as no listed slide file exists")
         # Without slide files, their embeddings stand in for them.
         files = inventory["slides"] or inventory["embeddings"]
-        slides, slide_problems = read_slides(root, inputs, files, known_cases)
+        slides, slide_problems = read_slides(root, inputs, files, known_cases, case_column)
         problems += slide_problems
         annotations = read_annotation_files(root, inventory["annotations"], slides, classes)
     if problems:
         raise InputError(*problems)
 
     embeddings = read_embedding_files(root, inventory["embeddings"], slides, cases.case_id)
-    in_tables = slides.case_id.map(sides)
+    cases = cases.rename(columns={BURDEN_COLUMN[tables.unit]: "burden", "split": "table_split"})
+    cases = cases.assign(table_split=cases.get("table_split")).astype({"table_split": "str"})
+    in_tables = slides.case_id.map(cases.set_index("case_id").table_split)
     disputed = slides.split.notna() & in_tables.notna() & (slides.split != in_tables)
     if disputed.any():
         fault = "the tables put its case on the other side of the split; pick one"
         raise InputError(*(f"{place}: {fault}" for place in slides.place[disputed]))
-    cases = cases.assign(table_split=cases.case_id.map(sides)).rename(
-        columns={BURDEN_COLUMN[tables.unit]: "burden"}
-    )
     cases = _with_slides(cases, slides, root, inputs)
     return Cohort(cases, slides, annotations, features, conflicts, embeddings)
 

@@ -11,6 +11,10 @@ from lungtmb.cohort.target import Target
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20
+# Fewer cases may all be TMB-low by chance. But an exome's count is some 30 times its rate.
+MIN_CASES_TO_JUDGE_UNIT = 5
+PLAUSIBLE_RATIO = 10  # between the threshold and the mean burden
+UNIT_REMEDY = "check that thresholds.primary is in the unit of the tables"
 
 
 def cohort_suites(
@@ -49,6 +53,8 @@ def _cases(cases: pd.DataFrame, target: Target) -> Suite:
         rules.append(_between("burden", 0, None, "a TMB value is negative"))
     if frame.high.count() >= MIN_CASES_TO_JUDGE_SHARE:
         rules.append(_plausible_share(target))
+    elif target.threshold and frame.high.count() >= MIN_CASES_TO_JUDGE_UNIT:
+        rules.append(_plausible_unit(target.threshold))
     return Suite("cases", frame, "case " + cases.case_id, rules)
 
 
@@ -64,8 +70,16 @@ def _plausible_share(target: Target) -> Expectation:
         column="high",
         min_value=PLAUSIBLE_HIGH_SHARE[0],
         max_value=PLAUSIBLE_HIGH_SHARE[1],
-        description="the share of TMB-high cases is implausible; "
-        "check that thresholds.primary is in the unit of the tables",
+        description=f"the share of TMB-high cases is implausible; {UNIT_REMEDY}",
+    )
+
+
+def _plausible_unit(threshold: float) -> Expectation:
+    return gxe.ExpectColumnMeanToBeBetween(
+        column="burden",
+        min_value=threshold / PLAUSIBLE_RATIO,
+        max_value=threshold * PLAUSIBLE_RATIO,
+        description=f"the mean TMB is far from the threshold; {UNIT_REMEDY}",
     )
 
 

@@ -8,10 +8,10 @@ import pandas as pd
 from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import tcga
-from lungtmb.tables.cases import lookalikes
 from lungtmb.tables.names import case_names
-from lungtmb.tables.records import case_of_row, is_footer
+from lungtmb.tables.rows import case_of_row, is_footer
 from lungtmb.tables.sheets import read_sheet
+from lungtmb.tables.spelling import lookalikes
 from lungtmb.tables.values import is_missing, parse_number
 
 

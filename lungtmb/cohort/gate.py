@@ -4,6 +4,7 @@ import re
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import great_expectations as gx
 import pandas as pd
@@ -71,10 +72,12 @@ def enforce(suites: list[Suite], docs: Path) -> None:
         raise InputError(*problems, f"Every rule and its result: {docs / 'index.html'}")
 
 
-def _where(result: dict[str, list[int]], places: pd.Series) -> str:
+def _where(result: dict[str, Any], places: pd.Series) -> str:
     rows = result.get("unexpected_index_list")
     if not rows:
-        return f" (found {result['observed_value']})" if "observed_value" in result else ""
+        found = result.get("observed_value")
+        found = round(found, 2) if isinstance(found, float) else found
+        return "" if found is None else f" (found {found})"
     lines = list(places[rows[:EXAMPLES_SHOWN]])
     if len(rows) > EXAMPLES_SHOWN:
         lines.append(f"and {len(rows) - EXAMPLES_SHOWN} more")

@@ -7,6 +7,7 @@ from pathlib import Path
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
+from lungtmb.pipeline.locations import SYNTHETIC, local_folder
 from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
 
@@ -17,21 +18,31 @@ SUFFIXES = {
     "annotations": {".geojson", ".json", ".xml", ".png", ".tif", ".tiff"},
     "embeddings": {EMBEDDING_SUFFIX},
 }
+NAME_THE_SOURCE = (
+    f"While inputs.source is {SYNTHETIC}, the inputs are generated. To use those in local/inputs, "
+    "set it to a name for your cohort, such as `hospital`."
+)
 
 
 def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     """The digests of the `tables`, `slides`, `annotations` and `embeddings`."""
     features = [table.file for table in inputs.features.values()]
     tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
-    problems = [f"{root / name} is not a file" for name in tables if not (root / name).is_file()]
     files = {"tables": [root / name for name in tables]}
+    folders = {kind: folder for kind in SUFFIXES if (folder := getattr(inputs, kind))}
+    if inputs.source == SYNTHETIC:
+        _refuse_own_files([*tables, *folders.values()])
+    problems = [_why_unusable(path, "a file") for path in files["tables"] if not path.is_file()]
     for kind, suffixes in SUFFIXES.items():
-        folder = getattr(inputs, kind)
-        files[kind] = [p for p in _walk(root, folder) if p.suffix.lower() in suffixes]
-        if folder and not files[kind]:
-            problems.append(f"{root / folder} holds no {kind} ({' '.join(sorted(suffixes))})")
+        found = _walk(root, folders.get(kind))
+        files[kind] = [path for path in found if path.suffix.lower() in suffixes]
+        if kind in folders and not files[kind]:
+            wanted = f"a folder of {kind} ({' '.join(sorted(suffixes))})"
+            problems.append(_why_unusable(root / folders[kind], wanted))
+        # A broken link without a suffix stood for a folder, such as a rater's.
+        problems += [_why_unusable(p, "a folder") for p in found if not (p.suffix or p.exists())]
     if problems:
-        raise InputError(*problems, "Link the files there, or correct `inputs` in params.yaml.")
+        raise InputError(*dict.fromkeys(problems), _remedy(root, inputs.source))
     if inputs.slide_list and not inputs.slides:
         files["slides"] = _listed_slides(root / inputs.slide_list)
     else:
@@ -63,6 +74,31 @@ def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
 def inventory_name(path: Path, root: Path) -> str:
     """Relative to the inputs folder, unless a slide list points outside it."""
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def _refuse_own_files(names: list[str]) -> None:
+    """Or the demo's `clinical.csv` and `slides` would pass for the user's of the same names."""
+    if own := [name for name in names if os.path.lexists(local_folder() / "inputs" / name)]:
+        raise InputError(f"Your {', '.join(own)} would not be read. {NAME_THE_SOURCE}")
+
+
+def _remedy(root: Path, source: str) -> str:
+    if source == SYNTHETIC:
+        return NAME_THE_SOURCE
+    held = ", ".join(sorted(path.name for path in root.glob("[!.]*"))) or "nothing"
+    return (
+        f"{root} holds {held}. Link the files there, or correct `inputs` in params.yaml, "
+        "where null or [] stands for what you lack."
+    )
+
+
+def _why_unusable(path: Path, wanted: str) -> str:
+    if path.exists():
+        return f"{path} is not {wanted}"
+    if not path.is_symlink():
+        return f"{path} does not exist"
+    remedy = "is its disk mounted?" if path.readlink().is_absolute() else "link it by its full path"
+    return f"{path} links to {path.readlink()}, which is not there; {remedy}"
 
 
 def _listed_slides(slide_list: Path) -> list[Path]:

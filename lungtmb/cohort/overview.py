@@ -5,13 +5,20 @@ from collections.abc import Iterator
 import pandas as pd
 
 from lungtmb.cohort.assembly import Cohort
+from lungtmb.cohort.clinical import CLINICAL
 
 
-def overview(cohort: Cohort) -> Iterator[str]:
+def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
     for name, rows in {"Cases": cohort.cases, "Slides": cohort.slides}.items():
         if len(rows):
             yield f"{name}: {_tally(rows.excluded.fillna('in use'))}."
     cases = cohort.cases[cohort.cases.excluded.isna()]
+    if cases.in_tables.any():
+        known = cases.filter(["site", *CLINICAL, "burden", "target"]).count()
+        yield f"Cases with each value: {_listed(known)}."
+        if not known.all():
+            lacking = " or ".join(known.index[known == 0])
+            yield f"No {lacking} is known. If a table has it, name its heading in tables.columns."
     if cases.source.nunique() > 1:
         yield f"Cases by source: {_tally(cases.source)}."
     if cases.split.notna().any():
@@ -19,16 +26,23 @@ def overview(cohort: Cohort) -> Iterator[str]:
     if len(cohort.annotations):
         rated = cohort.annotations.drop_duplicates(["slide_id", "rater"])
         yield f"Annotated slides by rater: {_tally(rated.rater)}."
+        labelled = set(" ".join(rated.classes).split())
+        if unlabelled := [name for name in class_names if name not in labelled]:
+            yield f"Nobody annotated {', '.join(unlabelled)}, so the maps will not show them."
     if len(files := cohort.embeddings):
         yield f"Embeddings: {len(files)} files of {files.tiles.min()} to {files.tiles.max()} tiles."
         if cohort.slides.mpp.isna().all():
             yield "No slide file was found, so the embeddings stand in for the slides."
     if len(cohort.features.columns) > 1:
-        counts = cohort.features.drop(columns="case_id").count().items()
-        yield f"Cases with each feature: {', '.join(f'{n} {name}' for name, n in counts)}."
+        counts = cohort.features.drop(columns="case_id").count()
+        yield f"Cases with each feature: {_listed(counts)}."
     if len(cohort.conflicts):
-        yield f"The tables disagree on {len(cohort.conflicts)} values; see conflicts.csv."
+        yield f"Tables disagree on {len(cohort.conflicts)} values; see data/cohort/conflicts.csv."
 
 
 def _tally(values: pd.Series) -> str:
-    return ", ".join(f"{count} {value}" for value, count in values.value_counts().items())
+    return _listed(values.value_counts())
+
+
+def _listed(counts: pd.Series) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())

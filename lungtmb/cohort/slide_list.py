@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 from unicodedata import normalize
 
-from lungtmb.cohort import sides
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.tables.clinical import parse_name
+from lungtmb.tables.clinical import parse_name, parse_side
 from lungtmb.tables.names import COLUMN_NAMES
-from lungtmb.tables.records import is_summary
+from lungtmb.tables.rows import is_summary
 from lungtmb.tables.sheets import read_sheet
 from lungtmb.tables.values import is_missing, parse_number
 
@@ -22,7 +21,7 @@ COLUMNS = {
     "case_id": [name for name in COLUMN_NAMES["case_id"] if name != "id" and "sample" not in name],
     "source": ["source", "cohort"],
     "mpp": ["mpp", "microns per pixel", "um per px", "mpp um px"],
-    "split": sides.HEADINGS,
+    "split": list(COLUMN_NAMES["split"]),
     "exclude": [
         "exclude",
         "excluded",
@@ -53,8 +52,10 @@ class Entry:
     exclude: bool = False
 
 
-def read_slide_list(path: Path) -> list[Entry]:
-    sheet = read_sheet(path, COLUMNS, key="slide")
+def read_slide_list(path: Path, case_column: str | None = None) -> list[Entry]:
+    """`case_column` is the user's own heading for a case ID in their tables."""
+    columns = COLUMNS | {"case_id": [*COLUMNS["case_id"], case_column or ""]}
+    sheet = read_sheet(path, columns, key="slide")
     if doubtful := [h for h in sheet.attrs["unread"] if TOO_IMPORTANT_TO_SKIP.search(h.lower())]:
         raise InputError(
             f"{path.name}: the heading {doubtful[0]!r} is not understood. "
@@ -99,6 +100,6 @@ PARSERS: dict[str, Callable[[str], Any]] = {
     "case_id": parse_name,
     "source": _plain_name,
     "mpp": lambda text: parse_number(text.replace(",", ".")),
-    "split": sides.parse_side,
+    "split": parse_side,
     "exclude": lambda text: not NOT_EXCLUDED.fullmatch(text.lower()),
 }

@@ -15,20 +15,24 @@ from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
-from lungtmb.tables.cases import lookalikes
+from lungtmb.tables.spelling import lookalikes, loose_name
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
 SCALE_DOUBT = 0.1
 
 
 def read_slides(
-    root: Path, inputs: InputSettings, digests: Digests, known_cases: Collection[str] | None
+    root: Path,
+    inputs: InputSettings,
+    digests: Digests,
+    known_cases: Collection[str] | None,
+    case_column: str | None,
 ) -> tuple[pd.DataFrame, list[str]]:
     """One row a slide, and the faults of single slides. `known_cases` may be unknown.
 
     `digests` may be of embeddings in place of slides. Those rows have no `mpp`.
     """
-    listed, problems = _entries_by_path(root, inputs, digests) if inputs.slide_list else ({}, [])
+    listed, problems = _entries_by_path(root, inputs, digests, case_column)
     manifest = set(tcga.read_manifest(root / inputs.manifest)) if inputs.manifest else None
     if manifest:
         manifest |= set(map(embedding_name, manifest))
@@ -43,7 +47,7 @@ def read_slides(
             return "not in the manifest"
         return tcga.slide_exclusion(name)
 
-    rows = []
+    rows, unclaimed, sources = [], [], {loose_name(inputs.source): inputs.source}
     for path in digests | listed:  # an excluded slide counts even if its file is gone
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
         case_id = tcga.case_of(entry.case_id or file.name) or entry.case_id
@@ -53,20 +57,23 @@ def read_slides(
                 check_barcode(case_id, file)
             # Guessing could put two slides of one patient on both sides of a split.
             if not (excluded or case_id or known_cases is None or file.stem in known_cases):
-                raise InputError(
-                    f"{file.name}: its case is unknown; give `case_id` in a slide list"
-                )
+                unclaimed.append(file.name)
+                excluded = "faulty"
             if not excluded and not is_embedding_file(path):
                 mpp = _scale(file, entry)
         except InputError as error:
             problems += [": ".join(filter(None, [entry.place, each])) for each in error.problems]
             excluded = "faulty"
-        if source.casefold() == inputs.source.casefold():
-            source = inputs.source
+        source = sources.setdefault(loose_name(source), source)
         place, md5 = ": ".join(filter(None, [entry.place, path])), digests.get(path)
         slide_id, case_id = entry.slide_id or file.stem, case_id or file.stem
         rows.append((slide_id, case_id, source, entry.split, path, md5, mpp, place, excluded))
 
+    if unclaimed:
+        problems.append(
+            "Give these slides a `case_id` in a slide list, as they are named after no case in "
+            f"the tables: {', '.join(unclaimed)}"
+        )
     slides = pd.DataFrame(rows, columns=COLUMNS).astype({"mpp": float})
     in_use = slides[slides.excluded.isna()]
     respelt = lookalikes(in_use.case_id, known_cases or ())
@@ -118,13 +125,15 @@ def _scale(file: Path, entry: Entry) -> float:
 
 
 def _entries_by_path(
-    root: Path, inputs: InputSettings, digests: Digests
+    root: Path, inputs: InputSettings, digests: Digests, case_column: str | None
 ) -> tuple[dict[str, Entry], list[str]]:
     """In a folder of slides, a file's name will do, even without its suffix, if it is unique."""
-    slide_list = root / str(inputs.slide_list)
+    if not inputs.slide_list:
+        return {}, []
+    slide_list = root / inputs.slide_list
     entries, problems = dict[str, Entry](), []
     slides, embeddings = SlideIndex(digests), EmbeddingIndex(filter(is_embedding_file, digests))
-    for entry in read_slide_list(slide_list):
+    for entry in read_slide_list(slide_list, case_column):
         files = [root / inputs.slides / entry.slide] if inputs.slides else []
         names = [inventory_name(file, root) for file in [*files, listed_file(slide_list, entry)]]
         matches = slides.matches(names, entry.slide) or (names[:1] if entry.exclude else [])

@@ -46,7 +46,8 @@ def _enough(cases: pd.DataFrame, annotated: dict[str, set[str]], target: Target)
     counts, least = {}, {}
     if target.is_known(cases).any():
         sides = {target.high: target.is_high(cases), target.low: ~target.is_high(cases)}
-        for split, side in product(["tmb_train", "tmb_test", "unseen_sites"], sides):
+        splits = ["tmb_train", "tmb_test", *(["unseen_sites"] if cases.unseen_sites.any() else [])]
+        for split, side in product(splits, sides):
             name = f"{split}, {side}"
             counts[name], least[name] = (cases[split] & sides[side]).sum(), MIN_CASES_PER_CLASS
     labelled = sorted(set().union(*annotated.values()))

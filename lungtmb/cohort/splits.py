@@ -9,6 +9,7 @@ from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.settings import SplitSettings
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
+from lungtmb.tables.spelling import lookalikes, loose_name
 
 DEVELOPMENT_SPLITS = ["histo_train", "histo_calibration", "tmb_train", "ws_train"]
 TEST_SPLITS = ["histo_test", "tmb_test", "unseen_sites"]
@@ -26,8 +27,9 @@ def split_cases(
     `annotated` holds the classes labelled on each annotated case.
     """
     group_of = {site: group for group, sites in settings.site_groups.items() for site in sites}
-    external = cases.source.str.casefold() != own_source.casefold()
+    external = cases.source != own_source
     site = cases.site.map(lambda code: group_of.get(code, code)).astype("str")
+    _refuse_respelt_sites(site)
     cases = cases.assign(site=site.fillna(cases.source.where(external)))
 
     hashed = _site_is_held_out(cases.site, group_of, settings) | _case_is_held_out(cases, settings)
@@ -55,7 +57,7 @@ def split_cases(
         ),
     )
     learnt_from = cases[DEVELOPMENT_SPLITS].any(axis=1)
-    if not learnt_from.any():
+    if not cases.histo_train.any() and target.is_high(cases[cases.ws_train]).nunique() < 2:
         raise InputError(
             _nothing_to_learn_from(cases[usable], external[usable], own_source, target)
         )
@@ -72,6 +74,13 @@ def _hashed(name: str, purpose: str, seed: int) -> float:
     return int.from_bytes(hashlib.sha256(f"{seed} {purpose} {name}".encode()).digest()[:6]) / 2**48
 
 
+def _refuse_respelt_sites(sites: pd.Series) -> None:
+    """Or one spelling of a hospital could be an unseen site, while the other is trained on."""
+    if respelt := lookalikes(sorted(set(sites.dropna())), (), loose_name):
+        remedy = "spell them alike, or join them in split.site_groups"
+        raise InputError(*(f"Site {a!r} looks like {b!r}; {remedy}" for a, b in respelt.items()))
+
+
 def _site_is_held_out(
     sites: pd.Series, group_of: dict[str, str], settings: SplitSettings
 ) -> pd.Series:
@@ -81,7 +90,10 @@ def _site_is_held_out(
         return sites.isin(site for site in present if _hashed(site, "site", settings.seed) < share)
     named = {group_of.get(site, site) for site in settings.held_out_sites}
     if unknown := sorted(named - present):
-        raise InputError(f"split.held_out_sites: no case comes from {', '.join(unknown)}")
+        raise InputError(
+            f"split.held_out_sites: no case comes from {', '.join(unknown)}. "
+            f"The sites are: {', '.join(sorted(present)) or 'none'}"
+        )
     return sites.isin(named)
 
 
@@ -115,8 +127,20 @@ def _calibration_cases(candidates: dict[str, set[str]], settings: SplitSettings)
 def _nothing_to_learn_from(
     cases: pd.DataFrame, external: pd.Series, own_source: str, target: Target
 ) -> str:
-    if external.all():
-        return f"Every slide is external: none has the source {own_source!r} of inputs.source."
+    if external.all() and cases.held_out.all():
+        return (
+            f"Every slide is external: none has the source {own_source!r} of inputs.source. "
+            f"Set that to the source to train on: {' or '.join(sorted(set(cases.source)))}."
+        )
     if cases.held_out.all():
         return "Every case is held out. With few sites, set split.held_out_sites to []."
-    return f"No development case has an annotation or a value for {target.name}."
+    if not cases.ws_train.any():
+        return (
+            f"No development case has an annotation or a value for {target.name}. "
+            "If a table has it, name its heading in tables.columns."
+        )
+    lacking = target.low if target.is_high(cases[cases.ws_train]).any() else target.high
+    return (
+        f"No development case is {lacking} or has an annotation, so no model can learn. "
+        f"Add cases{'' if target.column else ', or check thresholds.primary'}."
+    )

@@ -1,4 +1,4 @@
-"""Read one clinical value from a cell. Each parser raises ValueError with what it expected."""
+"""Read one value of a case from a cell. Each parser raises ValueError with what it expected."""
 
 import re
 import unicodedata
@@ -22,6 +22,8 @@ _SMOKING = {  # the first match wins
     "former": rf"{_FORMER}.*",
 }
 _TCGA_SMOKING_CODES = dict(enumerate(_SMOKING, start=1))
+_SIDES = dict.fromkeys(["development", "train", "training", "validation", "val"], "development")
+_SIDES |= dict.fromkeys(["held out", "test", "testing"], "held_out")
 
 
 def parse_name(text: str) -> str:
@@ -32,7 +34,7 @@ def parse_name(text: str) -> str:
         raise ValueError("a spreadsheet has rounded this name: store the column as text")
     if not (name := " ".join(text.split())).isprintable():
         raise ValueError("a name may not hold invisible characters")
-    return name
+    return unicodedata.normalize("NFC", name)  # macOS stores a letter and its accent apart
 
 
 def parse_age(text: str) -> float:
@@ -76,6 +78,12 @@ def parse_smoking_or_tcga_code(text: str) -> str:
     if re.fullmatch(r"[1-5](\.0)?", text):
         return _TCGA_SMOKING_CODES[int(text[0])]
     return parse_smoking(text)
+
+
+def parse_side(text: str) -> str:
+    if (side := _SIDES.get(_words(text))) is None:
+        raise ValueError("expected development or held_out (train or test will do)")
+    return side
 
 
 def parse_count(text: str) -> int:

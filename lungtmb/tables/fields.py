@@ -13,4 +13,5 @@ CaseField = Literal[
     "mutation_count",
     "mutations_per_mb",
     "target",
+    "split",
 ]

@@ -9,7 +9,7 @@ from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import maf, tcga
 from lungtmb.tables.clinical import parse_name
 from lungtmb.tables.maf import AliquotCount
-from lungtmb.tables.records import CaseTable, Value, outcome_field
+from lungtmb.tables.records import CaseTable, Records, outcome_field
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.values import is_missing
 
@@ -30,7 +30,7 @@ def maf_files(path: Path) -> list[Path]:
 def read_mafs(paths: Sequence[Path], settings: TableSettings) -> CaseTable:
     """Aliquots are never added up: of a case's primary tumour, the first barcode counts."""
     by_file = each_or_all_faults(maf.count_variants, paths)
-    records: dict[str, dict[str, Value]] = {}
+    records: Records = {}
     chosen: dict[str, AliquotCount] = {}
 
     def add(aliquot: AliquotCount) -> None:
@@ -48,7 +48,7 @@ def read_mafs(paths: Sequence[Path], settings: TableSettings) -> CaseTable:
             )
         if first.barcode != aliquot.barcode:
             _warn(f"{first.barcode} ({first.variants}) is used, and {aliquot.barcode} is not.")
-        elif settings.unit == "count" and (aliquot.variants or not settings.zero_is_unknown):
+        elif settings.unit == "count" and (aliquot.variants or settings.keeps_zeros):
             record["mutation_count"] = aliquot.variants
 
     each_or_all_faults(add, sorted(chain(*by_file)))

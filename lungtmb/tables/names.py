@@ -99,6 +99,7 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
         "tumour mutation burden",
     ),
     "target": (),  # only the user can name it
+    "split": ("split", "train/test"),
     # These say which of a case's rows describe its primary tumour.
     "sample": _SAMPLE,
     "sample_type": ("sample type", "classification_of_tumor"),

@@ -82,8 +82,8 @@ def _find_table(path: Path, columns: Columns, key: str) -> Grid:
     if not any(any(row) for grid in grids.values() for row in grid):
         raise InputError(f"{path.name}: is empty")
     if not titles:
-        names = ", ".join(map(repr, columns[key]))
-        raise InputError(f"{path.name}: has no column for {key}. Head it with one of {names}")
+        name = key if key in columns[key] else columns[key][0]
+        raise InputError(f"{path.name}: has no column for {key}. Head it with {name!r}")
     if len(titles) > 1:
         raise InputError(
             f"{path.name}: worksheets {', '.join(map(repr, titles))} each have a column for "

@@ -20,11 +20,12 @@ from lungtmb.prediction.model.description import Description
 from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables import tcga
-from lungtmb.tables.cases import join_tables, lookalikes
+from lungtmb.tables.cases import join_tables
 from lungtmb.tables.names import COLUMN_NAMES
 from lungtmb.tables.records import CaseTable, Value, read_table
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import read_sheet
+from lungtmb.tables.spelling import lookalikes
 
 COUNTS = TableSettings(unit="count", zero_is_unknown=False, columns={})
 RATES = TableSettings(unit="per_megabase", zero_is_unknown=False, columns={})
