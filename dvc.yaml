@@ -55,14 +55,20 @@ stages:
       - data/synthesize
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
-      - lungtmb/cohort/sides.py
       - lungtmb/cohort/slide_list.py
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/embeddings/encoder.py
       - lungtmb/slides/formats.py
-      - lungtmb/tables
+      - lungtmb/tables/clinical.py
+      - lungtmb/tables/grids.py
+      - lungtmb/tables/names.py
+      - lungtmb/tables/rows.py
+      - lungtmb/tables/sheets.py
+      - lungtmb/tables/tcga.py
+      - lungtmb/tables/text.py
+      - lungtmb/tables/values.py
       - stages/inventory.py
     params: [inputs.source, inputs]
     always_changed: true
@@ -121,6 +127,7 @@ stages:
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tables/spelling.py
       - stages/split.py
     params: [inputs.source, split, tables, thresholds.primary]
     outs: [data/split]
@@ -391,6 +398,7 @@ stages:
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tables/spelling.py
       - stages/evaluate_cohort.py
     params: [inputs.source]
     outs:
@@ -576,6 +584,7 @@ stages:
       - lungtmb/stats/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tables/spelling.py
       - lungtmb/tuning/histology.py
       - lungtmb/tuning/settings.py
       - stages/search_histology.py
@@ -640,6 +649,7 @@ stages:
       - lungtmb/stats/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tables/spelling.py
       - lungtmb/tuning/settings.py
       - lungtmb/tuning/weak.py
       - lungtmb/weak/bags.py
