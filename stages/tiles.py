@@ -2,8 +2,6 @@
 
 from typing import Any
 
-from PIL import Image
-
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.parallel import map_with_progress
@@ -22,7 +20,7 @@ def tiles(stage: Stage) -> None:
     settings = stage.settings("tiles", TileSettings)
     marking = "Synthetic data. " if stage.source == SYNTHETIC else ""
 
-    def tile_and_draw(row: Any) -> tuple[TiledSlide, Image.Image, dict[str, float]]:
+    def tile_and_draw(row: Any) -> tuple[TiledSlide, bytes, dict[str, float]]:
         slide = tile_slide(slide_file(row, stage.inputs), settings)
         layers = slide.overview(), slide.tissue(), slide.missing()
         picture = pictures.outlined(*layers)
@@ -34,8 +32,7 @@ def tiles(stage: Stage) -> None:
 
     results = map_with_progress(tile_and_draw, list(slides.itertuples()), "Tiles", distributed=True)
     tiled, thumbnails, colors = zip(*results, strict=True)
-    sheet = pictures.contact_sheet(thumbnails, f"{marking}Tissue is outlined in green.")
-    pictures.save_jpeg(sheet, stage.folder / "contact_sheet.jpg")
+    pictures.save_contact_sheets(thumbnails, f"{marking}Tissue is outlined in green.", stage.folder)
     tissue = slides[["slide_id", "case_id"]].assign(
         mm2=[slide.tissue_cells * CELL_MM2 for slide in tiled],
         missing_mm2=[slide.missing_cells * CELL_MM2 for slide in tiled],

@@ -9,6 +9,7 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, write_json
 from lungtmb.pipeline.stage import run_stage
+from lungtmb.slides.pictures import tissue as pictures
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
@@ -134,3 +135,14 @@ def test_the_stage_redraws_its_pictures_without_the_slides(tmp_path, monkeypatch
         with Image.open(tmp_path / "data/tiles" / name) as picture:
             assert picture.width >= 320
             assert "icc_profile" not in picture.info
+
+
+def test_contact_sheets_hold_every_slide_once_and_in_order(tmp_path, monkeypatch):
+    monkeypatch.setattr(pictures, "SHEET_SLIDES", 4)
+    blank, greys = np.zeros((8, 8), bool), [0, 40, 80, 120, 160]
+    overviews = [Image.new("RGB", (8, 8), (grey,) * 3) for grey in greys]
+    entries = [pictures.thumbnail(each, blank, blank, "a", "") for each in overviews]
+    pictures.save_contact_sheets(entries, "", tmp_path)
+    sheets = [Image.open(tmp_path / f"contact_sheet{end}.jpg").convert("L") for end in ("", "_2")]
+    shown = [sheet.getpixel((96 + 192 * column, 140)) for sheet in sheets for column in range(4)]
+    assert shown == pytest.approx([*greys, 255, 255, 255], abs=2)

@@ -1,5 +1,6 @@
 """Pictures for checking tissue by eye. They show the scan only, never a slide's label."""
 
+import io
 import math
 import textwrap
 from collections.abc import Sequence
@@ -17,6 +18,8 @@ from lungtmb.slides.tissue.masks import Mask
 SHORTEST_PX, LONGEST_PX = 320, 1536  # of a picture's longer side
 THUMBNAIL_PX, LINE_PX, FONT_PX = 192, 14, 11
 CAPTION_LINES, CAPTION_LETTERS = 3, 26
+ENTRY_SIZE = THUMBNAIL_PX, THUMBNAIL_PX + CAPTION_LINES * LINE_PX
+SHEET_SLIDES = 144
 TISSUE_COLOR, MISSING_COLOR = "#009600", "#FF8C00"
 
 
@@ -61,27 +64,36 @@ def captioned(picture: Image.Image, lines: Sequence[tuple[str, str]]) -> Image.I
     return page
 
 
-def thumbnail(
-    overview: Image.Image, tissue: Mask, missing: Mask, name: str, remark: str
-) -> Image.Image:
-    """One entry of a contact sheet, outlined afresh because shrinking would erase the lines."""
-    entry = Image.new("RGB", (THUMBNAIL_PX, THUMBNAIL_PX + CAPTION_LINES * LINE_PX), "white")
+def thumbnail(overview: Image.Image, tissue: Mask, missing: Mask, name: str, remark: str) -> bytes:
+    """A contact sheet's entry, as JPEG to save memory. Shrinking would erase the outlines."""
+    entry = Image.new("RGB", ENTRY_SIZE, "white")
     small = outlined(overview, tissue, missing, THUMBNAIL_PX - 6)
     entry.paste(small, (3, THUMBNAIL_PX - small.height))
     lines = [*textwrap.wrap(name, CAPTION_LETTERS)[: CAPTION_LINES - 1], remark]
     for number, line in enumerate(lines):
         ImageDraw.Draw(entry).text((3, THUMBNAIL_PX + number * LINE_PX), line, "black", _font())
-    return entry
+    entry.save(encoded := io.BytesIO(), "JPEG", quality=95, subsampling="4:4:4")
+    return encoded.getvalue()
 
 
-def contact_sheet(thumbnails: Sequence[Image.Image], title: str) -> Image.Image:
-    columns = max(3, math.ceil(math.sqrt(len(thumbnails))))
-    rows, (width, height) = math.ceil(len(thumbnails) / columns), thumbnails[0].size
+def save_contact_sheets(thumbnails: Sequence[bytes], title: str, folder: Path) -> None:
+    """`contact_sheet.jpg`, then `contact_sheet_2.jpg` and so on."""
+    starts = range(0, len(thumbnails), SHEET_SLIDES)
+    for number, start in enumerate(starts, 1):
+        heading = f"{title} Sheet {number} of {len(starts)}." if len(starts) > 1 else title
+        name = f"contact_sheet_{number}.jpg" if number > 1 else "contact_sheet.jpg"
+        save_jpeg(_contact_sheet(thumbnails[start : start + SHEET_SLIDES], heading), folder / name)
+
+
+def _contact_sheet(thumbnails: Sequence[bytes], title: str) -> Image.Image:
+    columns = max(4, math.ceil(math.sqrt(len(thumbnails))))
+    rows, (width, height) = math.ceil(len(thumbnails) / columns), ENTRY_SIZE
     title_px = 3 * LINE_PX
     sheet = Image.new("RGB", (columns * width, title_px + rows * height), "white")
     ImageDraw.Draw(sheet).text((3, LINE_PX // 2), title, "black", _font(2 * FONT_PX))
     for number, entry in enumerate(thumbnails):
-        sheet.paste(entry, (number % columns * width, title_px + number // columns * height))
+        row, column = divmod(number, columns)
+        sheet.paste(Image.open(io.BytesIO(entry)), (column * width, title_px + row * height))
     return sheet
 
 
