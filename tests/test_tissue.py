@@ -136,3 +136,12 @@ def test_bands_change_no_cell_and_need_a_few_bytes_a_cell(monkeypatch):
     assert 0.3 < whole.mean() < 0.8
     assert (banded == whole).all()
     assert peak_bytes < 8 * whole.size
+
+
+@pytest.mark.parametrize(
+    ("change", "um_per_px"),
+    [(lambda rgb: rgb / 255, 1), (lambda rgb: rgb[..., 0], 8), (np.transpose, 8), (np.copy, 0)],
+)
+def test_a_picture_or_scale_of_the_wrong_kind_is_refused(pink_noise, change, um_per_px):
+    with pytest.raises(ValueError, match="must be"):
+        tissue_mask(change(pink_noise(64, 64)), um_per_px)

@@ -17,7 +17,10 @@ def as_numbers(values: ArrayLike, name: str, ndim: int = 1) -> Numbers:
     """Keeps a numeric dtype as it is, because millions of cells are too many to copy."""
     array = np.asarray(values)
     if array.dtype.kind not in "iuf":
-        array = array.astype(float)
+        try:
+            array = array.astype(float)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{name} must be numbers ({error})") from error
     if array.shape == (0,):
         array = array.reshape((0,) * ndim)
     if array.ndim != ndim:

@@ -20,6 +20,11 @@ Channel = NDArray[np.float32]
 
 def tissue_mask(rgb: NDArray[np.uint8], um_per_px: float) -> Mask:
     """True where `rgb` shows tissue. Both dyes absorb green most; glass absorbs no colour."""
+    rgb = np.asarray(rgb)
+    if rgb.dtype != np.uint8 or rgb.shape[2:] not in {(3,), (4,)} or not rgb.size:
+        raise ValueError(f"rgb must be uint8, rows x columns x 3, not {rgb.dtype} {rgb.shape}")
+    if not 0 < um_per_px < np.inf:
+        raise ValueError(f"um_per_px must be above 0, not {um_per_px}")
     height, width = rgb.shape[:2]
     rgb = np.ascontiguousarray(rgb[..., :3])
     if um_per_px >= FINEST_UM_PER_PX:
