@@ -44,6 +44,7 @@ def test_real_holes_are_kept(real_data):
     assert shapely.get_num_interior_rings(found.geometry) > 0
 
 
+@pytest.mark.slow
 def test_the_largest_public_mask_loads(real_data, tmp_path, profile):
     classes = profile("smoke").classes
     with zipfile.ZipFile(real_data / "annotations/tcga_luad_pattern_masks.zip") as archive:

@@ -95,6 +95,7 @@ def openslide_reads(monkeypatch):
     return reads
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "scales"),
     [
@@ -186,6 +187,7 @@ def spoiled(data, rng):
     return data[:at] + harm + (data[at + len(harm) :] if harm else b"\0")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("codec", "mpp"), [("jpeg rgb", 0.5), ("jpeg 420", 1), ("jpeg2000 rgb", 1)]
 )

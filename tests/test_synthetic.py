@@ -76,6 +76,7 @@ def population():
     return table
 
 
+@pytest.mark.slow
 def test_tables_describe_the_slides_on_disk(cohort):
     clinical = pd.read_csv(cohort / "clinical.csv", index_col="case_id")
     slides = pd.read_csv(cohort / "slide_list.csv")
@@ -89,6 +90,7 @@ def test_tables_describe_the_slides_on_disk(cohort):
     assert "synthetic" in (cohort / "README.txt").read_text()
 
 
+@pytest.mark.slow
 def test_openslide_reads_aperio_pyramids_of_pink_tissue_on_grey_glass(cohort):
     slides = [openslide.OpenSlide(path) for path in (cohort / "slides").iterdir()]
     assert {slide.properties["openslide.objective-power"] for slide in slides} == {"20", "40"}
@@ -120,6 +122,7 @@ def test_every_level_puts_a_mark_at_its_physical_place(tmp_path, um_per_px):
         assert np.multiply(centre_px, downsample * um_per_px) == pytest.approx([220, 320], abs=1)
 
 
+@pytest.mark.slow
 def test_each_rater_outlines_the_tissue_of_every_annotated_slide(cohort):
     slide_ids = [i for case in cohort_truth(settings()) if case.annotated for i in case.slide_ids]
     for rater in RATERS:
@@ -138,6 +141,7 @@ def test_each_rater_outlines_the_tissue_of_every_annotated_slide(cohort):
             assert np.mean(labels[green < 200] != "") > 0.85
 
 
+@pytest.mark.slow
 def test_raters_mostly_agree_and_reach_consensus_on_every_class():
     rng = np.random.default_rng(0)
     y, x = np.mgrid[0:900:16, 0:900:16].reshape(2, -1)
@@ -150,6 +154,7 @@ def test_raters_mostly_agree_and_reach_consensus_on_every_class():
     assert {first for first, second, third in ratings if first == second == third} == set(PATTERNS)
 
 
+@pytest.mark.slow
 def test_slides_hold_their_cases_tumour_share(population):
     rng = np.random.default_rng(0)
     for shares in population.tissue_shares[:100]:
@@ -172,11 +177,13 @@ def test_atypia_darkens_tumour_and_nothing_else(label):
         assert np.array_equal(bland, atypical)
 
 
+@pytest.mark.slow
 def test_counts_straddle_both_thresholds(population):
     assert 0.29 < np.mean(population.mutation_count >= 323) < 0.36
     assert 0.46 < np.mean(population.mutation_count >= 200) < 0.54
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("features", "expected_auc"),
     [
@@ -194,12 +201,14 @@ def test_true_features_predict_high_tmb_as_designed(population, features, expect
     assert roc_auc_score(high, scores) == pytest.approx(expected_auc, abs=0.03)
 
 
+@pytest.mark.slow
 def test_one_thread_writes_the_same_bytes(cohort, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "cpu_count", lambda: 1)
     write_cohort(tmp_path / "again", settings())
     assert contents(tmp_path / "again") == contents(cohort)
 
 
+@pytest.mark.slow
 def test_more_cases_leave_earlier_ones_unchanged(cohort, tmp_path):
     write_cohort(tmp_path / "again", settings(cases=2, annotated_cases=2, external_cases=1))
     larger = contents(cohort)
@@ -210,6 +219,7 @@ def test_more_cases_leave_earlier_ones_unchanged(cohort, tmp_path):
             assert content == larger[name]
 
 
+@pytest.mark.slow
 def test_another_seed_draws_other_slides(cohort, tmp_path):
     write_cohort(tmp_path, settings(seed=1, cases=1, annotated_cases=0, external_cases=0))
     name = "slides/SYNTH-0001-DX1.svs"

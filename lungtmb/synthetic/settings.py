@@ -1,4 +1,4 @@
-"""The `synthetic` section of `params.yaml`."""
+"""The `synthesize` section of `params.yaml`."""
 
 from typing import Annotated, Self
 
