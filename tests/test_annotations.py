@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from lungtmb.errors import InputError
 from lungtmb.slides import read_annotations
 from lungtmb.slides.annotations import files as annotations
-from lungtmb.slides.annotations.files import classify, count_skipped, read_outlines
+from lungtmb.slides.annotations.files import classify, read_outlines
 from lungtmb.slides.settings import ClassSettings
 
 CLASSES = ClassSettings(
@@ -95,7 +95,7 @@ def test_what_labels_nothing_is_counted(saved):
         ]
     )
     assert classify(read_outlines(path), CLASSES).indices == [-1, 1]
-    assert count_skipped(path, CLASSES) == {
+    assert classify(read_outlines(path), CLASSES).skipped == {
         "points": 1,
         "lines": 1,
         "detections": 2,

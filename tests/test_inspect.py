@@ -4,9 +4,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import h5py
 import numpy as np
+import openslide
 import pytest
 import shapely
+import tifffile
 from PIL import Image
 from typer.testing import CliRunner
 
@@ -43,9 +46,10 @@ def test_it_reports_scale_levels_and_tissue_and_writes_only_a_picture(tmp_path):
     assert facts["tissue_mm2"] == pytest.approx(0.32**2, rel=0.05)
     assert {path.name for path in tmp_path.rglob("*")} == {"a.svs", "out", "a.tissue.jpg"}
     assert Image.open(facts["picture"]).width >= 320
-    assert "1.28 x 0.64 mm at 1 µm/px" in inspect("--mpp", "1")
+    assert "1.28 x 0.64 mm at 1 µm/px, though the file states 0.5" in inspect("--mpp", "1")
 
 
+@pytest.mark.slow
 def test_a_refusal_is_one_line_that_says_how_to_give_the_scale(pink_noise):
     Image.fromarray(pink_noise(64, 64)).save("b.png")
     command = [sys.executable, "-c", "from lungtmb.cli.app import main; main()", "inspect", "b.png"]
@@ -79,8 +83,51 @@ def test_a_label_image_needs_a_study():
     with pytest.raises(InputError, match=r"params\.yaml"):
         inspect("--annotations", "a.png")
     params = (Path(__file__).parents[1] / "params.yaml").read_text()
+    Path("params.yaml").write_text(params)
+    assert "it labels no cell" in inspect("--annotations", "a.png")
     Path("params.yaml").write_text(params.replace("colors: {}", 'colors: {solid: "#004080"}'))
     assert "solid: 0.2048" in inspect("--annotations", "a.png")
+
+
+def test_misplaced_tumour_is_drawn_and_pointed_out():
+    shutil.copy(Path(__file__).parents[1] / "params.yaml", ".")
+    assert "Check" not in inspect(*annotate(("solid", shapely.box(0, 0, 320, 320))))
+    said = inspect(*annotate(("solid", shapely.box(1220, 0, 1280, 320))))
+    assert "100% of its tumour lies far from" in said and "Picture: " in said
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["b.svs"], "b.svs: no such file"),
+        (["."], "is a folder"),
+        (["link.svs"], "links to gone.svs, which is missing"),
+        (["a.h5", "--mpp", "1"], "a.h5: not a readable slide; give one of .*svs"),
+        (["a.svs", "-o", "a.h5"], "a.h5: is a file"),
+        (["a.svs", "--annotations", "no/a.png"], "no/a.png: no such file"),
+        (["a.svs", "--annotations", "a.svs"], "not a file of outlines"),
+    ],
+)
+def test_a_wrong_path_is_explained(arguments, message):
+    Path("link.svs").symlink_to("gone.svs")
+    h5py.File("a.h5", "w").close()
+    with pytest.raises(InputError, match=message):
+        CliRunner().invoke(app, ["inspect", *arguments], catch_exceptions=False)
+
+
+def test_nothing_shows_the_label_or_the_scanners_notes(pink_noise):
+    options = {"photometric": "rgb", "metadata": None}
+    with tifffile.TiffWriter("a.svs") as file:
+        notes = "Aperio Image Library\n|MPP = 0.5|Patient = SECRET"
+        file.write(pink_noise(256, 256), description=notes, tile=(128, 128), **options)
+        for name, kind in {"thumbnail": 0, "label": 1, "macro": 9}.items():
+            blue = np.full((256, 256, 3), (0, 0, 255), np.uint8)
+            file.write(blue, description=f"Aperio\n{name} SECRET", subfiletype=kind, **options)
+    assert {"label", "macro"} <= set(openslide.OpenSlide("a.svs").associated_images)
+    said, picture = inspect() + inspect("--json"), Path("out/a.tissue.jpg")
+    assert b"SECRET" not in said.encode() + picture.read_bytes()
+    red, _, blue = np.asarray(Image.open(picture), int).T
+    assert (blue - red).max() < 100
 
 
 def test_the_command_line_starts_without_heavy_imports():

@@ -32,6 +32,8 @@ def inspect(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
 ) -> None:
     """Show a slide's scale, levels and tissue area, and draw its tissue."""
+    if output and output.is_file():
+        raise InputError(f"{output}: is a file; --output names the picture's folder")
     facts, picture = _examine(slide, mpp, annotations)
     facts["picture"] = str(_save(picture, output, f"{slide.stem}.tissue.jpg"))
     print(json.dumps(facts, indent=2) if as_json else _describe(facts))
@@ -56,6 +58,7 @@ def _examine(
         "slide": path.name,
         "format": slide.vendor,
         "mpp": slide.mpp,
+        "stated_mpp": slide.stated_mpp,
         "width_mm": slide.width / 1000,
         "height_mm": slide.height / 1000,
         "levels": [{"width": w, "height": h, "mpp": scale} for w, h, scale in slide.levels],
@@ -69,6 +72,7 @@ def _examine(
         overlay.draw(picture)
         legend += overlay.colors.items()
         facts["annotations"] = overlay.facts
+        facts["annotation_fault"] = overlay.fault(found.tissue)
     return facts, pictures.captioned(picture, legend[:LEGEND_LINES])
 
 
@@ -103,6 +107,8 @@ def _describe(facts: dict[str, Any]) -> str:
         ),
         f"Tissue: {facts['tissue_mm2']:.3f} mm²",
     ]
+    if facts["stated_mpp"] not in (None, facts["mpp"]):
+        lines[0] += f", though the file states {facts['stated_mpp']:g}"
     if facts["unusable"]:
         lines.append(f"It would get no score: {facts['unusable']}")
     if facts["missing_mm2"]:
@@ -111,4 +117,6 @@ def _describe(facts: dict[str, Any]) -> str:
     for key, values in facts.get("annotations", {}).items():
         listed = ", ".join(f"{name}: {value:g}" for name, value in values.items())
         lines.append(f"{headings[key]}: {listed or 'none'}")
+    if facts.get("annotation_fault"):
+        lines.append(f"Check the annotation file: {facts['annotation_fault']}")
     return "\n".join([*lines, f"Picture: {facts['picture']}"])

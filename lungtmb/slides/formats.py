@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
+from lungtmb.errors import InputError
+
 PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
 SCANNER_SUFFIXES = {".svs", ".ndpi", ".scn", ".bif", ".czi", ".mrxs", ".vms", ".vmu", ".dcm"}
 SLIDE_SUFFIXES = PLAIN_SUFFIXES | SCANNER_SUFFIXES
@@ -12,6 +14,15 @@ SLIDE_SUFFIXES = PLAIN_SUFFIXES | SCANNER_SUFFIXES
 HEADER_BYTES = 1 << 18
 # The study's UID and then the series'. A reference to another series lacks that order.
 DICOM_SERIES = re.compile(rb"\x20\0\x0d\0UI.\0[\d.\0 ]*\x20\0\x0e\0UI.\0([\d.]+)", re.DOTALL)
+
+
+def require_file(path: Path) -> None:
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name one file in it")
+    if path.is_symlink() and not path.exists():
+        raise InputError(f"{path}: links to {path.readlink()}, which is missing")
+    if not path.is_file():
+        raise InputError(f"{path}: no such file")
 
 
 def companion_files(path: Path) -> list[Path]:

@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import cv2
 import imagecodecs
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +17,8 @@ from lungtmb.pipeline.store import cached
 from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
 from lungtmb.slides.reading.threads import on_all_cores
-from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX, TileSettings
-from lungtmb.slides.tissue.survey import survey, without_damage
+from lungtmb.slides.settings import CELL_PX, TileSettings
+from lungtmb.slides.tissue.survey import in_sight_of, survey, without_damage
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -138,9 +137,7 @@ def _read_padded(slide: Slide, x: int, y: int, width: int, height: int) -> NDArr
 
 def _tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
     """The tiles that a network can see from some cell of tissue."""
-    span = 2 * math.ceil(WIDEST_CONTEXT_PX / 2 / CELL_PX) + 1
-    seen = cv2.dilate(tissue.astype(np.uint8), np.ones((span, span), np.uint8))
-    cells = size // CELL_PX
+    seen, cells = in_sight_of(tissue), size // CELL_PX
     rows, columns = math.ceil(slide.height / size), math.ceil(slide.width / size)
     overhang = ((0, rows * cells - seen.shape[0]), (0, columns * cells - seen.shape[1]))
     by_tile = np.pad(seen, overhang, mode="edge").reshape(rows, cells, columns, cells)

@@ -19,15 +19,16 @@ from lungtmb.slides.annotations.names import (
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
-    is_image,
 )
 from lungtmb.slides.annotations.outlines import Outlines, Region
 from lungtmb.slides.annotations.qupath import read_qupath
+from lungtmb.slides.formats import require_file
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 MAX_FILE_BYTES = 200_000_000
 MAX_VERTICES = 5_000_000
 MAX_OUTLINES = 100_000
+OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
 XML_READERS = {"Annotations": read_aperio, "ASAP_Annotations": read_asap}
 MALFORMED = (
     *(ParseError, ShapelyError, RecursionError, OverflowError),
@@ -47,16 +48,12 @@ def read_annotations(path: str | Path) -> list[Region]:
     return read_outlines(Path(path)).regions
 
 
-def count_skipped(path: Path, classes: ClassSettings) -> Counter[str]:
-    """How many objects of each kind, such as `points`, label nothing. An image has none."""
-    return Counter() if is_image(path) else classify(read_outlines(path), classes).skipped
-
-
 def describe_skipped(skipped: Mapping[str, int]) -> str:
     return ", ".join(f"{kind}: {count}" for kind, count in sorted(skipped.items()))
 
 
 def read_outlines(path: Path) -> Outlines:
+    require_file(path)
     is_xml = path.suffix.lower() == ".xml"
     try:
         _check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes")
@@ -70,6 +67,9 @@ def read_outlines(path: Path) -> Outlines:
     except DefusedXmlException as error:
         raise InputError(f"{path.name}: XML entities are refused; remove its DOCTYPE") from error
     except MALFORMED as error:
+        if path.suffix.lower() not in OUTLINE_SUFFIXES:
+            known = ", ".join(OUTLINE_SUFFIXES)
+            raise InputError(f"{path.name}: not a file of outlines, which are {known}") from error
         expected = "ImageScope or ASAP XML" if is_xml else "GeoJSON"
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(

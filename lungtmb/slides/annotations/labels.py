@@ -18,6 +18,7 @@ from lungtmb.slides.annotations.files import classify, read_outlines
 from lungtmb.slides.annotations.label_images import read_label_image, read_mask
 from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
 from lungtmb.slides.annotations.names import is_image, mask_class, slide_names
+from lungtmb.slides.annotations.on_glass import glass_fault, stored_tissue
 from lungtmb.slides.annotations.outlines import Outlines
 from lungtmb.slides.annotations.overlaps import Labels as Labels
 from lungtmb.slides.annotations.overlaps import paint_outlines
@@ -41,17 +42,23 @@ class FileLabels(NamedTuple):
 
 def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> Labels:
     """The class at the centre of each cell, or `UNLABELLED`."""
-    return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes).labels
+    return read_file_labels(path, slide, classes).labels
+
+
+def read_file_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
+    return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
 
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
 ) -> FileLabels:
-    """As `read_labels`, through the work store."""
+    """As `read_file_labels`, through the work store. Tumour that misses the tissue is refused."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)
         labels, skipped = _read(annotation.path, annotation.mask_class, slide, classes)
+        if fault := _glass_fault(labels, file, classes):
+            raise InputError(f"{annotation.path.name}: {fault}")
         np.savez_compressed(folder / "labels.npz", labels=labels)
         write_json(folder / "skipped.json", skipped)
         confirm_unchanged(annotation.path, annotation.md5)
@@ -88,6 +95,13 @@ def _read(path: Path, mask_index: int | None, slide: Slide, classes: ClassSettin
     if mask_index is None:
         return FileLabels(read_label_image(path, slide, classes), Counter())
     return FileLabels(read_mask(path, slide, mask_index), Counter())
+
+
+def _glass_fault(labels: Labels, file: SlideFile, classes: ClassSettings) -> str | None:
+    try:
+        return glass_fault(labels, stored_tissue(file), classes)
+    except InputError:  # the slide is damaged, which the tiles stage reports once
+        return None
 
 
 def placement(outlines: Outlines, slide: Slide) -> tuple[NDArray[np.int_], list[str]]:

@@ -29,18 +29,17 @@ def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> Annotatio
     return AnnotationFile(path, row.annotation_md5, mask_class(path, names, classes))
 
 
-def rater_labels(row: Any, inputs: Path, classes: ClassSettings) -> Labels:
-    """The labels in one file, which may be only part of what its rater gave the slide."""
-    return label_cells(slide_file(row, inputs), annotation_file(row, inputs, classes), classes)
-
-
 def annotated_slides(
     rows: pd.DataFrame, inputs: Path, classes: ClassSettings
 ) -> Iterator[AnnotatedSlide]:
     """`rows` has one row a file. Each rater's files for a slide become one grid."""
+
+    def labels(row: Any) -> Labels:
+        return label_cells(slide_file(row, inputs), annotation_file(row, inputs, classes), classes)
+
     for _, of_slide in rows.groupby("slide_id"):
         raters = [
-            combine_files([rater_labels(row, inputs, classes) for row in files.itertuples()])
+            combine_files([labels(row) for row in files.itertuples()])
             for _, files in of_slide.groupby("rater", sort=False, dropna=False)
         ]
         first = next(of_slide.itertuples())

@@ -9,12 +9,15 @@ import shapely
 from PIL import Image, ImageDraw
 
 from lungtmb.errors import InputError
-from lungtmb.slides.annotations.files import count_skipped, read_outlines
-from lungtmb.slides.annotations.labels import annotated_classes, placement, read_labels
+from lungtmb.slides.annotations.files import read_outlines
+from lungtmb.slides.annotations.labels import annotated_classes, placement, read_file_labels
 from lungtmb.slides.annotations.names import is_image
+from lungtmb.slides.annotations.on_glass import glass_fault
+from lungtmb.slides.formats import require_file
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_MM2, CELL_PX, ClassSettings
+from lungtmb.slides.tissue.masks import Mask
 
 NO_LABEL = "(no label)"
 TINT = 150  # of 255
@@ -24,7 +27,8 @@ class Overlay:
     """Outlines by their labels as written and, given `classes`, cells as a study labels them."""
 
     def __init__(self, path: Path, slide: Slide, classes: ClassSettings | None) -> None:
-        self._slide = slide
+        require_file(path)
+        self._slide, self._classes = slide, classes
         self._outlines: list[tuple[str, shapely.Geometry]] = []
         self._cells: dict[str, Image.Image] = {}
         self.colors: dict[str, str] = {}
@@ -38,6 +42,14 @@ class Overlay:
                 f"{path.name}: a label image needs the classes in params.yaml; "
                 "run this in a study's folder"
             )
+
+    def fault(self, tissue: Mask) -> str | None:
+        """What a study would hold against labels that can still be drawn."""
+        if not self._classes:
+            return None
+        if not self._cells:
+            return "it labels no cell; outlines need a class, and a label image classes.colors"
+        return glass_fault(self._labels, tissue, self._classes)
 
     def draw(self, picture: Image.Image) -> None:
         for name, cells in self._cells.items():
@@ -65,11 +77,11 @@ class Overlay:
         self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
 
     def _read_classes(self, path: Path, classes: ClassSettings) -> None:
-        labels = read_labels(path, self._slide, classes)
+        self._labels, skipped = read_file_labels(path, self._slide, classes)
         self.colors = {}
-        self.facts |= {"skipped": dict(count_skipped(path, classes)), "class_mm2": {}}
-        for index in annotated_classes([labels]):
-            name, cells = classes.names[index], labels == index
+        self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
+        for index in annotated_classes([self._labels]):
+            name, cells = classes.names[index], self._labels == index
             self._cells[name] = Image.fromarray(cells * np.uint8(TINT))
             self.colors[name] = class_color(index)
             self.facts["class_mm2"][name] = round(int(cells.sum()) * CELL_MM2, 6)

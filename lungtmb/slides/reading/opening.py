@@ -8,19 +8,19 @@ import openslide
 from PIL import ExifTags, Image
 
 from lungtmb.errors import InputError
-from lungtmb.slides.formats import SCANNER_SUFFIXES
+from lungtmb.slides.formats import SCANNER_SUFFIXES, SLIDE_SUFFIXES, require_file
 
 FINEST_MPP, COARSEST_MPP = 0.05, 1.25
 SQUARENESS_TOLERANCE = 0.02
 LARGEST_DECODE_MPX = 80  # of a plain image or one stored tile, which are decoded whole
+PLAIN_FORMATS = ("PNG", "JPEG", "TIFF")  # Pillow would also claim HDF5 and PostScript
 # Pillow reports some broken PNG files as a SyntaxError.
 UNREADABLE = (openslide.OpenSlideError, OSError, SyntaxError, Image.DecompressionBombError)
 SCALE_REMEDY = "give the true microns per pixel with `--mpp`, or as `mpp` in a study's slide list"
 
 
 def open_file(path: Path) -> openslide.AbstractSlide:
-    if not path.is_file():
-        raise InputError(f"{path}: {'a folder, not a slide' if path.is_dir() else 'no such file'}")
+    require_file(path)
     try:
         # Pillow would take a scanner's truncated file for a plain TIFF.
         if path.suffix.lower() in SCANNER_SUFFIXES or openslide.OpenSlide.detect_format(path):
@@ -29,6 +29,9 @@ def open_file(path: Path) -> openslide.AbstractSlide:
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except UNREADABLE as error:
+        if path.suffix.lower() not in SLIDE_SUFFIXES:
+            known = " ".join(sorted(SLIDE_SUFFIXES))
+            raise InputError(f"{path.name}: not a readable slide; give one of {known}") from error
         raise InputError(
             f"{path.name}: not a readable slide ({error}); if it is incomplete, copy it again"
         ) from error
@@ -71,7 +74,7 @@ def _open_scan(path: Path) -> openslide.OpenSlide:
 
 def _open_plain(path: Path) -> openslide.ImageSlide:
     """Its dpi describes a print or a screen, so a plain image never states a scale."""
-    with warnings.catch_warnings(action="ignore"), Image.open(path) as image:
+    with warnings.catch_warnings(action="ignore"), Image.open(path, formats=PLAIN_FORMATS) as image:
         if image.width * image.height > LARGEST_DECODE_MPX * 1e6:
             raise _too_large(path)
         # Pillow would decode all of a PNG to find its tags.

@@ -5,6 +5,7 @@ Colours are the stored values, as OpenSlide gives them. No ICC profile is applie
 
 import bisect
 import math
+import operator
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,8 +18,7 @@ from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.slides.reading.handles import Handles
-from lungtmb.slides.reading.opening import SCALE_REMEDY, checked_mpp, open_file
-from lungtmb.slides.reading.opening import UNREADABLE as UNREADABLE
+from lungtmb.slides.reading.opening import SCALE_REMEDY, UNREADABLE, checked_mpp, open_file
 from lungtmb.slides.reading.resampling import Axis, resample
 from lungtmb.slides.reading.stored import VENDORS, StoredLevel, stored_levels
 from lungtmb.slides.reading.threads import on_all_cores
@@ -59,6 +59,7 @@ class Slide:
         file = open_file(self.path)
         properties = file.properties
         self.mpp = checked_mpp(self.path.name, properties, mpp)
+        self.stated_mpp = float(properties.get("openslide.mpp-x", 0)) or None
         self.vendor = properties.get("openslide.vendor", "plain image")
         # Where the scanned area starts, as x and y in file pixels.
         self.origin = [int(properties.get(f"openslide.bounds-{axis}", 0)) for axis in "xy"]
@@ -92,6 +93,7 @@ class Slide:
 
         Damage raises `InputError`, or with `skip_damage` is white and marked in `missing`.
         """
+        x, y, width, height = map(operator.index, (x, y, width, height))  # NumPy's could overflow
         pixels = np.empty((height, width, 3), np.uint8)
         left, top = max(x, 0), max(y, 0)
         scanned = pixels[top - y : max(self.height - y, 0), left - x : max(self.width - x, 0)]

@@ -1,12 +1,14 @@
 """A first look at a slide: where its tissue is, or why it has none."""
 
+import math
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.slides.reading.reader import MAX_MISSING_SHARE, Slide
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX
 from lungtmb.slides.tissue.detection import tissue_mask
 from lungtmb.slides.tissue.masks import Mask
 
@@ -43,6 +45,12 @@ def without_damage(tissue: Mask, slide: Slide) -> Mask:
             f"up to {share:.0%} of the tissue cannot be read; the limit is {MAX_MISSING_SHARE:.0%}"
         )
     return tissue & ~slide.missing
+
+
+def in_sight_of(tissue: Mask) -> Mask:
+    """The cells that a network can see from some cell of tissue."""
+    span = 2 * math.ceil(WIDEST_CONTEXT_PX / 2 / CELL_PX) + 1
+    return np.asarray(cv2.dilate(tissue.view(np.uint8), np.ones((span, span), np.uint8))).view(bool)
 
 
 def _is_dark_field(overview: NDArray[np.uint8]) -> bool:

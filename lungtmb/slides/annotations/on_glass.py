@@ -1,0 +1,39 @@
+"""Catches annotations that fit within a slide and yet belong to another, or to another scale."""
+
+from pathlib import Path
+
+import numpy as np
+
+from lungtmb.pipeline.checksums import confirm_unchanged
+from lungtmb.pipeline.store import cached
+from lungtmb.slides.annotations.overlaps import Labels
+from lungtmb.slides.reading.reader import Slide, SlideFile
+from lungtmb.slides.settings import ClassSettings
+from lungtmb.slides.tissue.masks import Mask
+from lungtmb.slides.tissue.survey import in_sight_of, survey
+
+MAX_GLASS_SHARE = 0.5
+
+
+def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | None:
+    """Only tumour counts, since another class may stand for the background."""
+    tumor = np.isin(labels, [classes.names.index(name) for name in classes.tumor])
+    share = np.count_nonzero(tumor & ~in_sight_of(tissue)) / max(np.count_nonzero(tumor), 1)
+    if share <= MAX_GLASS_SHARE:
+        return None
+    return (
+        f"{share:.0%} of its tumour lies far from any H&E tissue, as if of another slide or "
+        "scale, or an inverted mask; look at it with `lungtmb inspect`, then correct or remove it"
+    )
+
+
+def stored_tissue(file: SlideFile) -> Mask:
+    """Through the work store, as a slide may have many files of annotations."""
+
+    def write_tissue(folder: Path) -> None:
+        tissue = survey(Slide(file.path, file.mpp)).tissue
+        np.savez_compressed(folder / "tissue.npz", tissue=tissue)
+        confirm_unchanged(file.path, file.md5)
+
+    with np.load(cached("tissue", (file.md5, file.mpp), write_tissue) / "tissue.npz") as saved:
+        return np.asarray(saved["tissue"])
