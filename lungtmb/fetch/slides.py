@@ -61,6 +61,6 @@ def _check_room(slides: list[RemoteSlide], folder: SlideFolder) -> None:
     if needed_bytes + SPARE_BYTES > free_bytes:
         raise InputError(
             f"No room for {sizes}. Ask for fewer with --cases, "
-            f"or make {folder.path} a link to a folder on a larger disk"
+            f"or move {folder.path} to a larger disk and put a link in its place"
         )
     print(f"To download: {sizes}.", flush=True)
