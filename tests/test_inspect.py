@@ -69,6 +69,11 @@ def test_outlines_are_drawn_and_counted_as_written():
         inspect(*annotate(("Mine", shapely.box(0, 0, 9000, 9000))))
 
 
+def test_a_long_label_does_not_stretch_the_picture():
+    facts = json.loads(inspect("--json", *annotate(("A note.\n" * 3000, shapely.box(0, 0, 9, 9)))))
+    assert Image.open(facts["picture"]).width < 1000
+
+
 def test_in_a_study_classes_are_checked_and_measured():
     shutil.copy(Path(__file__).parents[1] / "params.yaml", ".")
     box = shapely.box(0, 0, 320, 320)

@@ -18,7 +18,7 @@ MAX_GLASS_SHARE = 0.5
 def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | None:
     """Only tumour counts, since another class may stand for the background."""
     tumor = np.isin(labels, [classes.names.index(name) for name in classes.tumor])
-    share = np.count_nonzero(tumor & ~in_sight_of(tissue)) / max(np.count_nonzero(tumor), 1)
+    share = int((tumor & ~in_sight_of(tissue)).sum()) / max(int(tumor.sum()), 1)
     if share <= MAX_GLASS_SHARE:
         return None
     return (

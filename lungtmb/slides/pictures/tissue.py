@@ -17,7 +17,7 @@ from lungtmb.slides.tissue.masks import Mask
 
 SHORTEST_PX, LONGEST_PX = 320, 1536  # of a picture's longer side
 THUMBNAIL_PX, LINE_PX, FONT_PX = 192, 14, 11
-CAPTION_LINES, CAPTION_LETTERS = 3, 26
+CAPTION_LINES, CAPTION_LETTERS, LEGEND_LETTERS = 3, 26, 100
 ENTRY_SIZE = THUMBNAIL_PX, THUMBNAIL_PX + CAPTION_LINES * LINE_PX
 SHEET_SLIDES = 144
 TISSUE_COLOR, MISSING_COLOR = "#009600", "#FF8C00"
@@ -53,6 +53,7 @@ def legend(tissue_cells: int, missing_cells: int, unusable: str | None) -> list[
 
 def captioned(picture: Image.Image, lines: Sequence[tuple[str, str]]) -> Image.Image:
     """Adds lines of text below, each after a swatch of its colour."""
+    lines = [(" ".join(text.split())[:LEGEND_LETTERS], color) for text, color in lines]
     width = max(picture.width, *(math.ceil(_font().getlength(text)) + 20 for text, _ in lines))
     page = Image.new("RGB", (width, picture.height + LINE_PX * len(lines) + 4), "white")
     page.paste(picture)
