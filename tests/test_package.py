@@ -139,7 +139,7 @@ def test_a_wheel_makes_a_study_that_runs_as_the_message_says(used_checkout, fres
     message = call(tmp_path, programs / "lungtmb", "init", "a $tudy")
 
     assert_same_study(tmp_path / "a $tudy", fresh)
-    commands = message.partition("\n")[2].replace("dvc repro", "dvc repro check")
+    commands = message.partition("To run it:")[2].replace("dvc repro", "dvc repro check")
     assert "Running stage 'check'" in call(tmp_path, "sh", "-ec", commands)
     assert (tmp_path / "a $tudy/data/check/status.json").exists()
 
@@ -214,10 +214,13 @@ def test_a_failed_init_leaves_nothing(tmp_path, monkeypatch, target, profile, me
     assert list(tmp_path.rglob("*")) == [tmp_path / "empty"]
 
 
+@pytest.mark.slow
 def test_a_profile_is_checked_by_the_studys_own_code(study):
     edit(study / "lungtmb/study/parameters.py", "    inputs:", "    ward: str\n    inputs:")
     edit(study / "params.yaml", "\ninputs:", "\nward: north\ninputs:")
-    lungtmb(study, "profile", "smoke")
+    edit(study / "params.yaml", "draws: 1000", "draws: 77")
+    _, *replaced = lungtmb(study, "profile", "smoke").splitlines()
+    assert replaced == ["It replaced your own statistics.draws: 77"]
     smoke = read_yaml(study / "profiles/smoke.yaml")
     assert read_yaml(study / "params.yaml")["statistics"]["draws"] == smoke["statistics.draws"]
     assert "no profile 'huge'" in lungtmb(study, "profile", "huge", fails=True)

@@ -12,6 +12,7 @@ import typer
 from lungtmb.errors import LungtmbError
 
 PROFILE_HELP = "smoke, demo, paper or improved."
+DEFAULT_PROFILE = "demo"
 
 
 def init(
@@ -19,7 +20,9 @@ def init(
         Path | None,
         typer.Argument(help="A new or empty folder. With --upgrade, a study: by default this one."),
     ] = None,
-    profile: Annotated[str | None, typer.Option(help=PROFILE_HELP, show_default="demo")] = None,
+    profile: Annotated[
+        str | None, typer.Option(help=PROFILE_HELP, show_default=DEFAULT_PROFILE)
+    ] = None,
     upgrade: Annotated[
         bool,
         typer.Option("--upgrade", help="Merge this version's code into an existing study."),
@@ -33,22 +36,28 @@ def init(
     elif folder is None:
         raise LungtmbError("Name the new study's folder, as in `lungtmb init study`.")
     else:
-        _create(folder, "demo" if profile is None else profile)
+        _create(folder, DEFAULT_PROFILE if profile is None else profile)
 
 
 def profile(name: Annotated[str, typer.Argument(help=PROFILE_HELP)]) -> None:
     """Set this study's params.yaml to a profile, keeping comments and inputs."""
-    from lungtmb.study.profiles import read_profile, set_params
+    from lungtmb.study.profiles import switch_profile
 
-    set_params(Path(), read_profile(Path(), name))
+    replaced = switch_profile(Path(), name)
     print(f"params.yaml now has the {name} profile.")
+    for key, value in replaced.items():
+        print(f"It replaced your own {key}: {value}")
 
 
 def _create(folder: Path, profile: str) -> None:
     from lungtmb.study.creation import create_study
 
     create_study(folder, profile)
-    print(f"Made {folder} with the {profile} profile. To run it:")
+    print(f"Made {folder} with the {profile} profile.")
+    print("Its cohort is synthetic until `inputs` in params.yaml names your own.")
+    if profile == DEFAULT_PROFILE:
+        print("Its networks are small. `lungtmb profile paper` sets the sizes for whole slides.")
+    print("To run it:")
     print(f"  cd {shlex.quote(str(folder))}", *_commands_to_run(), sep="\n  ")
 
 

@@ -15,12 +15,31 @@ from lungtmb.tmb.settings import CLINICAL_BLOCK, EMBEDDINGS_BLOCK
 
 
 def read_profile(study: Path, name: str) -> dict[str, Any]:
-    profiles = {path.stem: path for path in sorted((study / "profiles").glob("*.yaml"))}
-    if not profiles:
-        raise InputError(f"{study.resolve()} is not a study: it has no profiles folder")
+    profiles = _profile_files(study)
     if name not in profiles:
         raise InputError(f"There is no profile {name!r}. Choose from {', '.join(profiles)}.")
     return dict(read_yaml(profiles[name]))
+
+
+def switch_profile(study: Path, name: str) -> dict[str, Any]:
+    """Returns the replaced values that no profile has, and so none can bring back."""
+    changes, params = read_profile(study, name), read_yaml(study / PARAMS_FILE)
+    profiles = [read_yaml(path) for path in _profile_files(study).values()]
+    set_params(study, changes)
+    return {
+        key: value
+        for key in changes
+        if (value := lookup(params, key)) not in [None, *(each.get(key) for each in profiles)]
+    }
+
+
+def _profile_files(study: Path) -> dict[str, Path]:
+    if not (paths := sorted((study / "profiles").glob("*.yaml"))):
+        raise InputError(
+            f"{study.resolve()} is not a study: it has no profiles folder. Go to a study's top "
+            "folder, or make one with `lungtmb init`."
+        )
+    return {path.stem: path for path in paths}
 
 
 def synthetic_inputs(params: Any) -> dict[str, Any]:
