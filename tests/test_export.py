@@ -40,7 +40,7 @@ def view_of(cells, mpp=0.5, marking=None):
     size_um = cells.shape[1] * 8, cells.shape[0] * 8
     size_px = tuple(round(side / mpp) for side in size_um)
     return SlideView(
-        "a", Image.new("RGB", (1, 1)), size_um, mpp, size_px, cells, COLORS, None, marking
+        "a", Image.new("RGB", (1, 1)), size_um, mpp, size_px, cells, COLORS, (), marking
     )
 
 
@@ -66,6 +66,7 @@ def assert_exact(folder, cells, mpp):
         assert not any(hole.is_ccw for patch in found for hole in patch.interiors)
 
 
+@pytest.mark.slow
 @settings(max_examples=100, deadline=None, derandomize=True, database=None)
 @given(
     arrays(

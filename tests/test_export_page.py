@@ -15,6 +15,8 @@ from playwright.sync_api import sync_playwright
 from lungtmb.export.page import write_page
 from lungtmb.export.view import Explanation, SlideView, TileScores
 
+pytestmark = pytest.mark.slow
+
 FLAGS = [
     "--no-sandbox",
     "--disable-background-networking",
@@ -27,7 +29,7 @@ VIRIDIS_ENDS = (68, 1, 84), (253, 231, 37)
 SPOT_UM = 128
 EXPLANATION = Explanation(
     "Probability 0.63",
-    fractions=[("solid", 0.724, 70), ("acinar", None, None)],
+    fractions={"Tumour": [("solid", 0.724, 70)], "Tissue": [("acinar", None, None)]},
     contributions=[("solid fraction", 1.2), ("age", -0.6)],
     tables={"Models": [{"Model": "Hybrid"}, {"Model": "Clinical", "Why": "no age"}], "None": []},
 )
@@ -43,7 +45,7 @@ def spotted_view():
     scores = TileScores(np.array([[384, 896], [0, 0]]), SPOT_UM, np.array([1.0, 0.0]), "WS-S1")
     colors = {"acinar": "#0000FF", "solid": "#FF0000"}
     picture = Image.fromarray(overview).resize((800, 480), Image.Resampling.NEAREST)
-    return SlideView("a.svs", picture, (1607, 967), 0.5, (3214, 1934), cells, colors, scores)
+    return SlideView("a.svs", picture, (1607, 967), 0.5, (3214, 1934), cells, colors, [scores])
 
 
 VIEW = spotted_view()
@@ -173,7 +175,8 @@ def test_the_pointer_names_the_class_or_the_score(opened):
 def test_the_explanation_has_its_figures_and_bars_in_proportion(opened):
     page = opened()
     text = " ".join(page.locator("main").inner_text().split())
-    for expected in ["research only", "solid 72.4% 70%", "acinar n/a", "+1.20", "Clinical no age"]:
+    fractions = "Tumour Share In 5% steps solid 72.4% 70% Tissue Share acinar n/a"
+    for expected in ["research only", fractions, "+1.20", "Clinical no age"]:
         assert expected in text
     raises, lowers = (page.locator(kind).bounding_box() for kind in (".raises", ".lowers"))
     assert raises["width"] == pytest.approx(2 * lowers["width"], abs=1)
@@ -181,8 +184,10 @@ def test_the_explanation_has_its_figures_and_bars_in_proportion(opened):
 
 
 def test_paper_shows_every_layer_with_its_marking(opened):
-    attention = replace(VIEW.tile_scores, label="Attention")
-    page = opened([replace(VIEW, further_scores=[attention], marking="Synthetic model")])
+    attention = replace(*VIEW.tile_scores, label="Attention")
+    page = opened(
+        [replace(VIEW, tile_scores=[*VIEW.tile_scores, attention], marking="Synthetic model")]
+    )
     assert page.locator(".picture:visible").count() == 1
     page.emulate_media(media="print")
     titles = page.locator("figcaption b:visible").all_inner_texts()
@@ -193,7 +198,7 @@ def test_paper_shows_every_layer_with_its_marking(opened):
 
 
 def test_slides_are_independent_and_need_no_map(opened):
-    page = opened([replace(VIEW, pattern_map=None, tile_scores=None), VIEW])
+    page = opened([replace(VIEW, pattern_map=None, tile_scores=[]), VIEW])
     bare, mapped = page.locator(".slide").all()
     assert "no pattern map" in bare.inner_text()
     assert "no pattern map" not in mapped.inner_text()
@@ -206,16 +211,16 @@ def test_slides_are_independent_and_need_no_map(opened):
 
 def test_users_text_stays_text(opened):
     text = "'\"></title></script><b id=mine>{{ 1 }} é &amp;"
-    scores = replace(VIEW.tile_scores, label=text)
+    scores = replace(*VIEW.tile_scores, label=text)
     colors = {"acinar": "#0000FF", text: "#FF0000"}
-    view = replace(VIEW, name=text, colors=colors, tile_scores=scores, marking=text)
+    view = replace(VIEW, name=text, colors=colors, tile_scores=[scores], marking=text)
     tables = {text: [{text: text}]}
     page = opened(
-        [view], Explanation(text, [text], [(text, 1, 5)], [(text, 0)], tables, [text]), text
+        [view], Explanation(text, [text], {text: [(text, 1, 5)]}, [(text, 0)], tables, [text]), text
     )
     assert page.title() == text
     assert page.locator("#mine").count() == 0
-    assert page.locator("body").inner_text().count(text) == 14
+    assert page.locator("body").inner_text().count(text) == 15
     choose(page, "Patterns", 100)
     point_at(page, RED)
     assert page.locator(".shown output").inner_text() == text

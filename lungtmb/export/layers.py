@@ -41,8 +41,8 @@ def map_layers(view: SlideView) -> list[Layer]:
         url = _palette_url(view.pattern_map, view.colors.values())
         layers.append(Layer("Patterns", url, names, is_scale=False))
     values = {color: f"{step / SCORE_STEPS:.2f}" for step, color in enumerate(SCORE_COLORS)}
-    for scores in (view.tile_scores, *view.further_scores):
-        if scores and len(scores.probabilities):
+    for scores in view.tile_scores:
+        if len(scores.probabilities):
             url = _palette_url(_score_cells(scores, view.cell_shape), SCORE_COLORS)
             layers.append(Layer(scores.label, url, values, is_scale=True))
     return layers

@@ -12,6 +12,8 @@ from lungtmb.slides.settings import CELL_PX
 
 RESEARCH_ONLY = "For research only. Not for diagnosis or treatment."
 
+ClassShare = tuple[str, float | None, int | None]  # class, share of 1, step in %
+
 
 @dataclass(frozen=True)
 class TileScores:
@@ -34,9 +36,8 @@ class SlideView:
     file_size_px: tuple[int, int]  # width and height
     pattern_map: NDArray[np.uint8] | None  # for each cell, an index into `colors`, or NOT_TISSUE
     colors: Mapping[str, str]  # "#RRGGBB" for each class name
-    tile_scores: TileScores | None = None
+    tile_scores: Sequence[TileScores] = ()
     marking: str | None = None  # a caution that every file must carry
-    further_scores: Sequence[TileScores] = ()
 
     @property
     def cell_shape(self) -> tuple[int, int]:
@@ -57,7 +58,7 @@ class SlideView:
 class Explanation:
     headline: str
     notices: Sequence[str] = ()
-    fractions: Sequence[tuple[str, float | None, int | None]] = ()  # class, share of 1, step in %
+    fractions: Mapping[str, Sequence[ClassShare]] = field(default_factory=dict)  # by their whole
     contributions: Sequence[tuple[str, float]] = ()  # feature, log odds towards TMB-high
     tables: Mapping[str, Sequence[Mapping[str, str]]] = field(default_factory=dict)  # by heading
     footnotes: Sequence[str] = ()

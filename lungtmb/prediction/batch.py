@@ -42,6 +42,7 @@ def predict_table(
     give none. `embeddings` is a folder with a file for each slide. A fault in a table raises
     `InputError` before any case is begun.
     """
+    predictor.model.refuse_as_output(Path(output))
     folder, model = Path(slides) if slides else None, predictor.model.description
     listed = read_case_table(Path(cases), list(map(Path, tables)), folder, mpp, model)
     listed = with_embeddings(listed, Path(embeddings) if embeddings else None, model)

@@ -62,6 +62,7 @@ class Predictor:
         `InputError`. Values are spelt as in a table, and None means unknown. Files of tile
         embeddings go among `slides`.
         """
+        self.model.refuse_as_output(Path(output))
         paths = [Path(slides)] if isinstance(slides, str | Path) else list(map(Path, slides))
         clinical = {"age": age, "sex": sex, "stage": stage, "smoking": smoking}
         declared = self.model.description.declared_features
@@ -120,7 +121,9 @@ class Predictor:
                 slide.facts.files, (write_regions, write_ome_tiff), strict=False
             ):
                 write(folder / name, view)
-        write_page(folder / PAGE_FILE, case.case_id, views, explanation(result))
+        write_page(
+            folder / PAGE_FILE, case.case_id, views, explanation(result, model.tumor_classes)
+        )
         write_sheet(folder / CSV_FILE, [sheet_row(result, model)])
         write_json(folder / JSON_FILE, result.to_json())
 

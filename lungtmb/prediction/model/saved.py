@@ -49,6 +49,13 @@ class SavedModel:
             name = Path(error.filename or folder).relative_to(folder)
             raise damaged(folder, f"{name} cannot be read: {error.strerror}") from error
 
+    def refuse_as_output(self, output: Path) -> None:
+        if output.resolve().is_relative_to(self.folder.resolve()):
+            raise InputError(
+                f"{output}: results name patients, and the model's folder gets shared. "
+                "Choose an output folder outside it"
+            )
+
 
 def damaged(folder: Path, how: str) -> InputError:
     return InputError(

@@ -1,8 +1,8 @@
 """A prediction in words, for its page and for the terminal."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
-from lungtmb.export.view import Explanation
+from lungtmb.export.view import ClassShare, Explanation
 from lungtmb.prediction.model.description import HEADLINE_TARGET
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
 from lungtmb.prediction.scoring.notices import lacking
@@ -13,20 +13,17 @@ Row = dict[str, str]
 
 def headline(result: Prediction) -> str:
     with about(result.target):
-        return _headline(result)
-
-
-def _headline(result: Prediction) -> str:
-    if result.headline_model is None:
-        return f"No {target().name} score. {result.reason}"
-    main = result.targets[HEADLINE_TARGET]
-    best = main.models[result.headline_model]
-    digits = _digits(best)
-    return (
-        f"{best.call}. The probability of {_cut_off(main)} is {number(best.probability, digits)}, "
-        f"from the model {label(result.headline_model)}, "
-        f"which calls {target().high} from {number(best.operating_point, digits)}."
-    )
+        if result.headline_model is None:
+            return f"No {target().name} score. {result.reason}"
+        main = result.targets[HEADLINE_TARGET]
+        best = main.models[result.headline_model]
+        digits = _digits(best)
+        return (
+            f"{best.call}. The probability of {_cut_off(main)} is "
+            f"{number(best.probability, digits)}, from the model {label(result.headline_model)} "
+            f"(development AUC {_span([best.development_auc])}), "
+            f"which calls {target().high} from {number(best.operating_point, digits)}."
+        )
 
 
 def _digits(score: ModelScore) -> int:
@@ -43,12 +40,11 @@ def pattern_summary(result: Prediction) -> str | None:
     return f"Predominant pattern: {result.predominant_pattern} ({listed})."
 
 
-def explanation(result: Prediction) -> Explanation:
+def explanation(result: Prediction, tumor_classes: Container[str]) -> Explanation:
     parts: dict[str, float] = {}
     if result.headline_model:
         parts = result.targets[HEADLINE_TARGET].models[result.headline_model].contributions
-    steps, fractions = result.percent_steps or {}, result.fractions or {}
-    replicas = result.replica_fractions
+    fractions, replicas = result.fractions or {}, result.replica_fractions
     tables = {f"Models for {_cut_off(each)}": _models(each) for each in result.targets.values()}
     tables["Fractions from single replicas"] = [
         {"Class": name, "Share": _span([each and each[name] for each in replicas], "{:.1%}")}
@@ -64,7 +60,7 @@ def explanation(result: Prediction) -> Explanation:
     return Explanation(
         headline=" ".join(filter(None, [headline(result), pattern_summary(result)])),
         notices=result.notices,
-        fractions=[(name, share, steps.get(name)) for name, share in fractions.items()],
+        fractions=_shares(result, tumor_classes),
         contributions=[
             (_feature(name, result), log_odds)
             for name, log_odds in sorted(parts.items(), key=lambda pair: -abs(pair[1]))
@@ -72,6 +68,17 @@ def explanation(result: Prediction) -> Explanation:
         tables=tables,
         footnotes=list(_footnotes(result)),
     )
+
+
+def _shares(result: Prediction, tumor_classes: Container[str]) -> dict[str, list[ClassShare]]:
+    steps, shares = result.percent_steps or {}, dict[str, list[ClassShare]]()
+    for name, share in (result.fractions or {}).items():
+        if name in tumor_classes:
+            whole = f"Of {result.tumor_mm2:.2f} mm² of tumour"
+        else:
+            whole = f"Of {result.tissue_mm2:.2f} mm² of tissue"
+        shares.setdefault(whole, []).append((name, share, steps.get(name)))
+    return shares
 
 
 def _cut_off(scores: TargetScores) -> str:
@@ -124,11 +131,6 @@ def _slide(slide: SlideFacts) -> Row:
 
 
 def _footnotes(result: Prediction) -> Iterator[str]:
-    if result.fractions:
-        yield (
-            f"A tumour pattern's share is of the {result.tumor_mm2:.2f} mm² of tumour. "
-            f"Any other class's is of the {result.tissue_mm2:.2f} mm² of tissue."
-        )
     if result.headline_model:
         yield (
             "The headline comes from the model with the best development AUC among those whose "

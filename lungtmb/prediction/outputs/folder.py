@@ -14,6 +14,12 @@ from lungtmb.pipeline.files import file_md5, write_json
 from lungtmb.pipeline.locations import working_in
 
 SCRATCH_FOLDER, LOCK_FILE = ".lungtmb-work", ".lungtmb-lock"
+# For a folder that also holds the user's files. No pattern may name a slide.
+RESULT_PATTERNS = [
+    *("/prediction.html", "/prediction.json", "/prediction.csv"),
+    *("/predictions.json", "/predictions.csv", "/*.patterns.*", "/*.attention.*"),
+    *("/.lungtmb-*", "!/.lungtmb-release"),
+]
 
 
 class Record(BaseModel):
@@ -62,9 +68,9 @@ def _claimed(folder: Path) -> Iterator[Path]:
     """A scratch folder for this run alone. It will hold a patient's tiles, so it never stays."""
     scratch = folder.absolute() / SCRATCH_FOLDER
     try:
-        if not folder.exists():
-            folder.mkdir(parents=True)
-            (folder / ".gitignore").write_text("# Predictions name and show patients.\n*\n")
+        patterns = RESULT_PATTERNS if folder.exists() else ["*"]
+        folder.mkdir(parents=True, exist_ok=True)
+        _hide_from_git(folder, patterns)
         with FileLock(folder / LOCK_FILE, timeout=0):
             try:
                 yield scratch
@@ -73,7 +79,17 @@ def _claimed(folder: Path) -> Iterator[Path]:
     except Timeout as error:
         raise InputError(f"{folder}: another run is writing here. Wait for it") from error
     except OSError as error:
-        raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from error
+        raise InputError(
+            f"{folder}: cannot be written: {error.strerror or error}. Choose another output folder"
+        ) from error
+
+
+def _hide_from_git(folder: Path, patterns: Sequence[str]) -> None:
+    path = folder / ".gitignore"
+    listed = path.read_text("utf-8", "replace").splitlines() if path.exists() else []
+    if "*" not in listed and (new := [each for each in patterns if each not in listed]):
+        with path.open("a") as file:
+            print("", "# Predictions name and show patients.", *new, sep="\n", file=file)
 
 
 def _read_record(path: Path) -> Record:

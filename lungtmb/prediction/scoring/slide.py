@@ -42,9 +42,8 @@ class ExaminedSlide:
             file_size_px=self.opened.file_size_px,
             pattern_map=self.map.classes if self.map else None,
             colors=networks.colors(self.map) if self.map else {},
-            tile_scores=scores[0] if scores else None,
+            tile_scores=scores,
             marking=marking,
-            further_scores=scores[1:],
         )
 
     def _picture(self) -> Image.Image:
