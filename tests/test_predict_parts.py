@@ -69,6 +69,7 @@ def test_brown_and_blue_stains_are_not_h_and_e_but_blood_is(pink_noise, tmp_path
     assert "pink or purple" in stain_of(pixels, tmp_path)
 
 
+@pytest.mark.slow
 def test_real_lung_fields_pass_as_h_and_e(real_data):
     fields = [Slide(path, 1) for path in (real_data / "wsss4luad/test/img").iterdir()]
     assert len(fields) == 34
@@ -124,6 +125,20 @@ def test_git_ignores_a_new_output_folder(run, tmp_path):
     assert run(tmp_path, "git", "status", "--porcelain") == ""
 
 
+def test_git_ignores_the_results_in_a_folder_of_the_users(run, tmp_path):
+    run(tmp_path, "git", "init")
+    (tmp_path / ".gitignore").write_text("draft")
+    for name in ("draft", "prediction.py", ".lungtmb-release"):
+        (tmp_path / name).touch()
+    names = ["prediction.json", "prediction.html", "Jones.patterns.geojson", "Jones.attention.png"]
+    for key in ("first", "second"):
+        publish(tmp_path, names, key, writing(**dict.fromkeys(names, key)))
+    seen = run(tmp_path, "git", "ls-files", "--others", "--exclude-standard").split()
+    assert seen == [".gitignore", ".lungtmb-release", "prediction.py"]
+    ignored = (tmp_path / ".gitignore").read_text()
+    assert ignored.count("prediction.html") == 1 and "Jones" not in ignored
+
+
 def read(tmp_path, text, *others, folder=None, mpp=None):
     paths = [tmp_path / f"{number}.csv" for number in range(1 + len(others))]
     for path, content in zip(paths, [text, *others], strict=True):
@@ -138,7 +153,8 @@ def test_tables_join_into_cases(tmp_path):
         tmp_path,
         "Patient ID;File;MPP;Age;Exclude;TP53\n007;a;0,5;61;;1\n007;b.svs;;61;;1\n"
         "007;c.svs;;;blurred;\nB;d.svs;;;;\n",
-        "case,age,stage,TMB,genes.TP53\n007,62,IB,pending,0\nB,70,,,0\nC,80,II,,1\n",
+        "case,age,stage,TMB,mutation count,genes.TP53\n"
+        "007,62,IB,pending,pending,0\nB,70,,,,0\nC,80,II,,,1\n",
         folder=tmp_path / "scans",
         mpp=0.25,
     )

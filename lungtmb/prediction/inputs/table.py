@@ -22,20 +22,19 @@ from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables
 from lungtmb.tables.names import COLUMN_NAMES
-from lungtmb.tables.records import CaseTable, Value, read_table
+from lungtmb.tables.records import Value, read_clinical
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import read_sheet
 from lungtmb.tables.spelling import lookalikes
 
-COUNTS = TableSettings(unit="count", zero_is_unknown=False, columns={})
-RATES = TableSettings(unit="per_megabase", zero_is_unknown=False, columns={})
+ANY_SETTINGS = TableSettings(unit="count", zero_is_unknown=False, columns={})  # no TMB is read
 
 
 def read_case_table(
     path: Path, tables: Sequence[Path], folder: Path | None, mpp: float | None, model: Description
 ) -> list[Case]:
     """`path` says which cases there are. A value comes from the first table that has it."""
-    clinical = each_or_all_faults(_read_clinical, [path, *tables])
+    clinical = each_or_all_faults(read_clinical, [path, *tables])
     if "slide" in read_sheet(path, COLUMN_NAMES | {"slide": COLUMNS["slide"]}, "case_id"):
         slides = _slides_by_case(path, folder, mpp)
     elif model.networks:  # or a misspelt heading would pass for cases without slides
@@ -53,7 +52,7 @@ def read_case_table(
             )
         )
 
-    joined, conflicts = join_tables(clinical, COUNTS)
+    joined, conflicts = join_tables(clinical, ANY_SETTINGS)
     frames = [joined.set_index("case_id")[CLINICAL]]
     frames += [_read_declared(each, model.declared_features, slides) for each in [path, *tables]]
     values: dict[str, dict[str, Value]] = defaultdict(dict)
@@ -61,7 +60,7 @@ def read_case_table(
         for case_id, row in frame.to_dict("index").items():
             values[case_id] |= {name: value for name, value in row.items() if pd.notna(value)}
     notices = defaultdict(list)
-    for each in conflicts[conflicts.field.isin(CLINICAL)].itertuples():
+    for each in conflicts.itertuples():
         notices[each.case_id].append(
             f"The {each.field} is {each.kept_value} in {each.kept_file}, which was used, "
             f"and {each.other_value} in {each.other_file}."
@@ -92,12 +91,6 @@ def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Descripti
         return replace(case, slides=[] if needless else slides, embeddings=files)
 
     return each_or_all_faults(divided, cases)
-
-
-def _read_clinical(path: Path) -> CaseTable:
-    """In a unit that the table lacks, since a TMB that is still "pending" is no fault here."""
-    has_counts = "mutation_count" in read_sheet(path, COLUMN_NAMES, "case_id")
-    return read_table(path, RATES if has_counts else COUNTS)
 
 
 def _slides_by_case(
