@@ -6,6 +6,7 @@ import math
 import shutil
 from contextlib import chdir
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -13,9 +14,11 @@ from PIL import Image
 from scipy.special import expit
 from skimage.data import immunohistochemistry
 
+from lungtmb.cli.app import main
 from lungtmb.errors import InputError
+from lungtmb.histology.ensemble import Ensemble
 from lungtmb.pipeline import checksums
-from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage
 from lungtmb.prediction import Predictor, predict_table
@@ -23,6 +26,7 @@ from lungtmb.prediction.inputs import slides as slide_inputs
 from lungtmb.prediction.outputs.explanation import explanation
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.study.profiles import set_params
+from lungtmb.weak.scoring import FoldModels
 from stages.model import TRAINED_BY
 from stages.model import model as model_stage
 
@@ -30,6 +34,26 @@ pytestmark = pytest.mark.slow
 
 CLINICAL = ["age", "sex", "stage", "smoking"]
 VALUES = {"age": 67, "sex": "F", "stage": "IIIA", "smoking": "ex-smoker"}
+
+
+@pytest.fixture(scope="module", autouse=True)
+def networks_built_once():
+    """Every model here has copies of the same networks, which take seconds to build."""
+    built = {}
+
+    def remembering(load):
+        def remembered(folder, *arguments):
+            files = sorted((path.name, file_md5(path)) for path in folder.iterdir())
+            if (key := repr((files, arguments))) not in built:
+                built[key] = load(folder, *arguments)
+            return built[key]
+
+        return remembered
+
+    with pytest.MonkeyPatch.context() as patch:
+        for network in (Ensemble, FoldModels):
+            patch.setattr(network, "load", remembering(network.load))
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -148,6 +172,9 @@ def test_the_files_agree_and_leave_no_tiles_or_paths(smoke, predictor, slide, tm
     assert saved["tmb_high_probability"] == float(row["tmb_high_probability"])
     assert saved["fractions"] == {name: float(row[f"fraction_{name}"]) for name in result.fractions}
     assert saved["marking"] == row["marking"] == "Synthetic data."
+    shares = explanation(result, predictor.model.description.tumor_classes).fractions
+    of_tumor = shares[f"Of {result.tumor_mm2:.2f} mm² of tumour"]
+    assert len(shares) == 2 and sum(share for _, share, _ in of_tumor) == pytest.approx(1)
     pixel_mm2 = (result.slides[0].mpp / 1000) ** 2
     regions = read_annotations(out / maps[0])
     drawn = sum(r.geometry.area for r in regions if r.label == result.predominant_pattern)
@@ -221,7 +248,15 @@ def test_too_little_tumor_gives_no_score(saved_again, field, tmp_path):
     model = saved_again(["train_weak"], changes={"features.min_tumor_mm2": 5})
     result = Predictor(model).predict(field, tmp_path / "out", mpp=1, **VALUES)
     assert "too little tumour" in result.reason and not result.targets
+    assert "with 5 mm² of tumour" in result.reason
     assert 0 < result.tumor_mm2 < 5 and result.slides[0].files
+
+
+def test_the_saved_limits_follow_the_training_cases(smoke, saved_again):
+    model = saved_again(changes={"features.min_tissue_mm2": 0})
+    usual = read_frame(smoke / "data/features/cases.csv").query("ws_train").tissue_mm2.median()
+    least = read_json(model / "model.json")["limits"]["min_tissue_mm2"]
+    assert least > 0 and least == pytest.approx(usual / 10, abs=0.006)
 
 
 def test_color_distance_is_measured_as_the_training_slides_were(
@@ -270,7 +305,7 @@ def test_a_study_of_one_network_gives_what_it_can(saved_again, field, tmp_path):
     assert "no TMB model" in result.reason and sum(result.percent_steps.values()) == 100
 
     model = saved_again(["train_histology", "calibrate"], lambda inputs: inputs == ["ws_s1"])
-    result = Predictor(model).predict(field, tmp_path / "out", mpp=1)
+    result = with_aucs(Predictor(model), 0.6).predict(field, tmp_path / "out", mpp=1)
     assert (result.headline_model, result.fractions) == ("ws_s1", None)
     assert visible(tmp_path / "out") == {"prediction.json", "prediction.csv", "prediction.html"}
 
@@ -292,6 +327,9 @@ def test_bad_input_is_one_error_and_changes_nothing(predictor, slide, field, tes
         with pytest.raises(InputError, match=message):
             predictor.predict(slides, out, **values)
     assert not out.exists()
+    for predict in (predictor.predict, partial(predict_table, predictor)):
+        with pytest.raises(InputError, match="model's folder gets shared"):
+            predict(slide, predictor.model.folder / "out")
 
 
 def test_a_folder_keeps_its_case_from_any_other(predictor, tested, tmp_path):
@@ -342,19 +380,36 @@ def test_a_value_far_from_the_training_cases_has_a_notice(smoke, real_predictor,
     assert f"age lies {(ages.mean() - 3) / ages.std(ddof=0):.1f} standard deviations bel" in notice
 
 
-@pytest.mark.parametrize(("auc", "noticed"), [(0.5, True), (0.51, False)])
-def test_a_headline_no_better_than_chance_has_a_notice(saved_again, tmp_path, auc, noticed):
-    predictor = Predictor(saved_again())
+def with_aucs(predictor, usual, **named):
+    """As if these were the models' development AUCs."""
+    predictor = Predictor(predictor.model.folder)
     models = predictor.model.description.targets["primary"].models
-    models["clinical"] = replace(models["clinical"], development_auc=auc)
-    assert bool(cautions(predictor.predict([], tmp_path, **VALUES), "than chance")) == noticed
+    for name, model in models.items():
+        models[name] = replace(model, development_auc=named.get(name, usual))
+    return predictor
+
+
+@pytest.mark.parametrize(
+    ("others", "clinical", "reason"),
+    [
+        (0.8, 0.5, "better than chance in development lacks an input. One would need only slides"),
+        (0.5, 0.4, "None of the study's models did better than chance"),
+        (0.5, None, "None of the study's models did better than chance"),
+    ],
+)
+def test_no_better_than_chance_is_no_score(real_predictor, tmp_path, others, clinical, reason):
+    weak = with_aucs(real_predictor, others, clinical=clinical).predict([], tmp_path, **VALUES)
+    assert reason in weak.reason
+    assert (weak.tmb_high_probability, weak.call, weak.targets) == (None, None, {})
+    better = with_aucs(real_predictor, others, clinical=0.51)
+    assert better.predict([], tmp_path / "better", **VALUES).headline_model == "clinical"
 
 
 def test_a_close_call_shows_its_side_in_the_table_too(real_predictor, tmp_path):
     result = real_predictor.predict([], tmp_path, **VALUES)
     score = result.targets["primary"].models["clinical"]
     score.probability, score.operating_point = 0.3881, 0.3912
-    row = next(iter(explanation(result).tables.values()))[0]
+    row = next(iter(explanation(result, []).tables.values()))[0]
     assert (row["Probability"], row["High from"]) == ("0.388", "0.391")
 
 
@@ -421,7 +476,7 @@ def test_a_batch_survives_bad_slides_and_resumes(predictor, real_predictor, test
     assert len(recomputed(real_predictor)) == 2
 
 
-def test_the_command_needs_only_the_model_and_tells_of_failures(smoke, slide, run, tmp_path):
+def test_the_command_needs_only_the_model(smoke, slide, run, tmp_path):
     shutil.copytree(smoke / "data/model", tmp_path / "model")
     command = ["lungtmb", "predict", "--model", "model", "-o", "out"]
     options = [word for name, value in VALUES.items() for word in (f"--{name}", str(value))]
@@ -430,9 +485,14 @@ def test_the_command_needs_only_the_model_and_tells_of_failures(smoke, slide, ru
     assert output.startswith(f"Synthetic data.\n{saved['call']}. ")
     assert len(saved["values"]) == 4 and visible(tmp_path) == {"model", "out"}
 
+
+def test_the_command_tells_of_failures_without_a_traceback(smoke, tmp_path, monkeypatch):
     (tmp_path / "cases.csv").write_text("case,slide\nA,absent.svs\n")
-    output = run(tmp_path, *command, "--cases", "cases.csv", fails=True)
-    assert "Case A: absent.svs: no such file" in output and "Traceback" not in output
+    options = ["--cases", "cases.csv", "--model", str(smoke / "data/model"), "-o", "out"]
+    monkeypatch.setattr("sys.argv", ["lungtmb", "predict", *options])
+    monkeypatch.setattr("signal.signal", lambda *_: None)  # or pytest would keep the handler
+    with chdir(tmp_path), pytest.raises(SystemExit, match=r"Case A: absent\.svs: no such file"):
+        main()
 
 
 def test_every_real_slide_gives_a_map_or_its_cause(real_data, predictor, tmp_path):

@@ -45,6 +45,7 @@ def predictor(tmp_path):
     return Predictor(tmp_path / "model")
 
 
+@pytest.mark.slow
 def test_it_gives_its_studys_fractions_and_probabilities(predictor, tmp_path):
     result = predictor.predict(tmp_path / "slide.svs", tmp_path / "out", **VALUES)
     scores = result.targets["primary"].models

@@ -1,7 +1,7 @@
 """What the JSON files of a saved model hold. Released fields keep their meaning."""
 
 from dataclasses import dataclass
-from typing import Annotated, Final, Literal, Self
+from typing import Annotated, Any, Final, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
@@ -63,6 +63,21 @@ class Target(Settings):
 
     def best_first(self) -> list[str]:
         return sorted(self.models, key=lambda name: -(self.models[name].development_auc or 0))
+
+
+def ranked_targets(
+    fitted: dict[str, Any], metrics: dict[str, Any], unit: Unit | None
+) -> dict[str, Any]:
+    """The fields of each `Target`, from stage two's `models.json` and its metrics."""
+    targets = {}
+    for target, each in fitted.items():
+        models = {
+            name: saved | {"development_auc": metrics[target][name]["development"]["auc"]["value"]}
+            for name, saved in each["models"].items()
+        }
+        if models:
+            targets[target] = {"threshold": each["threshold"], "unit": unit, "models": models}
+    return targets
 
 
 class Preprocessing(Settings):

@@ -1,27 +1,20 @@
 """From a case's examined slides to its prediction, or to the reasons why it gets no score."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from lungtmb.prediction.inputs.case import Case
 from lungtmb.prediction.model.description import EMBEDDINGS, HEADLINE_TARGET, Description
 from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.model.saved import SavedModel
-from lungtmb.prediction.result import EmbeddingFacts, Prediction
+from lungtmb.prediction.result import EmbeddingFacts, Prediction, TargetScores
 from lungtmb.prediction.scoring.embeddings import EmbeddedSlide
-from lungtmb.prediction.scoring.notices import (
-    embedding_notices,
-    input_notices,
-    lacking,
-    marking,
-    notices,
-)
+from lungtmb.prediction.scoring.notices import embedding_notices, input_notices, marking, notices
 from lungtmb.prediction.scoring.patterns import fractions_of, percent_steps, pooled
+from lungtmb.prediction.scoring.refusals import least_area, unfit_slides, why_no_headline
 from lungtmb.prediction.scoring.regressions import score_target
 from lungtmb.prediction.scoring.slide import ExaminedSlide, mm2
-from lungtmb.report.wording import target
 from lungtmb.slides.settings import CELL_MM2
-from lungtmb.tables import tcga
 from lungtmb.tmb.features import Features, fold_features, image_features
 from lungtmb.tmb.spatial import Map
 from lungtmb.weak.pooling import pooled_logits
@@ -34,7 +27,7 @@ def assess(
     saved: SavedModel,
     networks: Networks,
 ) -> Prediction:
-    model, reasons = saved.description, list(_refusals(slides, embedded, saved.description))
+    model, reasons = saved.description, list(unfit_slides(slides, embedded, saved.description))
     tissue_cells = sum(slide.tiled.tissue_cells for slide in slides)
     maps = [slide.map for slide in slides if slide.map]
     cells = pooled(each.cells for each in maps) if maps else None
@@ -53,7 +46,7 @@ def assess(
         replicas = zip(*(each.replica_cells for each in maps), strict=True)
         by_replica = [measure(pooled(replica), None) for replica in replicas]
     if unscored := image.get("unscored"):
-        reasons.append(f"The case has {unscored}.")
+        reasons.append(f"The case has {unscored}. {least_area(model)}")
 
     features, fractions = {**case.values, **image}, fractions_of(image)
     if embedded:
@@ -61,20 +54,12 @@ def assess(
     reportable = fractions and not reasons  # a synthetic model names no real tumour's pattern
     targets = {} if reasons else model.targets
     scores = {name: score_target(each, features, by_replica) for name, each in targets.items()}
-    headline: dict[str, Any] = {}
-    if (main := scores.get(HEADLINE_TARGET)) and main.headline_model:
-        best = main.models[main.headline_model]
-        headline = {
-            "positive_probability" if model.target else "tmb_high_probability": best.probability,
-            "call": best.call,
-            "headline_model": main.headline_model,
-        }
-    elif main:
-        fewest = min(main.missing_inputs.values(), key=len)
-        reasons.append(f"Every model lacks an input. One would need only {lacking(fewest)}.")
-    elif not reasons:
-        where = "" if model.target else " at its primary threshold"
-        reasons.append(f"The model's study fitted no {target().name} model{where}.")
+    main = scores.get(HEADLINE_TARGET)
+    if not reasons and (reason := why_no_headline(main, model)):
+        reasons.append(reason)
+        if main and main.models:  # their probabilities are no better than chance
+            scores, main = {}, None
+    headline = _headline(main, model)
 
     tumor = {name: n for name, n in (cells or {}).items() if name in model.tumor_classes}
     tumor_mm2 = mm2(sum(tumor.values())) if maps else None
@@ -117,15 +102,12 @@ def assess(
     )
 
 
-def _refusals(
-    slides: Sequence[ExaminedSlide], embedded: Sequence[EmbeddedSlide], model: Description
-) -> Iterator[str]:
-    refused = [slide.facts for slide in slides if slide.facts.refusal]
-    yield from (f"{slide.name}: {slide.refusal}." for slide in refused)
-    if 0 < len(refused) < len(slides):
-        yield "To score the case on its other slides, give only those."
-    for each in [] if slides else embedded:
-        if excluded := tcga.slide_exclusion(each.opened.name):
-            yield f"{each.opened.name}: {excluded}, by its TCGA barcode."
-    if model.synthetic and not (slides and all(slide.facts.synthetic for slide in slides)):
-        yield "The model was trained on synthetic data, so it scores only synthetic slides."
+def _headline(main: TargetScores | None, model: Description) -> dict[str, Any]:
+    if not main or not main.headline_model:
+        return {}
+    best = main.models[main.headline_model]
+    return {
+        "positive_probability" if model.target else "tmb_high_probability": best.probability,
+        "call": best.call,
+        "headline_model": main.headline_model,
+    }

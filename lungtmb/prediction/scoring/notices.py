@@ -4,17 +4,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lungtmb.prediction.model.description import Description
+from lungtmb.prediction.model.training_slides import ENOUGH_TUMOR_MM2
 from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.scoring.slide import ExaminedSlide
-from lungtmb.report.wording import label, number
+from lungtmb.report.wording import label
 from lungtmb.slides.color import USUAL_SHARE
 from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.model import deviations, missing_inputs
 from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK
 from lungtmb.tmb.spatial import SPATIAL_PREFIX
 
-CHANCE_AUC = 0.5
-LITTLE_TUMOR_MM2 = 0.25
 FAR_DEVIATIONS = 4
 
 
@@ -35,11 +34,6 @@ def notices(
     if not main or not main.headline_model:
         return
     best = main.models[main.headline_model]
-    if best.development_auc is not None and best.development_auc <= CHANCE_AUC:
-        yield (
-            "The headline model did no better than chance in development "
-            f"(AUC {number(best.development_auc)}), so do not rely on its probability."
-        )
     if missing := [name for names in main.missing_inputs.values() for name in names]:
         left_out = ", ".join(map(label, main.missing_inputs))
         yield f"For want of {lacking(missing)}, these models gave no score: {left_out}."
@@ -55,10 +49,10 @@ def input_notices(
 ) -> Iterator[str]:
     """For a case that has a score."""
     # The generator's slides are all small.
-    if not model.synthetic and tumor_mm2 is not None and tumor_mm2 < LITTLE_TUMOR_MM2:
+    if not model.synthetic and tumor_mm2 is not None and tumor_mm2 < ENOUGH_TUMOR_MM2:
         yield (
             f"The score rests on {tumor_mm2:.3f} mm² of tumour. "
-            f"Under {LITTLE_TUMOR_MM2} mm², that may not stand for the whole tumour."
+            f"Under {ENOUGH_TUMOR_MM2} mm², that may not stand for the whole tumour."
         )
     models = [each for target in model.targets.values() for each in target.models.values()]
     far = {
