@@ -27,7 +27,7 @@ from typer.testing import CliRunner
 from lungtmb.cli.compare import compare
 from lungtmb.comparison import views
 from lungtmb.comparison.compare import compare_revisions
-from lungtmb.comparison.result import Change
+from lungtmb.comparison.parameters import Change
 from lungtmb.errors import InputError
 from lungtmb.stats.differences import variance_among_members
 from lungtmb.stats.paired import PairedAucs
@@ -77,6 +77,8 @@ def original(tmp_path_factory):
     Repo.init(str(study)).close()
     shutil.copy(Path(__file__).parents[1] / ".dvc/config", study / ".dvc/config")
     shutil.copy(TOY_FILE, study / "toy.py")
+    (study / "library").mkdir()
+    (study / "library/module.py").write_text("# A folder of code is a dependency too.\n")
     (study / ".gitignore").write_text("/data\n")
     YAML().dump(TOY["DVC_YAML"], study / "dvc.yaml")
     save(study, "main", {})
@@ -161,6 +163,13 @@ def test_a_lucky_seed_is_no_gain(study):
     assert set(verdicts(found, CELLS).values()) == {"within training noise"}
     assert verdicts(found)["histology"] in ("within training noise", "no clear change")
     assert verdicts(found)["ws_s1"] == "identical"
+
+
+def test_a_setting_for_inference_alone_is_no_retraining(study):
+    save(study, "turned", {"train_histology.orientations": 8})
+    found = compare_revisions(study, "main", "turned")
+    assert verdicts(found, CELLS)["mean"] == verdicts(found)["histology"] == "better"
+    assert not found.retrained and not any(row.allows_for_training for row in found.rows)
 
 
 def cross_validated(feature, high, folds):
@@ -290,14 +299,24 @@ def test_a_run_that_was_not_made_is_called_stale(study):
     assert found.parameters == []
     assert all("B are stale" in text.splitlines()[0] for text in every_view(found)[:2])
     assert warnings(found).endswith("parameters changed: train_weak.seed.")
+    gate = command("main", "--fail-on-regression", "--format=json")
+    assert gate.exit_code == 2
+    assert json.loads(gate.stdout)["conclusion"].startswith("B has changes that were not run")
 
     save(study, "half", {"train_weak.seed": 5}, ["train_weak"])
     assert warnings(compare_revisions(study, "half", "main")).endswith("they ran: features.")
 
-    git(study, "switch", "--quiet", "main")
-    with (study / "toy.py").open("a") as code:
+
+@pytest.mark.parametrize("file", ["toy.py", "library/module.py", "library/new.py"])
+def test_changed_code_is_stale_in_the_workspace_and_in_a_commit(study, file):
+    with (study / file).open("a") as code:
         code.write("# edited\n")
-    assert "stage_two" in warnings(compare_revisions(study, "main"))
+    git(study, "add", "--all")
+    git(study, "commit", "--quiet", "--message", "Edit")
+    for name in ("workspace", "main"):
+        found = compare_revisions(study, "main~", name)
+        assert (found.a.stale, found.b.stale) == (False, True)
+        assert "stage_two" in warnings(found)
 
 
 def test_the_workspace_is_read_by_its_lock_and_left_alone(study):
@@ -320,6 +339,7 @@ def test_outputs_come_from_a_remote_and_missing_ones_are_named(study, tmp_path):
     found = compare_revisions(study, "main", "blind")
     assert verdicts(found)["ws_s1"] == "worse" and not verdicts(found, CELLS)
     assert "Histology is not compared" in views.markdown(found)
+    assert found.retrained == ["WS-S1"]  # with its weights unlisted
 
     shutil.rmtree(tmp_path / "r")
     failed = command("main", "--fail-on-regression")
@@ -341,8 +361,8 @@ def test_outputs_of_the_first_release_are_compared_as_far_as_they_go(study):
 
 
 def test_bad_revisions_get_a_message(study, tmp_path):
-    for name in ("typo", ""):
-        with pytest.raises(InputError, match="is not one branch"):
+    for name in ("typo", "", "main:dvc.lock", "main:"):
+        with pytest.raises(InputError, match=r"is not one branch.*The branches are: main\."):
             compare_revisions(study, "main", name)
     with pytest.raises(InputError, match="not a study"):
         compare_revisions(tmp_path, "main")
@@ -374,7 +394,7 @@ def test_experiments_from_the_workspace_a_temporary_copy_and_the_queue(study, ru
     run(study, "dvc", "exp", "run", "--temp", "--name", "aside", *change)
     assert set(verdicts(compare_revisions(study, "main")).values()) == {"identical"}
     run(study, "dvc", "exp", "run", "--name", "here", *change)
-    for name in ("queued", "aside", "here", None):
+    for name in ("queued", "aside", "here", "workspace"):
         found = compare_revisions(study, "main", name)
         assert [row.verdict for row in found.rows] == ["better", *["identical"] * 6]
         assert found.parameters == [

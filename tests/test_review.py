@@ -4,17 +4,19 @@ import os
 import re
 import shutil
 import sys
+from itertools import takewhile
 from pathlib import Path
 
 import pytest
 from ruamel.yaml import YAML
 
+from lungtmb.comparison.staleness import stale_in_workspace
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.review.review import review_branch
-from lungtmb.review.staleness import find_stale
+from lungtmb.review.summary import LOG_FILE
 from lungtmb.study.profiles import set_params
 
 pytestmark = pytest.mark.slow
@@ -59,6 +61,14 @@ def edit(path, old, new):
     path.write_text(text.replace(old, new, 1))
 
 
+def stale_stages(study):
+    return dict(line.split(": ", 1) for line in stale_in_workspace(study))
+
+
+def stages_run(study):
+    return re.findall(r"^[>$] python -m stages.(\w+)", (study / LOG_FILE).read_text(), re.M)
+
+
 def assert_names_nobody(text, smoke):
     slides = read_frame(smoke / "data/cohort/slides.csv")
     assert not [name for name in {*slides.case_id, *slides.slide_id} if name in text]
@@ -90,7 +100,7 @@ def test_each_kind_of_staleness_is_named_with_its_stage(clone, run):
     assert lines == {
         "check": "params.yaml has changed",
         "tiles": "stages/tiles.py has changed",
-        "calibrate": "parameter calibrate has changed",
+        "calibrate": "parameter calibrate.shrinkage has changed",
         "evaluate_raters": "metrics/concordance.json is not what the stage wrote",
         "plots": "metrics/plots/roc.csv is missing",
         "titration": "its command has changed",
@@ -103,9 +113,9 @@ def test_a_lock_from_half_a_run_is_stale(clone):
     lock["stages"]["features"]["outs"][0]["md5"] = "0" * 32 + ".dir"
     del lock["stages"]["plots"]
     YAML().dump(lock, clone / "dvc.lock")
-    causes = find_stale(clone).causes
-    assert causes["stage_two"] == ["it ran on another data/features"]
-    assert causes["plots"] == ["dvc.lock has no record of it"]
+    causes = stale_stages(clone)
+    assert causes["stage_two"] == "it ran on another data/features"
+    assert causes["plots"] == "dvc.lock has no record of it"
     assert "evaluate_tmb" not in causes
 
 
@@ -114,19 +124,17 @@ def test_one_file_of_an_output_is_checked_where_the_cache_lists_it(smoke_copy):
     deps = {dep["path"]: dep for dep in lock["stages"]["train_weak"]["deps"]}
     deps["data/split/ws_train.csv"]["md5"] = "0" * 32
     YAML().dump(lock, smoke_copy / "dvc.lock")
-    assert find_stale(smoke_copy).lines() == [
-        "train_weak: it ran on another data/split/ws_train.csv"
-    ]
+    assert stale_stages(smoke_copy) == {"train_weak": "it ran on another data/split/ws_train.csv"}
 
 
 def test_metrics_need_a_lock_but_a_new_study_needs_neither(clone):
     (clone / "dvc.lock").write_text("<<<<<<< ours\nstages: [\n")
     with pytest.raises(InputError, match=r"dvc\.lock"):
-        find_stale(clone)
+        stale_in_workspace(clone)
     (clone / "dvc.lock").unlink()
-    assert "evaluate_tmb" in find_stale(clone).causes
+    assert "evaluate_tmb" in stale_stages(clone)
     shutil.rmtree(clone / "metrics")
-    assert find_stale(clone).causes == {}
+    assert stale_in_workspace(clone) is None
 
 
 def test_a_base_that_cannot_be_reviewed_against_is_refused(clone):
@@ -150,8 +158,9 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     text = (clone.parent / "review.md").read_text()
 
     assert "Failed" not in text, (clone / "local/review.log").read_text()
-    assert "stage_two: parameter stage_two has changed" in text
-    assert "do not show changes to `train_attention`, `train_weak`." in text
+    assert "stage_two: parameter stage_two.models.histology has changed" in text
+    assert "made before these parameters changed: `train_weak.bag_tiles`." in text
+    assert "B has changes that were not run" in text
     assert "splits pass validation" in text
     assert "not committed were left out" in text
     assert "12345" not in text
@@ -163,8 +172,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     assert [float(value) for value in row.groups()] == pytest.approx(aucs, abs=1e-3)
     assert re.search(r"\|.*histology.*\|", text), "the paired comparison"
 
-    ran = re.findall(r"Running stage '(\w+)'", (clone / "local/review.log").read_text())
-    assert set(ran) == {"check", "stage_two", "evaluate_tmb", "validate", "split"}
+    assert set(stages_run(clone)) == {"check", "stage_two", "evaluate_tmb", "validate", "split"}
     assert_names_nobody(text + printed, smoke)
     assert files_of(clone) == workspace
 
@@ -201,8 +209,13 @@ def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, 
     real = {"source": "ward", "tables": ["ward.csv"], "manifest": None, "features": {}}
     no_slides = dict.fromkeys(["slides", "slide_list", "annotations"])
     set_params(clone, {"inputs": real | no_slides, "thresholds.primary": 10})
-    pipeline, needed = read_yaml(clone / "dvc.yaml"), find_stale(clone).upstream["evaluate_tmb"]
-    stages = {name: pipeline["stages"][name] for name in [*needed, "evaluate_tmb"]}
+    stages = read_yaml(clone / "dvc.yaml")["stages"]
+    stages = {
+        name: stages[name]
+        for name in [*takewhile("evaluate_cohort".__ne__, stages), "evaluate_tmb"]
+    }
+    for stage in stages.values():  # DVC's time goes on listing the code, which stays the same
+        stage["deps"] = [dep for dep in stage["deps"] if not dep.startswith(("lungtmb", "stages"))]
     YAML().dump({"stages": stages}, clone / "dvc.yaml")
     edit(clone / "profiles/smoke.yaml", "slide_um: 448", "slide_um: 256")
     run(clone, "git", "rm", "-r", "--quiet", "dvc.lock", "metrics")
@@ -223,6 +236,6 @@ def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, 
     assert "SYNTHETIC DATA" in text.splitlines()[0]
     assert "do not show the change to `synthesize.cases`." in text
     assert re.search(r"summary/tmb.json +development_auc", text)
-    ran = re.findall(r"Running stage '(\w+)'", (tmp_path / "runner/local/review.log").read_text())
+    ran = stages_run(tmp_path / "runner")
     assert (ran.count("split"), ran.count("stage_two")) == (1, 2)
     assert_names_nobody(text + printed, smoke)

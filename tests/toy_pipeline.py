@@ -20,7 +20,7 @@ PARAMS = {
     "inputs": {"source": "synthetic"},
     "split": {"cases": CASES, "held_out_from": 160},
     "thresholds": {"primary": 100, "secondary": 80},
-    "train_histology": {"seed": 0, "replicas": 4, "skill": 1.5, "luck": 0.1},
+    "train_histology": {"seed": 0, "replicas": 4, "skill": 1.5, "luck": 0.1, "orientations": 1},
     "train_weak": {"seed": 0, "skill": 1.5},
     "stage_two": {
         "inverse_penalties": [1],
@@ -41,7 +41,7 @@ DVC_YAML = {
     "stages": {
         name: {
             "cmd": f"python toy.py {name}",
-            "deps": ["toy.py", *(f"data/{stage}" for stage in earlier)],
+            "deps": ["toy.py", "library", *(f"data/{stage}" for stage in earlier)],
             "params": params,
             "outs": [f"data/{name}"],
         }
@@ -54,18 +54,21 @@ def train_histology(folder, params):
     settings = params["train_histology"]
     luck = np.random.default_rng(settings["seed"]).normal(size=settings["replicas"])
     skills = settings["skill"] + settings["luck"] * luck
-    (folder / "weights.json").write_text(json.dumps([settings["seed"], skills.tolist()]))
+    (folder / "0.weights.h5").write_text(json.dumps([settings["seed"], skills.tolist()]))
+    (folder / "architecture.json").write_text(json.dumps(settings["orientations"]))
 
 
 def train_weak(folder, params):
     skills = [params["train_weak"]["skill"]] * FOLDS
-    (folder / "weights.json").write_text(json.dumps([params["train_weak"]["seed"], skills]))
+    (folder / "0.weights.h5").write_text(json.dumps([params["train_weak"]["seed"], skills]))
 
 
 def network_scores(folder, stage, signal):
     """Members first. They share an error that retraining does not change."""
-    seed, skills = json.loads((folder.parent / stage / "weights.json").read_text())
+    seed, skills = json.loads((folder.parent / stage / "0.weights.h5").read_text())
     shared = np.random.default_rng(len(stage)).normal(size=signal.shape)
+    if (architecture := folder.parent / stage / "architecture.json").exists():
+        shared /= json.loads(architecture.read_text())
     own = np.random.default_rng([seed, len(stage), 1]).normal(size=(len(skills), *signal.shape))
     return np.multiply.outer(skills, signal) + shared + 0.3 * own
 

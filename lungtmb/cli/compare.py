@@ -28,7 +28,10 @@ def compare(
     ] = False,
     output: Annotated[Format, typer.Option("--format")] = Format.TABLE,
     fail_on_regression: Annotated[
-        bool, typer.Option("--fail-on-regression", help="Exit with 1 if any row is worse.")
+        bool,
+        typer.Option(
+            "--fail-on-regression", help="Exit with 1 if any row is worse, or 2 if REV_B is stale."
+        ),
     ] = False,
 ) -> None:
     """Say which differences in AUC between two revisions are more than noise."""
@@ -53,3 +56,5 @@ def compare(
         raise typer.Exit(FAILED) from error
     if fail_on_regression and comparison.regressed:
         raise typer.Exit(REGRESSED)
+    if fail_on_regression and comparison.b.stale:  # or a change that was never run would pass
+        raise typer.Exit(FAILED)

@@ -10,13 +10,12 @@ from lungtmb.errors import InputError, LungtmbError
 
 def stale() -> None:
     """Fail if the metrics or dvc.lock do not match the code and parameters. Needs no data."""
-    from lungtmb.review.staleness import find_stale
+    from lungtmb.comparison.staleness import stale_in_workspace
 
-    staleness = find_stale(Path())
-    if staleness.causes:
+    if lines := stale_in_workspace(Path()):
         advice = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
-        raise LungtmbError("\n".join([*staleness.lines(), advice]))
-    print("Nothing is stale." if staleness.has_results else "The study has no results yet.")
+        raise LungtmbError("\n".join([*lines, advice]))
+    print("The study has no results yet." if lines is None else "Nothing is stale.")
 
 
 def review(

@@ -1,51 +1,65 @@
 """The paired comparison of two revisions of a study."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from lungtmb.comparison.histology import compare_histology
 from lungtmb.comparison.models import compare_models
 from lungtmb.comparison.networks import HISTOLOGY, retrained_networks
-from lungtmb.comparison.provenance import changes, recorded_parameters, staleness
-from lungtmb.comparison.result import Comparison, Side
-from lungtmb.comparison.revision import WORKSPACE, Revision, open_revision
+from lungtmb.comparison.parameters import changes
+from lungtmb.comparison.repository import WORKSPACE, open_repository
+from lungtmb.comparison.result import Comparison, Note, Side
+from lungtmb.comparison.revision import Revision
 from lungtmb.comparison.verdicts import judge
 from lungtmb.errors import InputError
 from lungtmb.pipeline.locations import SYNTHETIC
 
 
-def compare_revisions(study: Path, a: str, b: str | None = None, test: bool = False) -> Comparison:
+def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = False) -> Comparison:
     """Is `b` better than `a`? Held-out cases are judged only if `test` is set."""
-    with (
-        open_revision(study, "A", a) as before,
-        open_revision(study, "B", WORKSPACE if b is None else b) as after,
-    ):
-        return _compare(before, after, test)
+    with _opened(study, "A", a) as before, _opened(study, "B", b) as after:
+        retrained = retrained_networks(before, after)
+        found = compare_models(before, after, retrained, test)
+        found += compare_histology(before, after, HISTOLOGY in retrained, test)
+        rows, confidence = judge(found.measured)
+        return Comparison(
+            _side(before),
+            _side(after),
+            test,
+            [*_stale_warnings(before), *_stale_warnings(after), *found.warnings],
+            changes(before.parameters, after.parameters),
+            [network.title for network in retrained],
+            rows,
+            confidence,
+            found.notes,
+        )
 
 
-def _compare(a: Revision, b: Revision, test: bool) -> Comparison:
-    for revision in (a, b):
+@contextmanager
+def _opened(study: Path, side: str, name: str) -> Iterator[Revision]:
+    with open_repository(study, name) as repo:
+        revision = Revision(side, name, repo)
         if not revision.output_hash("stage_two"):
-            raise InputError(
-                f"{revision.name!r} has no saved results. Run `dvc repro` on it, and commit "
-                "dvc.lock if it is a branch."
-            )
-    retrained = retrained_networks(a, b)
-    found = compare_models(a, b, retrained, test)
-    found += compare_histology(a, b, HISTOLOGY in retrained, test)
-    rows, confidence = judge(found.measured)
-    parameters = recorded_parameters(a), recorded_parameters(b)
-    side_a, side_b = (
-        Side(revision.name, revision.commit, values.get("inputs.source") == SYNTHETIC)
-        for revision, values in zip((a, b), parameters, strict=True)
-    )
-    return Comparison(
-        side_a,
-        side_b,
-        test,
-        [*staleness(a), *staleness(b), *found.warnings],
-        changes(*parameters),
-        [network.title for network in retrained],
-        rows,
-        confidence,
-        found.notes,
-    )
+            raise InputError(f"{name!r} has no saved results. {_remedy(revision)}")
+        yield revision
+
+
+def _side(revision: Revision) -> Side:
+    synthetic = revision.parameters.get("inputs.source") == SYNTHETIC
+    return Side(revision.name, revision.commit, synthetic, bool(revision.stale))
+
+
+def _stale_warnings(revision: Revision) -> Iterator[Note]:
+    """Otherwise "identical" could be read off a run that was never made."""
+    stale = f"The results of {revision.side} are stale. {_remedy(revision)}"
+    if keys := [*dict.fromkeys(key for each in revision.stale for key in each.parameters)]:
+        yield Note(f"{stale} They were made before these parameters changed:", keys)
+    if stages := [each.stage for each in revision.stale if each.other_causes]:
+        yield Note(f"{stale} The code or inputs of these stages changed after they ran:", stages)
+
+
+def _remedy(revision: Revision) -> str:
+    if revision.commit is None:
+        return "Run `dvc repro`."
+    return "Run `dvc repro` on that branch if you have not, and commit `dvc.lock`."

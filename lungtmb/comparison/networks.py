@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from lungtmb.comparison.revision import Revision
+from lungtmb.comparison.revision import Revision, UnavailableError
+
+WEIGHTS_SUFFIX = ".weights.h5"
 
 
 @dataclass(frozen=True)
@@ -24,5 +26,18 @@ NETWORKS = [
 
 
 def retrained_networks(a: Revision, b: Revision) -> list[Network]:
-    hashes = {each: {a.output_hash(each.stage), b.output_hash(each.stage)} for each in NETWORKS}
-    return [network for network, pair in hashes.items() if len(pair - {None}) == 2]
+    """Those whose weights differ. A setting for inference alone adds no training noise."""
+    return [network for network in NETWORKS if _weights_differ(network.stage, a, b)]
+
+
+def _weights_differ(stage: str, a: Revision, b: Revision) -> bool:
+    if len({a.output_hash(stage), b.output_hash(stage)} - {None}) < 2:
+        return False
+    try:
+        before, after = (
+            {file: md5 for file, md5 in side.files(stage).items() if file.endswith(WEIGHTS_SUFFIX)}
+            for side in (a, b)
+        )
+    except UnavailableError:
+        return True  # the cautious answer
+    return before != after

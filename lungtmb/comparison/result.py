@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Any
 
+from lungtmb.comparison.parameters import Change
 from lungtmb.stats.estimate import Estimate
-
-ABSENT = "(absent)"
 
 
 class Verdict(StrEnum):
@@ -23,13 +21,6 @@ class Verdict(StrEnum):
 class Note:
     text: str  # ours, and safe as Markdown
     names: list[str] = field(default_factory=list)  # the user's, listed after it
-
-
-@dataclass(frozen=True)
-class Change:
-    key: str
-    a: Any
-    b: Any
 
 
 @dataclass(frozen=True)
@@ -51,6 +42,7 @@ class Side:
     name: str
     commit: str | None  # None for the workspace
     synthetic: bool
+    stale: bool  # changed after its results were made
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def terminal(comparison: Comparison) -> RenderableType:
             table.add_row(*(Text(printable(cell)) for cell in cells))
         parts += [table, Text()]
     else:
-        parts += [Text("No parameter changed."), Text()]
+        parts += [Text(wording.SAME_PARAMETERS), Text()]
     for section, rows in wording.sections(comparison).items():
         table = _table(["", *wording.headings(comparison)], gap=0)
         for column in table.columns[:-1]:  # in a narrow terminal, only the verdict wraps
@@ -51,7 +51,7 @@ def markdown(comparison: Comparison) -> str:
         wording.basis(comparison),
     ]
     changed = [[*map(code, cells)] for cells in _changes(comparison)]
-    parts.append(_grid(["Parameter", "A", "B"], changed) if changed else "No parameter changed.")
+    parts.append(_grid(["Parameter", "A", "B"], changed) if changed else wording.SAME_PARAMETERS)
     for section, rows in wording.sections(comparison).items():
         lines = []
         for row in rows:

@@ -4,9 +4,11 @@ import json
 from collections import Counter
 from typing import Any
 
-from lungtmb.comparison.result import ABSENT, Comparison, Note, Row, Side, Verdict
+from lungtmb.comparison.parameters import ABSENT
+from lungtmb.comparison.result import Comparison, Note, Row, Side, Verdict
 
 TRAINING_MARK = "†"
+SAME_PARAMETERS = "Both were run with the same parameters."
 LONGEST_VALUE = 100  # characters
 
 
@@ -28,7 +30,8 @@ def basis(comparison: Comparison) -> str:
 def conclusion(comparison: Comparison) -> str:
     left_out = " Some results were not compared." if comparison.rows and comparison.notes else ""
     warned = " Mind the warnings above." if comparison.warnings else ""
-    return _tally(comparison) + left_out + warned
+    unrun = "B has changes that were not run, so this does not judge them. " * comparison.b.stale
+    return unrun + _tally(comparison) + left_out + warned
 
 
 def _tally(comparison: Comparison) -> str:
@@ -78,7 +81,7 @@ def figures(row: Row) -> list[str]:
     return [
         str(row.cases),
         *("" if auc is None else f"{auc:.3f}" for auc in (row.auc_a, row.auc_b)),
-        "" if gain.value is None else f"{gain.value:+.3f}",
+        "" if gain.value is None else f"{gain.value:+z.3f}",
         interval,
         *("" if p is None else "<0.001" if p < 0.001 else f"{p:.3f}" for p in (row.p, row.p_holm)),
         f"{verdict} {TRAINING_MARK}" if row.allows_for_training else verdict,

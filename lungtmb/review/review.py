@@ -5,13 +5,13 @@ import sys
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
+from lungtmb.comparison.staleness import stale_in_workspace
 from lungtmb.errors import InputError
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.params import PARAMS_FILE, lookup, read_yaml
 from lungtmb.review.revisions import commits_to_review, default_remote, has_uncommitted_changes
 from lungtmb.review.routes import AFTER, BEFORE, FromRemote, OnSyntheticData, Route
 from lungtmb.review.scratch import Scratch, StepError
-from lungtmb.review.staleness import find_stale
 from lungtmb.review.summary import LOG_FILE, REMOTE_ROUTE, SYNTHETIC_ROUTE, Review
 
 
@@ -36,25 +36,26 @@ def review_branch(study: Path, base: str, use_remote: bool = True) -> Review:
 
 def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
     scratch.checkout(review.head)
-    staleness = find_stale(scratch.folder)
-    review.stale = staleness.lines() if staleness.has_results else None
+    review.stale = stale_in_workspace(scratch.folder)
+    has_results = review.stale is not None
     # On the parameters as committed: the smoke profile would hide a bad value.
-    scratch.rerun("check")
+    scratch.run_unrecorded("check")
     review.synthetic = lookup(read_yaml(scratch.folder / PARAMS_FILE), "inputs.source") == SYNTHETIC
     base = review.base if _passes_check(review, scratch) else None
 
     route: Route
-    if has_remote and staleness.has_results:
+    if has_remote and has_results:
         route, review.route = FromRemote(scratch), REMOTE_ROUTE
     else:
         reason = "no results are committed" if has_remote else "this run has no DVC remote"
         review.synthetic, review.route = True, SYNTHETIC_ROUTE.format(reason=reason)
         route = OnSyntheticData(scratch, base or review.head, review.head)
+        print("This runs the smoke profile, which takes some minutes.", file=sys.stderr)
 
     if base:
         commits = base[:12], review.head[:12]
         review.tables["dvc params diff"] = scratch.dvc("params", "diff", "--no-path", *commits)
-        if staleness.has_results and isinstance(route, OnSyntheticData):
+        if has_results and isinstance(route, OnSyntheticData):
             title = "dvc metrics diff of the study's committed results, which were not rerun"
             review.tables[title] = scratch.dvc("metrics", "diff", *commits)
     comparable = base and _rerun_base(review, scratch, route)
@@ -62,7 +63,7 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
     route.rerun(review.head)
     scratch.keep_as(AFTER)
     if comparable:
-        review.notes += route.blind_spots()
+        review.notes += route.notes
         _compare(review, scratch)
         review.regressed &= isinstance(route, FromRemote)  # a smoke run is no evidence of one
     route.validate()
@@ -72,7 +73,7 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
 def _passes_check(review: Review, scratch: Scratch) -> bool:
     scratch.checkout(review.base)
     try:
-        scratch.rerun("check")
+        scratch.run_unrecorded("check")
     except StepError as error:
         review.notes.append(_no_comparison(error))
         return False

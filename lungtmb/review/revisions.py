@@ -1,12 +1,14 @@
 """What a review reads from the user's study: two commits and the remote. It changes nothing."""
 
-import subprocess
 from pathlib import Path
 from typing import Any
 
 from dvc.config import Config, ConfigError
 
 from lungtmb.errors import InputError
+from lungtmb.study.git import git
+
+ANY_STATUS = range(256)
 
 
 def commits_to_review(study: Path, base: str) -> tuple[str, str]:
@@ -15,7 +17,7 @@ def commits_to_review(study: Path, base: str) -> tuple[str, str]:
         raise InputError("Run this in the top folder of a study's Git repository.")
     tip = _git(study, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}")
     if not tip:
-        raise InputError(f"Git knows no branch or commit {base!r}.")
+        raise InputError(f"Git knows no branch or commit {base!r}. `git branch` lists them.")
     start, head = _git(study, "merge-base", tip, "HEAD"), _git(study, "rev-parse", "HEAD")
     if not start:
         raise InputError(f"HEAD shares no commit with {base!r}. Try `git fetch --unshallow`.")
@@ -42,5 +44,4 @@ def default_remote(study: Path) -> dict[str, Any] | None:
 
 def _git(study: Path, *arguments: str) -> str:
     """Empty if Git has no answer."""
-    done = subprocess.run(["git", *arguments], cwd=study, capture_output=True, text=True)
-    return "" if done.returncode else done.stdout.strip()
+    return git(study, *arguments, statuses=ANY_STATUS).decode(errors="replace").strip()

@@ -10,55 +10,41 @@ from lungtmb.pipeline.locations import output_folder
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
 from lungtmb.review.scratch import Scratch, StepError
 from lungtmb.review.smoke import Side, changed_keys, smoke_params
-from lungtmb.review.staleness import find_stale
 from lungtmb.study.profiles import read_profile
 
 BEFORE, AFTER = "before", "after"  # the scratch branches that hold the reruns
+MASKED = (
+    "**The figures below do not show the change to {}.** "
+    "A small synthetic run needs its own value there, and used it on both sides."
+)
 
 
 class Route(Protocol):
+    notes: list[str]  # what the reruns cannot show, in Markdown
+
     def rerun(self, commit: str) -> None:
         """Leaves the commit's results in the scratch workspace."""
 
     def validate(self) -> None:
         """Passes the last rerun's cohort and splits through the gate."""
 
-    def blind_spots(self) -> list[str]:
-        """What the reruns so far cannot show, in Markdown."""
-
 
 class FromRemote:
-    PULLED = ("features", "calibrate")  # stage two's input, and what else the comparison reads
-    RERUN = ("stage_two", "evaluate_tmb")
-    GATES = ("validate", "split")
-    CONSTANT = frozenset({"check", "validate"})  # their output is only that they passed
-
     def __init__(self, scratch: Scratch) -> None:
         self._scratch = scratch
-        self._stale_upstream: set[str] = set()
+        self.notes: list[str] = []  # the comparison itself names earlier stages that are stale
 
     def rerun(self, commit: str) -> None:
         self._scratch.checkout(commit)
-        staleness = find_stale(self._scratch.folder)
-        if not staleness.has_results:
+        if not (self._scratch.folder / "dvc.lock").exists():
             raise StepError("It has no committed results")
-        self._pull(*self.PULLED)
-        upstream = staleness.upstream[self.RERUN[0]] - self.CONSTANT
-        self._stale_upstream |= upstream & set(staleness.causes)
-        self._scratch.rerun(*self.RERUN)
+        self._pull("features", "calibrate")  # stage two's input, and what else is compared
+        self._scratch.dvc("repro", "--single-item", "--force", "stage_two")
+        self._scratch.run_unrecorded("evaluate_tmb")
 
     def validate(self) -> None:
         self._pull("cohort")
-        self._scratch.rerun(*self.GATES)
-
-    def blind_spots(self) -> list[str]:
-        if not self._stale_upstream:
-            return []
-        return [
-            "**The figures below do not show changes to "
-            f"{', '.join(map(code, sorted(self._stale_upstream)))}.** Those stages are stale and "
-            "need the slides, so the rerun used their old results. Run `make repro` and `dvc push`."
-        ]
+        self._scratch.run_unrecorded("validate", "split")
 
     def _pull(self, *stages: str) -> None:
         folders = [output_folder(stage).as_posix() for stage in stages]
@@ -76,7 +62,8 @@ class OnSyntheticData:
         reduced = smoke_params(before, after)
         self._params = dict(zip((base, head), reduced, strict=True))
         tested = changed_keys(*reduced)
-        self._masked = [k for k in changed_keys(before.params, after.params) if k not in tested]
+        masked = [key for key in changed_keys(before.params, after.params) if key not in tested]
+        self.notes = [MASKED.format(", ".join(map(code, masked)))] if masked else []
         self._has_run = False
 
     def rerun(self, commit: str) -> None:
@@ -92,15 +79,6 @@ class OnSyntheticData:
 
     def validate(self) -> None:
         """The whole pipeline has run, gate and all."""
-
-    def blind_spots(self) -> list[str]:
-        if not self._masked:
-            return []
-        keys = ", ".join(map(code, self._masked))
-        return [
-            f"**The figures below do not show the change to {keys}.** "
-            "A small synthetic run needs its own value there, and used it on both sides."
-        ]
 
     def _read(self, commit: str) -> Side:
         self._scratch.checkout(commit)

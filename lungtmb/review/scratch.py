@@ -18,7 +18,8 @@ GIT = [
     *("git", "-c", "user.name=lungtmb", "-c", "user.email="),
     *("-c", "commit.gpgsign=false", "-c", f"core.hooksPath={os.devnull}"),
 ]
-FAILED_STAGE = re.compile(r"failed to reproduce '(\w+)'")
+STAGE_FAILED = "The stage `{}` failed"
+DVC_FAILURE = re.compile(r"failed to reproduce '(\w+)'")
 
 
 class StepError(LungtmbError):
@@ -63,8 +64,10 @@ class Scratch:
     def dvc(self, *arguments: str) -> str:
         return self.run("dvc", *arguments, failure=f"`dvc {arguments[0]}` failed")
 
-    def rerun(self, *stages: str) -> None:
-        self.dvc("repro", "--single-item", "--force", *stages)
+    def run_unrecorded(self, *stages: str) -> None:
+        """Without DVC, which takes longer to rewrite `dvc.lock` than these stages take to run."""
+        for stage in stages:
+            self.run("python", "-m", f"stages.{stage}", failure=STAGE_FAILED.format(stage))
 
     def fetch(self, study: Path, commits: list[str], remote: dict[str, Any] | None) -> None:
         self.git("init", "--quiet")
@@ -85,7 +88,7 @@ class Scratch:
 
     def _failed_stage(self, errors: str) -> str | None:
         """Errors hold users' text, so only a name that dvc.yaml knows is repeated."""
-        named = FAILED_STAGE.findall(errors)
+        named = DVC_FAILURE.findall(errors)
         if named and named[-1] in read_yaml(self.folder / "dvc.yaml")["stages"]:
-            return f"The stage `{named[-1]}` failed"
+            return STAGE_FAILED.format(named[-1])
         return None

@@ -4,6 +4,7 @@ from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
+from lungtmb.comparison.parameters import changes
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.params import lookup
 from lungtmb.study.profiles import synthetic_inputs
@@ -43,14 +44,8 @@ def smoke_params(base: Side, head: Side) -> tuple[Params, Params]:
     return reduced(base), reduced(head)
 
 
-def changed_keys(before: Any, after: Any, prefix: str = "") -> list[str]:
-    if isinstance(before, dict) and isinstance(after, dict):
-        return [
-            changed
-            for key in before | after
-            for changed in changed_keys(before.get(key), after.get(key), f"{prefix}{key}.")
-        ]
-    return [] if before == after else [prefix.removesuffix(".")]
+def changed_keys(before: Params, after: Params) -> list[str]:
+    return [change.key for change in changes(before, after)]
 
 
 def _affordable(key: str, side: Side) -> bool:
@@ -62,18 +57,18 @@ def _affordable(key: str, side: Side) -> bool:
 
 def _synthetic_cohort(params: Params) -> Params:
     """It has only the kinds of input that the study has, and none of the declared features."""
-    changes = synthetic_inputs(params)
+    inputs = synthetic_inputs(params)
     if not lookup(params, "inputs.annotations"):
-        changes["inputs.annotations"] = None
+        inputs["inputs.annotations"] = None
     if not lookup(params, "inputs.slides") and not lookup(params, "inputs.slide_list"):
-        changes |= {"inputs.slides": None, "inputs.slide_list": None}
-    return changes
+        inputs |= {"inputs.slides": None, "inputs.slide_list": None}
+    return inputs
 
 
-def _with(params: Params, changes: Params) -> Params:
+def _with(params: Params, values: Params) -> Params:
     """Unchecked: a revision's own `check` stage knows its keys, and this code may not."""
     params = deepcopy(params)
-    for dotted_key, value in deepcopy(changes).items():
+    for dotted_key, value in deepcopy(values).items():
         *parents, key = dotted_key.split(".")
         section = params
         for parent in parents:

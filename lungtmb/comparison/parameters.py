@@ -1,0 +1,36 @@
+"""Parameters by dotted key, and the differences between two sets of them."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+ABSENT = "(absent)"
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    a: Any
+    b: Any
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
+    a, b = _flattened(before), _flattened(after)
+    pairs = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
+    return [pair for pair in pairs if pair.a != pair.b]
+
+
+def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
+    """As `dvc.lock` has them. If these DVC stages ran with different values, the last counts."""
+    values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
+    return {key: value for each in values for key, value in _flattened(each).items()}
+
+
+def _flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in values.items():
+        if isinstance(value, Mapping):
+            flat |= _flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat

@@ -1,0 +1,80 @@
+"""Which stages' recorded results no longer follow from the code and parameters. Needs no data.
+
+`dvc status` cannot say: it calls every output that has not been pulled a change, and it sees only
+the workspace.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lungtmb.comparison.parameters import changes, recorded_parameters
+from lungtmb.comparison.repository import open_repository
+
+CAUSES_SHOWN = 3
+CHANGES = {"modified": "has changed", "deleted": "is missing"}
+
+
+@dataclass(frozen=True)
+class Stale:
+    stage: str
+    parameters: list[str]  # the dotted keys that changed after it ran
+    other_causes: list[str]
+
+    def __str__(self) -> str:
+        causes = [f"parameter {key} has changed" for key in self.parameters] + self.other_causes
+        more = [f"and {len(causes) - CAUSES_SHOWN} more"] if len(causes) > CAUSES_SHOWN else []
+        return f"{self.stage}: {'; '.join(causes[:CAUSES_SHOWN] + more)}"
+
+
+def stale_in_workspace(study: Path) -> list[str] | None:
+    """A line for each stale stage. None if the study has no results at all."""
+    with open_repository(study) as repo:
+        stages = [stage for stage in repo.index.stages if stage.cmd]  # not `dvc add`'s files
+        made = (out for stage in stages for out in stage.outs)
+        if not any(out.hash_info or (not out.use_cache and out.exists) for out in made):
+            return None
+        return list(map(str, find_stale(stages)))
+
+
+def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:
+    """Among these DVC stages, of any revision."""
+    checked: dict[tuple[str, str], list[str]] = {}  # most stages share most of their code
+    for stage in stages:
+        if not any(out.hash_info for out in stage.outs):
+            yield Stale(stage.name, [], ["dvc.lock has no record of it"])
+            continue
+        written = {key: value for file in stage.params for key, value in file.read_params().items()}
+        keys = [change.key for change in changes(recorded_parameters([stage]), written)]
+        causes = ["its command has changed"] if stage.changed_stage() else []
+        for dep in stage.deps:
+            if dep not in stage.params:
+                if (version := (dep.fs_path, dep.hash_info.value)) not in checked:
+                    checked[version] = list(_changed_dependency(dep))
+                causes += checked[version]
+        causes += _changed_outputs(stage)
+        if keys or causes:
+            yield Stale(stage.name, keys, causes)
+
+
+def _changed_dependency(dep: Any) -> Iterator[str]:
+    path = Path(dep.fs_path)
+    producer = next((out for out in dep.repo.index.outs if path.is_relative_to(out.fs_path)), None)
+    if not dep.hash_info:
+        yield f"{dep.def_path} is new"
+    elif producer is None:
+        yield from (f"{dep.def_path} {CHANGES[how]}" for how in dep.status().values())
+    else:
+        # One file of a folder has a known hash only if DVC's cache has the folder's listing.
+        made = producer if dep.fs_path == producer.fs_path else producer.get_obj(dep.fs_path)
+        if made is not None and made.hash_info.value != dep.hash_info.value:
+            yield f"it ran on another {dep.def_path}"
+
+
+def _changed_outputs(stage: Any) -> Iterator[str]:
+    for out in stage.outs:
+        if not out.hash_info:
+            yield f"{out.def_path} is new"
+        elif not out.use_cache and out.status():  # Git holds it
+            yield f"{out.def_path} is {'not what the stage wrote' if out.exists else 'missing'}"
