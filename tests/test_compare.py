@@ -79,6 +79,8 @@ def original(tmp_path_factory):
     shutil.copy(TOY_FILE, study / "toy.py")
     (study / "library").mkdir()
     (study / "library/module.py").write_text("# A folder of code is a dependency too.\n")
+    (study / "library/.DS_Store").write_text("In Git, but not in the folder's hash.")
+    (study / ".dvcignore").write_text(".DS_Store\n")
     (study / ".gitignore").write_text("/data\n")
     YAML().dump(TOY["DVC_YAML"], study / "dvc.yaml")
     save(study, "main", {})

@@ -22,6 +22,7 @@ from lungtmb.study.profiles import set_params
 pytestmark = pytest.mark.slow
 
 WORKFLOW = Path(__file__).parents[1] / ".github/workflows/pull-request.yml"
+PIPELINE = read_yaml(Path(__file__).parents[1] / "dvc.yaml")
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false")
 PER_CASE_TABLES = ("features", "calibrate", "cohort")
 
@@ -59,6 +60,17 @@ def edit(path, old, new):
     text = path.read_text()
     assert old in text
     path.write_text(text.replace(old, new, 1))
+
+
+def shorten_pipeline(study):
+    """To the stages behind the TMB metrics, without their code: DVC's time follows its length."""
+    for file in (study / "dvc.yaml", study / "dvc.lock"):
+        content = read_yaml(file)
+        names = [*takewhile("evaluate_cohort".__ne__, PIPELINE["stages"]), "evaluate_tmb"]
+        content["stages"] = {name: content["stages"][name] for name in names}
+        for stage in content["stages"].values():
+            stage["deps"] = [dep for dep in stage["deps"] if "data/" in str(dep)]
+        YAML().dump(content, file)
 
 
 def stale_stages(study):
@@ -178,6 +190,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
 
 
 def test_a_failing_stage_is_named_and_its_error_stays_in_the_log(clone, smoke, run, commit):
+    shorten_pipeline(clone)
     (clone / "dvc.lock").rename(clone.parent / "dvc.lock")
     shutil.move(clone / "metrics", clone.parent)
     commit(clone, "first")  # as a study starts
@@ -209,16 +222,9 @@ def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, 
     real = {"source": "ward", "tables": ["ward.csv"], "manifest": None, "features": {}}
     no_slides = dict.fromkeys(["slides", "slide_list", "annotations"])
     set_params(clone, {"inputs": real | no_slides, "thresholds.primary": 10})
-    stages = read_yaml(clone / "dvc.yaml")["stages"]
-    stages = {
-        name: stages[name]
-        for name in [*takewhile("evaluate_cohort".__ne__, stages), "evaluate_tmb"]
-    }
-    for stage in stages.values():  # DVC's time goes on listing the code, which stays the same
-        stage["deps"] = [dep for dep in stage["deps"] if not dep.startswith(("lungtmb", "stages"))]
-    YAML().dump({"stages": stages}, clone / "dvc.yaml")
+    shorten_pipeline(clone)
     edit(clone / "profiles/smoke.yaml", "slide_um: 448", "slide_um: 256")
-    run(clone, "git", "rm", "-r", "--quiet", "dvc.lock", "metrics")
+    run(clone, "git", "rm", "-rf", "--quiet", "dvc.lock", "metrics")
     commit(clone, "trunk")
     set_params(clone, {"stage_two.inverse_penalties": [1e-4], "synthesize.cases": 5000})
     commit(clone, "change")

@@ -37,7 +37,7 @@ def open_repository(study: Path, name: str = WORKSPACE) -> Iterator[Any]:
 def _commit(git: Any, name: str) -> str:
     try:
         if not name:  # as from an unset variable; DVC would take it for HEAD
-            raise RevError(name)
+            raise RevError("empty revision")
         # DVC also resolves `main:dvc.lock`, to something that is no commit.
         return str(resolve_rev(git, resolve_rev(git, name) + "^{commit}"))
     except RevError as error:

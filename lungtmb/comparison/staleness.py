@@ -9,11 +9,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dvc.fs import GitFileSystem
+from dvc_data.hashfile.hash import hash_file
+from dvc_data.hashfile.tree import Tree
+
 from lungtmb.comparison.parameters import changes, recorded_parameters
 from lungtmb.comparison.repository import open_repository
 
 CAUSES_SHOWN = 3
-CHANGES = {"modified": "has changed", "deleted": "is missing"}
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,25 @@ def _changed_dependency(dep: Any) -> Iterator[str]:
     if not dep.hash_info:
         yield f"{dep.def_path} is new"
     elif producer is None:
-        yield from (f"{dep.def_path} {CHANGES[how]}" for how in dep.status().values())
+        if not dep.exists:
+            yield f"{dep.def_path} is missing"
+        elif _present_hash(dep) != dep.hash_info:
+            yield f"{dep.def_path} has changed"
     else:
         # One file of a folder has a known hash only if DVC's cache has the folder's listing.
         made = producer if dep.fs_path == producer.fs_path else producer.get_obj(dep.fs_path)
         if made is not None and made.hash_info.value != dep.hash_info.value:
             yield f"it ran on another {dep.def_path}"
+
+
+def _present_hash(dep: Any) -> Any:
+    if not (isinstance(dep.fs, GitFileSystem) and dep.isdir()):
+        return dep.get_hash()
+    tree = Tree()  # in a commit, DVC's own hash of a folder would disregard `.dvcignore`
+    for file in dep.dvcignore.find(dep.fs, dep.fs_path):
+        tree.add(dep.fs.relparts(file, dep.fs_path), *hash_file(file, dep.fs, dep.hash_name))
+    tree.digest()
+    return tree.hash_info
 
 
 def _changed_outputs(stage: Any) -> Iterator[str]:
