@@ -1,8 +1,7 @@
 """Reweights the ensemble's class scores on slides that no replica trained on."""
 
-import pandas as pd
-
 from lungtmb.histology.calibration import fit_class_weights
+from lungtmb.histology.classes import renumbered
 from lungtmb.histology.settings import CalibrationSettings, MapSettings
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import write_json
@@ -30,7 +29,7 @@ def calibrate(stage: Stage) -> None:
             stage.settings("tiles", TileSettings),
             stage.settings("map_slides", MapSettings).block_cells,
         )
-        columns = pd.Index(model.classes).get_indexer(classes.names)[cells.labels]
+        columns = renumbered(cells.labels, classes.names, model.classes)
         shrinkage = stage.settings("calibrate", CalibrationSettings).shrinkage
         known = columns >= 0
         fitted = fit_class_weights(columns[known], cells.probabilities[known], shrinkage)

@@ -81,6 +81,16 @@ def test_contrasts_are_the_change_in_log_odds_that_they_name(cases):
     assert rows.reason["stage", "standard deviation"] == "the same in every training case"
 
 
+def test_no_contrast_reaches_beyond_the_training_cases(cases):
+    cases = cases.assign(fraction_lepidic=cases.fraction_lepidic * 1e-6, smoking="current")
+    cases.loc[:2, "smoking"] = "never"
+    model = Regression.fit(Design.of(cases, [*PATTERNS, "smoking"]), cases.high.to_numpy(), 1.0)
+    rows = pd.DataFrame(coefficient_rows(model, cases, ["acinar", "lepidic", "solid"], STATISTICS))
+    contrasts = rows[rows.per != "standard deviation"]
+    assert contrasts.dropna(subset="value").term.tolist() == ["fraction_solid"]
+    assert contrasts.reason.count() == len(contrasts) - 1
+
+
 def test_calibration_equals_scikit_learns_curve(cases):
     observed, predicted = calibration_curve(cases.high, cases.model, n_bins=5, strategy="quantile")
     ours = pd.DataFrame(calibration_rows(cases, "model", 5))
@@ -118,6 +128,7 @@ def test_site_alone_predicts_only_where_sites_differ_and_were_seen(cases):
 
 def test_single_features_and_their_correlations(cases):
     cases = cases.assign(ws_s1=np.nan, ws_s1_fold_0=cases.model, ws_s1_fold_1=cases.fraction_acinar)
+    cases.loc[0, "smoking"] = "former"
     rows = pd.DataFrame(feature_auc_rows(cases, ["smoking", "stage", "ws_s1"], STATISTICS))
     aucs = rows.set_index("feature").value
     assert aucs["smoking_current"] == pytest.approx(
@@ -126,6 +137,6 @@ def test_single_features_and_their_correlations(cases):
     assert aucs["ws_s1"] == pytest.approx(
         roc_auc_score(cases.high, cases.model + cases.fraction_acinar)
     )
-    assert np.isnan(aucs["stage"])
+    assert aucs[["stage", "smoking_former"]].isna().all()  # one case is no evidence
     pairs = pd.DataFrame(correlation_rows(cases)).set_index(["first", "second"]).value
     assert pairs[*PATTERNS[:2]] == pytest.approx(np.corrcoef(cases[PATTERNS].rank().T)[0, 1])

@@ -41,6 +41,20 @@ def test_the_four_kappas_use_the_cells_that_the_paper_names():
     assert [each["value"] for each in kappa["kappa"].values()] == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("cases", [2, 3])
+def test_many_cells_of_two_cases_give_no_interval(cases):
+    rng = np.random.default_rng(0)
+    raters = rng.integers(3, size=(cases, 2, 20, 20))
+    kappa = concordance_metrics(enumerate(map(list, raters)), CLASSES, STATISTICS)["kappa"]["all"]
+    labels, groups = raters.ravel(), np.arange(raters.size) % cases
+    scores = rng.random((raters.size, 4))
+    aucs = histology_metrics(labels, scores, groups, NAMES, NAMES, STATISTICS)["auc"]
+    assert aucs["other"]["reason"] == "no consensus cell of it"
+    for estimate in (kappa, aucs["mean"]):
+        assert estimate["value"] is not None
+        assert (estimate["ci_low"] is None) == ("percentile_low" not in estimate) == (cases == 2)
+
+
 def test_one_rater_has_no_kappa():
     kappa = concordance_metrics([("a", [np.eye(3, dtype=np.int8)])], CLASSES, STATISTICS)["kappa"]
     assert kappa["all"]["value"] is None
@@ -86,3 +100,29 @@ def test_tmb_models_face_the_same_cases():
     assert "p_holm" not in tests["lungcnn_tmb_vs_clinical"]
     assert tests["ws_tmb_vs_clinical"]["p_holm"] == 2 * tests["ws_tmb_vs_clinical"]["p"]
     assert metrics["ws_tmb"]["test"]["p_holm"] == pytest.approx(4 / 201)
+
+
+def measure_tmb(predictions):
+    saved = {"operating_point": 0.5, "regression": {"inputs": ["age"]}}
+    fitted = {"models": dict.fromkeys(predictions.columns.drop("high"), saved), "not_run": {}}
+    rows = predictions.assign(threshold="primary", tmb_train=True, tmb_test=True, unseen_sites=True)
+    return tmb_metrics(rows, {"primary": fitted}, STATISTICS)["primary"]
+
+
+@pytest.mark.parametrize("high_cases", [2, 4, 5])
+def test_under_five_cases_of_a_class_give_no_interval_and_no_paired_test(high_cases):
+    scores = np.arange(30.0)
+    frame = pd.DataFrame({"high": scores < high_cases, "clinical": scores, "lungcnn_tmb": -scores})
+    metrics = measure_tmb(frame)
+    auc = metrics["lungcnn_tmb"]["test"]["auc"]
+    paired = metrics["paired_tests"]["lungcnn_tmb_vs_clinical"]["test"]
+    assert auc["value"] == paired["auc_difference"]["value"] == 1
+    withheld = [each is None for each in (auc["ci_low"], paired["auc_difference"]["ci_low"])]
+    assert [*withheld, paired["p"] is None] == [high_cases < 5] * 3
+
+
+def test_gaps_in_a_table_that_selection_passed_over_do_not_move_the_other_models():
+    scores = pd.Series(np.arange(30.0))
+    frame = pd.DataFrame({"high": scores % 2 == 0, "clinical": scores, "selected": scores[:20]})
+    metrics = measure_tmb(frame)
+    assert [metrics[name]["development"]["cases"] for name in ("clinical", "selected")] == [30, 20]

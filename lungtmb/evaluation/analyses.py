@@ -8,6 +8,7 @@ import pandas as pd
 
 from lungtmb.evaluation.coefficients import coefficient_rows, without_inference
 from lungtmb.evaluation.features import correlation_rows, feature_auc_rows, site_auc_rows
+from lungtmb.evaluation.few_cases import TOO_FEW, has_enough
 from lungtmb.evaluation.rows import Row
 from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models
@@ -45,8 +46,10 @@ def analyse(
         for model, regression in models.items():
             training = described[described.tmb_train & rows[model].notna()]
             terms = coefficient_rows(regression, training, tumor_classes, statistics)
-            if model == SELECTED_MODEL:
-                terms = without_inference(terms)
+            if model == SELECTED_MODEL:  # chosen on the same cases, which flatters intervals and p
+                terms = without_inference(terms, "no inference after selection")
+            elif not has_enough(training.high):
+                terms = without_inference(terms, f"no interval: {TOO_FEW}")
             add("coefficients", terms, threshold=threshold, model=model)
         for subset in SUBSETS if models else []:
             keys = {"threshold": threshold, "subset": subset}

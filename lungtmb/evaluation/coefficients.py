@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from itertools import repeat
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.clinical import LEVELS
+from lungtmb.evaluation.few_cases import FEWEST_CASES
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.estimate import Estimate
@@ -19,6 +20,16 @@ from lungtmb.tmb.regression import Regression
 
 PATTERN_STEP = 0.1  # of the tumour
 LIGHT_INVERSE_PENALTY = 1.0
+CONSTANT = "the same in every training case"
+RARE = f"under {FEWEST_CASES} training cases at one of the two levels"
+NARROW = "one of the two fractions never varies by that much"
+
+
+class Term(NamedTuple):
+    name: str
+    per: str
+    weights: Matrix  # of the coefficients
+    obstacle: str | None  # why the training cases cannot measure it
 
 
 def coefficient_rows(
@@ -33,41 +44,40 @@ def coefficient_rows(
     come from a light one. Holm's adjustment is within each of the two families.
     """
     features = regression.standardised(Design.of(training, regression.inputs))
-    constant = np.ptp(features, axis=0) == 0
-    own = zip(regression.coefficients, repeat("standard deviation"), np.eye(features.shape[1]))
+    own = [
+        Term(name, "standard deviation", weights, None if np.ptp(column) else CONSTANT)
+        for name, weights, column in zip(
+            regression.coefficients, np.eye(features.shape[1]), features.T, strict=True
+        )
+    ]
     families = [
-        (regression.inverse_penalty, list(own)),
-        (LIGHT_INVERSE_PENALTY, list(_against_references(regression, tumor_classes))),
+        (regression.inverse_penalty, own),
+        (LIGHT_INVERSE_PENALTY, list(_against_references(regression, training, tumor_classes))),
     ]
     rows: list[Row] = []
     for inverse_penalty, terms in families:
-        varying = [term for term in terms if not term[2][constant].any()]
-        if varying:
-            contrasts, labels = np.array([term[2] for term in varying]), training.high.to_numpy()
+        if usable := [term for term in terms if not term.obstacle]:
+            contrasts, labels = (
+                np.array([term.weights for term in usable]),
+                training.high.to_numpy(),
+            )
             results = coefficient_inference(
                 features, labels, inverse_penalty, contrasts, **statistics.model_dump()
             )
             adjusted = holm(p for _, p in results)
             rows += [
-                {"term": term, "per": per, "inverse_penalty": inverse_penalty}
+                {"term": term.name, "per": term.per, "inverse_penalty": inverse_penalty}
                 | _with_odds_ratios(estimate)
                 | {"p": p, "p_holm": p_holm}
-                for (term, per, _), (estimate, p), p_holm in zip(
-                    varying, results, adjusted, strict=True
-                )
+                for term, (estimate, p), p_holm in zip(usable, results, adjusted, strict=True)
             ]
-        rows += [
-            {"term": term, "per": per, "reason": "the same in every training case"}
-            for term, per, weights in terms
-            if weights[constant].any()
-        ]
+        rows += [{"term": name, "per": per, "reason": why} for name, per, _, why in terms if why]
     return rows
 
 
-def without_inference(rows: list[Row]) -> list[Row]:
-    """For inputs that were chosen on the same cases, which would flatter intervals and p."""
+def without_inference(rows: list[Row], reason: str) -> list[Row]:
     blank = dict.fromkeys(["ci_low", "ci_high", "odds_ratio_low", "odds_ratio_high", "p", "p_holm"])
-    return [row | blank | {"reason": "no inference after selection"} for row in rows]
+    return [row | blank | {"reason": reason} if "value" in row else row for row in rows]
 
 
 def _with_odds_ratios(estimate: Estimate) -> Row:
@@ -77,16 +87,20 @@ def _with_odds_ratios(estimate: Estimate) -> Row:
 
 
 def _against_references(
-    regression: Regression, tumor_classes: list[str]
-) -> Iterator[tuple[str, str, Matrix]]:
+    regression: Regression, training: pd.DataFrame, tumor_classes: list[str]
+) -> Iterator[Term]:
     columns = list(regression.coefficients)
     per_unit = dict(zip(columns, np.eye(len(columns)) / regression.scales, strict=True))
-    for column in columns:
+    for column, mean in zip(columns, regression.means, strict=True):
         if levels := LEVELS.get(input_of(column)):
-            yield column, f"against {levels[0]}", per_unit[column]
+            at_reference = (training[input_of(column)] == levels[0]).sum()
+            rare = min(round(mean * len(training)), at_reference) < FEWEST_CASES
+            yield Term(column, f"against {levels[0]}", per_unit[column], RARE if rare else None)
     # The tumour's shares sum to one, so one can only grow at another's expense.
     patterns = [name for name in tumor_classes if FRACTION_PREFIX + name in columns]
     for name in patterns[1:]:
-        gained, lost = (per_unit[FRACTION_PREFIX + each] for each in (name, patterns[0]))
+        gained, lost = FRACTION_PREFIX + name, FRACTION_PREFIX + patterns[0]
+        narrow = min(np.ptp(training[gained]), np.ptp(training[lost])) < PATTERN_STEP
         per = f"{PATTERN_STEP:.0%} of tumour, from {patterns[0]}"
-        yield FRACTION_PREFIX + name, per, PATTERN_STEP * (gained - lost)
+        weights = PATTERN_STEP * (per_unit[gained] - per_unit[lost])
+        yield Term(gained, per, weights, NARROW if narrow else None)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lungtmb.evaluation.few_cases import guarded_over_cells
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.agreement import consensus_share, fleiss_kappa
@@ -28,16 +29,15 @@ def concordance_metrics(
         "tumor_subtypes": (ratings[only_tumor], groups[only_tumor]),
         "non_tumor": (ratings[no_tumor], groups[no_tumor]),
     }
-    resampling = statistics.model_dump()
-    return {
-        "cells": len(ratings),
-        "kappa": {
-            name: fleiss_kappa(*cells, **resampling).to_json() for name, cells in questions.items()
-        },
-        "consensus": {
-            name: consensus_share(ratings, index, groups, **resampling).to_json()
-            for index, name in enumerate(classes.names)
-        },
+    resampling, cases = statistics.model_dump(), len(np.unique(groups))
+    kappas = {name: fleiss_kappa(*cells, **resampling) for name, cells in questions.items()}
+    shares = {
+        name: consensus_share(ratings, index, groups, **resampling)
+        for index, name in enumerate(classes.names)
+    }
+    return {"cells": len(ratings)} | {
+        key: {name: guarded_over_cells(each, cases).to_json() for name, each in estimates.items()}
+        for key, estimates in {"kappa": kappas, "consensus": shares}.items()
     }
 
 

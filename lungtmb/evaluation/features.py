@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from lungtmb.evaluation.few_cases import FEWEST_CASES, case_auc
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.roc import auc
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import FOLD_MARK, FRACTION_PREFIX
@@ -25,10 +25,10 @@ def feature_auc_rows(
     for name in inputs:
         known = cases.dropna(subset=name)
         design = Design.of(known, [name])
-        for column, values in zip(design.columns, design.values.T, strict=True):
-            estimate = Estimate.undefined("the same in every case")
-            if len(set(values)) > 1:
-                estimate = auc(known.high, values, **statistics.model_dump())
+        for column, values in pd.DataFrame(design.values, columns=design.columns).items():
+            estimate = Estimate.undefined(f"under {FEWEST_CASES} cases differ from the rest")
+            if len(values) - values.value_counts().max() >= FEWEST_CASES:
+                estimate = case_auc(known.high, values, statistics)
             yield {"feature": column, **estimate_columns(estimate)}
 
 
@@ -45,7 +45,7 @@ def site_auc_rows(
         scores[group.index] = group.site.map(by_site).astype(float).fillna(0)
     estimate = Estimate.undefined("needs cases from two or more sites that training saw")
     if cases.site[cases.site.isin(training.site)].nunique() > 1:
-        estimate = auc(cases.high, scores, **statistics.model_dump())
+        estimate = case_auc(cases.high, scores, statistics)
     yield {"sites": cases.site.nunique(), **estimate_columns(estimate)}
 
 

@@ -6,6 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from lungtmb.evaluation.few_cases import guarded_over_cells
+from lungtmb.histology.classes import renumbered
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import one_vs_rest_aucs
 from lungtmb.stats.settings import StatisticsSettings
@@ -20,14 +22,19 @@ def histology_metrics(
     statistics: StatisticsSettings,
 ) -> dict[str, Any]:
     """`labels` index `names`; the columns of `probabilities` are `model_classes`."""
-    columns = pd.Index(model_classes).get_indexer(names)[labels]
+    columns = renumbered(labels, names, model_classes)
     by_class, mean = one_vs_rest_aucs(columns, probabilities, groups, **statistics.model_dump())
     estimates = dict.fromkeys(names, Estimate.undefined("not annotated in Histo-Train"))
     estimates |= dict(zip(model_classes, by_class, strict=True)) | {"mean": mean}
+    for index in set(range(len(model_classes))) - set(np.unique(columns)):
+        estimates[model_classes[index]] = Estimate.undefined("no consensus cell of it")
+    cases = len(np.unique(groups))
     return {
         "cells": len(labels),
         "model_classes": len(model_classes),
-        "auc": {name: estimate.to_json() for name, estimate in estimates.items()},
+        "auc": {
+            name: guarded_over_cells(each, cases).to_json() for name, each in estimates.items()
+        },
     }
 
 
@@ -38,7 +45,7 @@ def confusion(
     model_classes: list[str],
 ) -> pd.DataFrame:
     """Cells for each pair of reference and predicted class."""
-    predicted = pd.Index(names).get_indexer(model_classes)[probabilities.argmax(axis=1)]
+    predicted = renumbered(probabilities.argmax(axis=1), model_classes, names)
     cells = np.bincount(labels.astype(int) * len(names) + predicted, minlength=len(names) ** 2)
     pairs = pd.MultiIndex.from_product([names, names], names=["reference", "predicted"])
     return pd.DataFrame({"cells": cells}, pairs).reset_index()

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+from lungtmb.evaluation.few_cases import guarded
 from lungtmb.evaluation.tmb import BASELINE, core_models
 from lungtmb.stats.arrays import Floats
 from lungtmb.stats.estimate import Estimate
@@ -88,6 +89,7 @@ def _summary(rows: pd.DataFrame, measure: str) -> dict[str, Any]:
     value, *replicates = ratio(*tallies.sum(axis=0)).tolist()
     support = rows.groupby("high").unit.nunique().min()
     estimate = _with_interval(value, np.array(replicates), support, -1 if "rival" in rows else 0)
+    estimate = guarded(estimate, rows.drop_duplicates("case_id").high)
     spread = {"lowest": float(min(by_repeat)), "highest": float(max(by_repeat))}
     return counts | {measure: estimate.to_json(), "over_repeats": spread}
 

@@ -6,13 +6,15 @@ from typing import Any
 import pandas as pd
 
 from lungtmb.cohort.settings import DECLARED_MARK
+from lungtmb.evaluation.few_cases import case_auc, guarded, has_enough
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.roc import auc
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
 from lungtmb.stats.thresholds import sensitivity_specificity
+from lungtmb.tmb.settings import SELECTED_MODEL
 
 SUBSETS = {"development": "tmb_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
+TEST_SUBSETS = ["test", "unseen_sites"]
 BASELINE = "clinical"
 FURTHER_PAIRS = [("ws_tmb", "lungcnn_tmb"), ("hybrid", "lungcnn_tmb"), ("hybrid", "ws_tmb")]
 # Threshold, model, baseline and subset. Every other paired test is exploratory.
@@ -29,11 +31,15 @@ def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) ->
 
 
 def core_models(models: Mapping[str, Any]) -> list[str]:
-    """Those that set the cases for all. Gaps in a declared table must not move the main results."""
+    """Those that set the cases for all. Gaps in a declared table must not move the main results.
+
+    `selected` is trained on the cases of every table that it may pick from, even if it picks none.
+    """
     return [
         name
         for name, saved in models.items()
-        if not any(DECLARED_MARK in each for each in saved["regression"]["inputs"])
+        if name != SELECTED_MODEL
+        and not any(DECLARED_MARK in each for each in saved["regression"]["inputs"])
     ]
 
 
@@ -89,7 +95,7 @@ def _at_threshold(
         f"{model}_vs_{baseline}": {
             subset: _paired(subsets[subset], model, baseline, statistics)
             | {"role": ROLES.get((name, model, baseline, subset), "exploratory")}
-            for subset in ("test", "unseen_sites")
+            for subset in TEST_SUBSETS
         }
         for model, baseline in _pairs(list(models))
     }
@@ -115,7 +121,7 @@ def _performance(
     tested = subset != "development"
     return {
         "cases": len(cases),
-        "auc": auc(cases.high, cases[model], **resampling).to_json(),
+        "auc": case_auc(cases.high, cases[model], statistics).to_json(),
         "p": auc_permutation_p(cases.high, cases[model], **resampling) if tested else None,
         "sensitivity": sensitivity.to_json(),
         "specificity": specificity.to_json(),
@@ -130,8 +136,8 @@ def _paired(
     p = test.p_two_sided if sides == 2 else test.p
     return {
         "cases": len(cases),
-        "auc_difference": test.difference.to_json(),
-        "p": p,
+        "auc_difference": guarded(test.difference, cases.high).to_json(),
+        "p": p if has_enough(cases.high) else None,
         "sides": sides,
     }
 

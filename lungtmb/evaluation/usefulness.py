@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from lungtmb.evaluation.few_cases import case_auc, guarded, smaller_class
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.roc import auc
 from lungtmb.stats.scoring import average_precision, brier_score
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.thresholds import proportion, threshold_for_sensitivity
@@ -19,7 +19,7 @@ def score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) 
     """`uninformed` is what predicting the share of TMB-high cases for everyone would score."""
     share = cases.high.mean()
     for measure, uninformed in [(average_precision, share), (brier_score, share * (1 - share))]:
-        estimate = measure(cases.high, cases[model], **statistics.model_dump())
+        estimate = guarded(measure(cases.high, cases[model], **statistics.model_dump()), cases.high)
         yield {"measure": measure.__name__, **estimate_columns(estimate), "uninformed": uninformed}
 
 
@@ -55,11 +55,10 @@ def subgroup_rows(
     fewest = settings.min_cases_per_class
     for by in SUBGROUPS:
         for name, group in cases.groupby(by):
-            high = int(group.high.sum())
             row: Row = {"by": by, "group": name, "cases": len(group)}
-            if min(high, len(group) - high) >= fewest:
-                estimate = auc(group.high, group[model], **statistics.model_dump())
-                yield {**row, "high": high, **estimate_columns(estimate)}
+            if smaller_class(group.high) >= fewest:
+                estimate = case_auc(group.high, group[model], statistics)
+                yield {**row, "high": int(group.high.sum()), **estimate_columns(estimate)}
             else:  # without the count, which could tell one patient's status
                 undefined = Estimate.undefined(f"under {fewest} cases of a class")
                 yield {**row, "high": None, **estimate_columns(undefined)}
