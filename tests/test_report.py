@@ -8,6 +8,7 @@ import matplotlib.style
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import provenance
@@ -16,6 +17,7 @@ from lungtmb.report.charts import STYLE, forest
 from lungtmb.report.curves import confusion_shares, roc_points
 from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.page import save_table, write_report
+from lungtmb.report.slides import tissue_alone
 from lungtmb.report.summary import primary_finding
 from lungtmb.report.wording import estimate, p_value
 from lungtmb.slides.annotations.labels import UNLABELLED
@@ -30,7 +32,9 @@ def tmb_metrics(difference, p):
         "clinical": {"test": {"auc": Estimate(0.6, 0.5, 0.7).to_json()}},
         "lungcnn_tmb": {"test": {"auc": Estimate(0.7, 0.6, 0.8).to_json()}},
         "paired_tests": {
-            "lungcnn_tmb_vs_clinical": {"test": {"auc_difference": difference.to_json(), "p": p}}
+            "lungcnn_tmb_vs_clinical": {
+                "test": {"auc_difference": difference.to_json(), "p": p, "cases": 80}
+            }
         },
     }
 
@@ -69,6 +73,7 @@ def test_a_missing_primary_test_gives_its_reason():
         (Estimate(0.714, -0.001, 0.8), "0.71 [0.00, 0.80]"),
         (Estimate(0.7, 0.6, 0.8, degenerate_draws=3), "0.70 [0.60, 0.80] (3 draws dropped)"),
         (Estimate(0.7, reason="no interval: one slide"), "0.70 (no interval: one slide)"),
+        (Estimate(1.0, 1.0, 1.0), "1.00 (no interval: every resample gives this)"),
         (Estimate.undefined("one class"), "n/a: one class"),
     ],
 )
@@ -99,7 +104,7 @@ def written(folder, source):
             USER_TEXT,
             Note(USER_TEXT),
             Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
-            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs, "model")),
+            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs)),
         ]
         write_report([Section("Summary", blocks)], source, folder)
     return {path.name: path.read_text() for path in folder.rglob("*.*")}
@@ -142,9 +147,10 @@ def test_roc_curves_use_the_cases_that_every_model_scored():
             "a": [0.1, 0.2, 0.3, 0.4, 0.0],
             "b": [0.1, 0.9, 0.2, 0.8, None],
             "tmb_test": True,
-            "unseen_sites": [True, False, False, False, False],
+            "unseen_sites": [True, True, False, False, False],
         }
     )
+    predictions = pd.concat([predictions] * 4)  # so the unseen sites have too few for a curve
     areas = {
         key: np.trapezoid(curve.sensitivity, curve.false_positive_rate)
         for key, curve in roc_points(predictions, ["a", "b"], core=["a", "b"]).groupby(
@@ -168,6 +174,14 @@ def test_example_slides_cover_the_classes_and_skip_bare_glass():
     assert varied_slides(cells, 4) == ["mixed", "rare", "alike"]
 
 
+def test_writing_beside_the_tissue_is_not_shown():
+    drawn = np.full((10, 20), 255, np.uint8)
+    drawn[:, :5] = 0
+    shown = np.asarray(tissue_alone(Image.new("RGB", (160, 80)), Image.fromarray(drawn)))
+    assert (shown[:, :40] == 0).all()
+    assert (shown[:, 40:] == 255).all()
+
+
 def test_a_region_holds_its_class_and_stays_inside_the_slide():
     large, small = np.full((900, 700), UNLABELLED, np.int8), np.full((40, 60), 1, np.int8)
     large[820:, 600:] = 0
@@ -177,16 +191,30 @@ def test_a_region_holds_its_class_and_stays_inside_the_slide():
     assert np.count_nonzero(regions[0].consensus == 0) > 0.95 * 80 * 100
 
 
-def test_the_commit_is_stated_and_a_runs_own_files_are_no_change(tmp_path, monkeypatch):
+def test_the_commit_is_that_of_code_and_parameters_not_of_results(tmp_path, monkeypatch):
     def git(*arguments):
         identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
-        subprocess.run(["git", *identity, *arguments], check=True, capture_output=True)
+        return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
+
+    def commit(name):
+        (tmp_path / name).touch()
+        git("add", name)
+        git("commit", "-m", name)
+        return git("rev-parse", "HEAD")
 
     monkeypatch.chdir(tmp_path)
     git("init")
     assert "no Git commit" in provenance.commit()
-    git("commit", "--allow-empty", "-m", "Start")
-    (tmp_path / "dvc.lock").touch()
-    assert provenance.commit().endswith("with no uncommitted changes.")
-    (tmp_path / "params.yaml").touch()
+    first = commit("params.yaml")
+    commit("dvc.lock")
+    (tmp_path / "notes.txt").touch()
+    assert provenance.commit().endswith(f"{first}, with no uncommitted changes.")
+    (tmp_path / "params.yaml").write_text("changed: true")
     assert provenance.commit().endswith("with uncommitted changes.")
+
+
+def test_the_version_is_that_of_the_studys_own_code(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").write_text('project.version = "9.9"')
+    monkeypatch.setattr(provenance, "CODE_ROOT", tmp_path)
+    (table,) = provenance.versions()
+    assert table.values.set_index("Software").Version["lungtmb"] == "9.9"

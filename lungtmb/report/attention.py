@@ -10,8 +10,7 @@ from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture
 from lungtmb.report.charts import panels
 from lungtmb.report.results import Results
-
-SLIDES_SHOWN = 4
+from lungtmb.report.slides import SLIDES_SHOWN
 
 
 def attention_maps(results: Results) -> Iterator[Block]:

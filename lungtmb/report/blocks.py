@@ -46,6 +46,10 @@ class Section:
 Block = str | Note | Table | Picture | Section
 
 
+def not_run(title: str, reason: str) -> Note:
+    return Note(f"{title}: not run ({reason}).")
+
+
 def attempt(title: str, blocks: Iterable[Block]) -> list[Block]:
     """The blocks, ending in a note if their generator meets an arm that did not run."""
     gathered: list[Block] = []
@@ -53,7 +57,7 @@ def attempt(title: str, blocks: Iterable[Block]) -> list[Block]:
         for block in blocks:
             gathered.append(block)
     except NotRun as reason:
-        gathered.append(Note(f"{title}: not run ({reason})."))
+        gathered.append(not_run(title, str(reason)))
     return gathered
 
 

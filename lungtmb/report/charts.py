@@ -9,13 +9,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lungtmb.report.wording import estimate, label
+from lungtmb.report.wording import interval, label, number
 
 WIDTH_INCHES = 9.0
 INK, GREY = "#1d2733", "#8a939e"
 # From Okabe and Ito's colour-blind-safe scheme; the markers serve in black and white.
 SUBSET_COLORS = {"development": GREY, "test": "#0072B2", "unseen_sites": "#D55E00"}
 SUBSET_MARKERS = {"development": "D", "test": "o", "unseen_sites": "s"}
+MODEL_COLORS = [INK, "#56B4E9", "#0072B2", "#E69F00", "#D55E00", "#009E73", "#CC79A7"]
 STYLE: Any = {
     "font.size": 8.5,
     "axes.titlesize": 9,
@@ -48,33 +49,29 @@ def panels(
 
 def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
     """Panels from 0 to 1, each with its diagonal."""
-    per_row = 4 if len(titles) > 6 else 3
-    figure, squares = panels(len(titles), per_row, WIDTH_INCHES / per_row)
-    for index, (axes, title) in enumerate(zip(squares, titles, strict=True)):
+    figure, squares = panels(len(titles), 2, 3.9)
+    for axes, title in zip(squares, titles, strict=True):
         axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
         limits, ticks = (-0.02, 1.02), [0, 0.5, 1]
-        axes.set(title=title, xlim=limits, ylim=limits, xticks=ticks, yticks=ticks, xlabel=x)
-        axes.set_ylabel("" if index % per_row else y)
+        axes.set(xlim=limits, ylim=limits, xticks=ticks, yticks=ticks)
+        axes.set(title=title, xlabel=x, ylabel=y)
     return figure, squares
 
 
-def points_with_intervals(
-    axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, line: str = "-"
-) -> None:
+def points_with_intervals(axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str) -> None:
     color = SUBSET_COLORS[subset]
     axes.vlines(x, rows.ci_low, rows.ci_high, color, linewidth=1, alpha=0.5)
-    axes.plot(x, rows.value, line + SUBSET_MARKERS[subset], color=color, label=label(subset))
+    axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=label(subset))
 
 
-def forest(values: pd.DataFrame, key: str) -> Figure:
-    """AUCs with a line for each `key` and a panel for each subset that has any."""
-    names = list(values[key].unique())
-    subsets = values.dropna(subset="value").subset.unique()
+def forest(values: pd.DataFrame) -> Figure:
+    """AUCs with intervals: a line for each model and a panel for each subset."""
+    names, subsets = list(values.model.unique()), values.subset.unique()
     figure, plots = panels(len(subsets), len(subsets), 0.27 * len(names) + 0.7)
-    lowest = min(0.4, values.value.min(), values.ci_low.min()) - 0.02
+    lowest = min(0.4, values.ci_low.min()) - 0.02
     for axes, subset in zip(plots, subsets, strict=True):
         rows = values[values.subset == subset]
-        y, color = rows[key].map(names.index), SUBSET_COLORS[subset]
+        y, color = rows.model.map(names.index), SUBSET_COLORS[subset]
         axes.axvline(0.5, linestyle=":", color=GREY, linewidth=0.8)
         axes.hlines(y, rows.ci_low, rows.ci_high, color)
         axes.plot(rows.value, y, SUBSET_MARKERS[subset], color=color)
@@ -84,7 +81,7 @@ def forest(values: pd.DataFrame, key: str) -> Figure:
         axes.spines.left.set_visible(False)
         axes.tick_params(left=False)
         for height, row in zip(y, rows.to_dict("records"), strict=True):
-            text = estimate(row | {"reason": "see the table", "degenerate_draws": 0})
+            text = f"{number(row['value'])} {interval(row['ci_low'], row['ci_high'])}"
             axes.text(1.03, height, text, va="center", transform=axes.get_yaxis_transform())
     return figure
 
@@ -103,4 +100,4 @@ def heatmap(axes: Axes, matrix: pd.DataFrame, colors: str, lowest: float) -> Non
         if abs(value) >= 0.005:
             color = "white" if abs(value) > 0.6 else INK
             centred: Any = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column + 0.5, row + 0.5, f"{value:.2f}", color=color, size=size, **centred)
+            axes.text(column + 0.5, row + 0.5, number(value), color=color, size=size, **centred)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 import pandas as pd
 from matplotlib.figure import Figure
 
+from lungtmb.pipeline.files import read_json
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import GREY, WIDTH_INCHES
@@ -46,6 +47,13 @@ def cohort(results: Results) -> Iterator[Block]:
         tabulate(sizes, _split_cells),
         sizes,
     )
+    if not results.stage.why_not_run("tiles"):
+        limits = read_json(results.stage.output_of("features") / "limits.json")
+        tumor = f", with {limits['min_tumor_mm2']:.3g} mm² of tumour"
+        yield (
+            f"An image-based score needs {limits['min_tissue_mm2']:.3g} mm² of tissue"
+            f"{'' if results.stage.why_not_run('map_slides') else tumor}."
+        )
     yield folded("Exclusions", _exclusions(metrics))
 
 

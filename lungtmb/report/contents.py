@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 from lungtmb.report import features, histology, performance, provenance, training, usefulness
 from lungtmb.report.attention import attention_maps
-from lungtmb.report.blocks import Block, Section, attempt, folded
+from lungtmb.report.blocks import Block, Section, attempt, folded, not_run
 from lungtmb.report.cohort import cohort
 from lungtmb.report.nested import nested_table
+from lungtmb.report.paired import paired_tests
 from lungtmb.report.results import Results
 from lungtmb.report.slides import region_panels, slide_maps
 from lungtmb.report.summary import summary
@@ -41,7 +42,7 @@ def _at_threshold(results: Results, threshold: str) -> Iterator[Block]:
     yield from attempt("Forest plot", performance.forest_plot(tmb))
     yield from performance.aucs(tmb)
     yield from attempt("ROC curves", performance.roc_curves(tmb))
-    yield from attempt("Paired tests", performance.paired_tests(tmb))
+    yield from attempt("Paired tests", paired_tests(tmb))
     yield from nested_table(tmb)
     yield from attempt("Coefficients", features.coefficients(tmb))
     yield folded("Inputs, penalties and selected features", features.model_inputs(tmb))
@@ -53,8 +54,8 @@ def _at_threshold(results: Results, threshold: str) -> Iterator[Block]:
 
 
 def _histology(results: Results) -> Iterator[Block]:
-    if results.stage.why_not_run("map_slides"):
-        yield from attempt("LungCNN-Histo", slide_maps(results))
+    if reason := results.stage.why_not_run("map_slides"):
+        yield not_run("LungCNN-Histo", reason)
     else:
         yield from attempt("Slide maps", slide_maps(results))
         yield from attempt("Histology AUCs", histology.histology_aucs(results))

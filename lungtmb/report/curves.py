@@ -5,10 +5,9 @@ from itertools import product
 import pandas as pd
 from sklearn.metrics import roc_curve
 
-from lungtmb.evaluation.tmb import compared_cases
+from lungtmb.evaluation.few_cases import TOO_FEW, has_enough
+from lungtmb.evaluation.tmb import TEST_SUBSETS, compared_cases
 from lungtmb.pipeline.stage import NotRun
-
-TEST_SUBSETS = ["test", "unseen_sites"]
 
 
 def roc_points(predictions: pd.DataFrame, models: list[str], core: list[str]) -> pd.DataFrame:
@@ -16,12 +15,12 @@ def roc_points(predictions: pd.DataFrame, models: list[str], core: list[str]) ->
     curves = []
     for subset, model in product(TEST_SUBSETS, models):
         cases = compared_cases(predictions, [*core, model], subset)
-        if cases.high.nunique() == 2:
+        if has_enough(cases.high):
             false, true, _ = roc_curve(cases.high, cases[model])
             rates = {"false_positive_rate": false, "sensitivity": true}
             curves.append(pd.DataFrame({"model": model, "subset": subset, **rates}))
     if not curves:
-        raise NotRun("no model scored test cases of both classes")
+        raise NotRun(f"the test set has {TOO_FEW}")
     return pd.concat(curves)
 
 

@@ -6,8 +6,7 @@ import pandas as pd
 
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
-from lungtmb.report.charts import forest, heatmap, panels
-from lungtmb.report.curves import TEST_SUBSETS
+from lungtmb.report.charts import heatmap, panels
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
     Row,
@@ -83,11 +82,8 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
     values = tmb.table("feature_aucs")
     name = f"feature_aucs_{tmb.threshold}"
     caption = f"Below 0.5, more of the feature goes with being {target().low}."
-    tested = values[values.subset.isin(TEST_SUBSETS)]
-    if tested.value.notna().any():
-        yield Picture(name, "Each feature's own AUC", caption, forest(tested, "feature"))
     shown = by_subset(values, lambda row: {"Feature": label(row["feature"])})
-    yield Table(name, "Each feature's own AUC, with development cases", caption, shown, values)
+    yield Table(name, "Each feature's own AUC", caption, shown, values)
 
 
 def correlations(results: Results) -> Iterator[Block]:

@@ -11,13 +11,12 @@ import pandas as pd
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Section, Table
-from lungtmb.report.rendering import render
+from lungtmb.report.rendering import render, spreadsheet_cell
 from lungtmb.report.wording import UNDEFINED, target
 
 TEMPLATES = Path(__file__).parent / "templates"
 LONGEST_UNBROKEN_CELL = 23
 NUMBERS = re.compile(r" \[\S+, \S+\]|\bp = ")  # not to be split between lines
-FORMULA_STARTS = ("=", "+", "-", "@")
 # Without a date or a version in them, equal figures are equal files.
 FORMATS: dict[str, tuple[str, Any]] = {
     "svg": ("image/svg+xml", {"Date": None, "Creator": None}),
@@ -54,7 +53,7 @@ def write_report(sections: list[Section], source: str, folder: Path) -> None:
 
 
 def save_table(values: pd.DataFrame, notice: str, path: Path) -> None:
-    safe = values.astype(object).map(_as_text).rename(columns=_as_text)
+    safe = values.astype(object).map(spreadsheet_cell).rename(columns=spreadsheet_cell)
     safe.assign(notice=notice).to_csv(path, index=False)
 
 
@@ -64,13 +63,6 @@ def _style(cell: str, heading: str) -> str:
     if cell.startswith(f"{UNDEFINED}:"):
         return "undefined"
     return "short" if len(cell) <= LONGEST_UNBROKEN_CELL else "long"
-
-
-def _as_text(cell: object) -> object:
-    """An apostrophe keeps a spreadsheet from running the text as a formula."""
-    if isinstance(cell, str) and cell.lstrip().startswith(FORMULA_STARTS):
-        return f"'{cell}"
-    return cell
 
 
 def _save_picture(picture: Picture, notice: str, folder: Path) -> str:

@@ -7,6 +7,12 @@ from lungtmb.report.wording import target
 
 HEADING = "Paper"  # starts the heading of every column of these
 
+NETWORK_SIZES = {  # by parameter: the full size, and how to word a smaller one
+    "context_px": (512, "{} µm of context"),
+    "tile_px": (512, "tiles of {} µm"),
+    "width": (1, "{:g} times the width"),
+    "blocks": (17, "{} of 17 blocks"),
+}
 SPLITS = {
     "histo_train": "68 slides",
     "histo_calibration": "8 slides",

@@ -3,17 +3,18 @@
 import json
 import platform
 import subprocess
+import tomllib
 from collections.abc import Iterator
-from importlib.metadata import PackageNotFoundError, version
+from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
 
+from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.report.blocks import Block, Table
 from lungtmb.report.wording import Row
 
 PACKAGES = [
-    "lungtmb",
     "dvc",
     "tensorflow",
     "tensorflow-io",
@@ -26,21 +27,25 @@ PACKAGES = [
     "pandas",
     "matplotlib",
 ]
-WRITTEN_BY_A_RUN = ["dvc.lock", "metrics"]
+RECIPE = ["params.yaml", "dvc.yaml", "lungtmb", "stages"]
 
 
 def commit() -> str:
-    head = _git("rev-parse", "--verify", "HEAD")
-    if not head:
+    """Not HEAD, or committing a run's results would change the report that is one of them."""
+    last = _git("log", "-1", "--no-show-signature", "--format=%H", "--", *RECIPE)
+    if not last:
         return "The study had no Git commit when this report was written."
-    changes = _git("status", "--porcelain", "--", ".", *(f":!{path}" for path in WRITTEN_BY_A_RUN))
-    return f"Written at Git commit {head}, with {'' if changes else 'no '}uncommitted changes."
+    changes = "with" if _git("status", "--porcelain", "--", *RECIPE) else "with no"
+    return f"Code and parameters are those of Git commit {last}, {changes} uncommitted changes."
 
 
 def versions() -> Iterator[Block]:
-    found = {"Python": platform.python_version()} | {name: _version(name) for name in PACKAGES}
+    # A study runs its own copy of the code, whichever lungtmb is installed.
+    project = tomllib.loads((CODE_ROOT / "pyproject.toml").read_text("utf-8"))["project"]
+    found = {"lungtmb": project["version"], "Python": platform.python_version()}
+    found |= {name: version(name) for name in PACKAGES}
     values = pd.DataFrame(found.items(), columns=["Software", "Version"])
-    yield Table("versions", "Software", "As installed where the report ran.", values, values)
+    yield Table("versions", "Software", "Where the report was written.", values, values)
 
 
 def parameters(params: Row) -> Iterator[Block]:
@@ -54,13 +59,6 @@ def _flattened(params: Any, *keys: str) -> Iterator[tuple[str, str]]:
             yield from _flattened(value, *keys, str(key))
     else:
         yield ".".join(keys), json.dumps(params, ensure_ascii=False, default=str)
-
-
-def _version(package: str) -> str:
-    try:
-        return version(package)
-    except PackageNotFoundError:
-        return "not installed"
 
 
 def _git(*arguments: str) -> str:

@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from lungtmb.evaluation.tmb import TEST_SUBSETS
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
+from lungtmb.report.wording import label
 from lungtmb.slides.settings import ClassSettings
 
 # Which model gets the single-model tables. Fixed beforehand, so that no result picks it.
@@ -66,9 +68,21 @@ class TmbResults:
     def lead(self) -> str:
         return next(name for name in [*LEAD_MODELS, *self.models] if name in self.models)
 
+    @property
+    def subsets(self) -> list[str]:
+        """Those that hold a case. With one site, say, there are no unseen sites to show."""
+        return [subset for subset, cases in self.metrics["cases"].items() if cases["compared"]]
+
+    def held_out(self, rows: pd.DataFrame) -> pd.DataFrame:
+        if "test" not in self.subsets:
+            raise NotRun(f"{label('test')} has no scored case")
+        return rows[rows.subset.isin(TEST_SUBSETS)]
+
     def table(self, name: str, stage: str = "analyze_tmb") -> pd.DataFrame:
         rows = self.study.table(stage, name)
         rows = rows[rows.threshold == self.threshold]
+        if "subset" in rows:
+            rows = rows[rows.subset.isin(self.subsets)]
         if rows.empty:
             raise NotRun("the study has no data for this")
         return rows

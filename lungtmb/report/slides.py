@@ -18,7 +18,7 @@ from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.results import Results
 from lungtmb.slides.annotations.labels import UNLABELLED, unanimous
 from lungtmb.slides.annotations.records import annotated_slides
-from lungtmb.slides.palette import class_color
+from lungtmb.slides.palette import NOT_TISSUE, class_color
 from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide, slide_file
 from lungtmb.slides.settings import CELL_PX
 
@@ -40,13 +40,15 @@ def slide_maps(results: Results) -> Iterator[Block]:
     for index, slide_id in enumerate(chosen):
         slide = _open(results, slides.loc[slide_id])
         left, right = plots[2 * index : 2 * index + 2]
-        _show(left, _whole(slide), f"Slide {ascii_uppercase[index]}", "bold")
+        drawn = _map(results, slide_id)
+        _show(left, tissue_alone(_whole(slide), drawn), f"Slide {ascii_uppercase[index]}", "bold")
         _scale_bar(left, slide.width)
-        _show(right, _map(results, slide_id), "Model")
+        _show(right, drawn, "Model")
     _legend(figure, results, list(cells), {"no tissue": "white"})
     caption = (
         f"{'Held-out' if held_out.any() else 'Development'} slides, chosen for variety of "
-        "predicted classes. Each 8 µm cell has the colour of its most probable class."
+        "predicted classes. All but the tissue is blanked. Each 8 µm cell has the colour of its "
+        "most probable class."
     )
     yield Picture("slide_maps", "Slide maps (the paper's Figure 2)", caption, figure, format="png")
 
@@ -85,6 +87,13 @@ def region_panels(results: Results) -> Iterator[Block]:
     yield Picture(
         "regions", "Annotated regions (the paper's Figure 3)", caption, figure, format="png"
     )
+
+
+def tissue_alone(picture: Image.Image, drawn: Image.Image) -> Image.Image:
+    """Blanks what the map calls no tissue, since a name may be written on the glass."""
+    tissue = Image.fromarray(np.asarray(drawn) != NOT_TISSUE).convert("L")
+    mask = tissue.resize(picture.size, Image.Resampling.BOX)
+    return Image.composite(picture, Image.new("RGB", picture.size, "white"), mask)
 
 
 def _require_files(results: Results, paths: pd.Series) -> None:

@@ -4,12 +4,15 @@ from collections.abc import Iterator
 
 from lungtmb.evaluation.tmb import BASELINE
 from lungtmb.pipeline.stage import NotRun
+from lungtmb.report import paper
 from lungtmb.report.blocks import Block, attempt
 from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
+from lungtmb.report.training import NETWORKS
 from lungtmb.report.wording import (
     SIGNIFICANCE_LEVEL,
     Row,
+    cause,
     counted,
     cut_off,
     estimate,
@@ -28,8 +31,9 @@ def summary(results: Results) -> Iterator[Block]:
         yield primary_finding(tmb.metrics)
         yield from _other_findings(tmb)
     except NotRun as reason:
-        yield f"The primary test was not run, nor was any model of {target().name}: {reason}."
+        yield f"The primary test was not run, nor were its models: {reason}."
     yield from attempt("Recognising tissue patterns", _histology_finding(results))
+    yield from _small_networks(results)
 
 
 def primary_finding(metrics: Row) -> str:
@@ -40,7 +44,7 @@ def primary_finding(metrics: Row) -> str:
             return f"The primary test was not run, as it needs the model {label(model)}: {reason}."
     test = metrics["paired_tests"][PRIMARY_PAIR]["test"]
     if test["p"] is None:
-        return f"The primary test could not be computed: {test['auc_difference']['reason']}."
+        return f"The primary test could not be computed: {_why_untested(test)}."
     evidence = _comparison(metrics, "test")
     predicted = (
         f"{target().name} status" if target().column else "high tumour mutation burden (TMB)"
@@ -51,22 +55,27 @@ def primary_finding(metrics: Row) -> str:
             f"predicting {predicted}. {evidence} "
             "That does not show that the two are equally good."
         )
-    low = test["auc_difference"]["ci_low"]
-    caution = " The two-sided interval still includes no gain." if low is None or low <= 0 else ""
     return (
         f"In the primary test, tissue patterns with clinical data predicted {predicted} "
-        f"better than clinical data alone. {evidence}{caution}"
+        f"better than clinical data alone. {evidence}"
     )
 
 
 def _comparison(metrics: Row, subset: str) -> str:
     test = metrics["paired_tests"][PRIMARY_PAIR][subset]
     model, baseline = (estimate(metrics[name][subset]["auc"]) for name in (PRIMARY_MODEL, BASELINE))
+    low = test["auc_difference"]["ci_low"]
+    at_odds = test["p"] < SIGNIFICANCE_LEVEL and (low is None or low <= 0)
     return (
         f"On {_cases(metrics, subset)}, the AUC was {model} for {label(PRIMARY_MODEL)} and "
         f"{baseline} for the clinical model: a difference of {estimate(test['auc_difference'])}, "
         f"one-sided p = {p_value(test['p'], '')}."
+        + (" The two-sided interval still includes no gain." if at_odds else "")
     )
+
+
+def _why_untested(test: Row) -> str:
+    return cause(test["auc_difference"]["reason"]) if test["cases"] else "it has no case"
 
 
 def _cases(metrics: Row, subset: str) -> str:
@@ -82,20 +91,19 @@ def _test_auc(tmb: TmbResults, model: str) -> str:
 
 
 def _other_findings(tmb: TmbResults) -> Iterator[str]:
-    if tests := tmb.metrics["paired_tests"].get(PRIMARY_PAIR):
-        unseen = tests["unseen_sites"]
-        if unseen["p"] is None:
-            reason = unseen["auc_difference"]["reason"]
-            yield f"The test on sites that training never saw could not be computed: {reason}."
-        else:
-            verdict = "showed a" if unseen["p"] < SIGNIFICANCE_LEVEL else "did not show a"
-            yield (
-                f"The same test on sites that training never saw {verdict} gain. "
-                + _comparison(tmb.metrics, "unseen_sites")
-            )
-    else:
+    tests = tmb.metrics["paired_tests"].get(PRIMARY_PAIR)
+    if "test" not in tmb.subsets:
+        yield (
+            f"{label('test')} has no scored case, so no model was tested. Held-out cases that are "
+            "annotated go to Histo-Test instead."
+        )
+    elif not tests or tests["test"]["p"] is None:
         aucs = (_test_auc(tmb, model) for model in tmb.models)
         yield f"AUC on {_cases(tmb.metrics, 'test')}: {'; '.join(aucs)}."
+    if "unseen_sites" not in tmb.subsets:
+        yield "No test case comes from a site that training never saw."
+    elif tests:
+        yield _unseen_sites_finding(tmb.metrics, tests["unseen_sites"])
     yield from nested_finding(tmb)
     high, low = target().high, target().low
     meaning = cut_off(tmb.study.params, "primary")
@@ -107,9 +115,41 @@ def _other_findings(tmb: TmbResults) -> Iterator[str]:
     )
 
 
+def _unseen_sites_finding(metrics: Row, test: Row) -> str:
+    subject = "The same test on sites that training never saw"
+    if test["p"] is None:
+        return f"{subject} could not be computed: {_why_untested(test)}."
+    verdict = "showed a" if test["p"] < SIGNIFICANCE_LEVEL else "did not show a"
+    return f"{subject} {verdict} gain. {_comparison(metrics, 'unseen_sites')}"
+
+
 def _histology_finding(results: Results) -> Iterator[str]:
+    known = results.table("map_slides", "cells").columns
+    if unknown := [name for name in results.classes.names if name not in known]:
+        yield (
+            f"Histo-Train holds no {' or '.join(unknown)}, so LungCNN-Histo gives such tissue to "
+            "its other classes."
+        )
+    sizes = results.metrics("cohort")["histo_test_by_source"]
     means = [
-        f"{estimate(metrics['auc']['mean'], 3)} on slides from {source}"
+        f"{estimate(metrics['auc']['mean'], 3)} on {counted(sizes[source]['slides'], 'slide')} "
+        f"from {source}"
         for source, metrics in results.metrics("histology").items()
     ]
     yield f"In telling tissue patterns apart, LungCNN-Histo's mean AUC was {' and '.join(means)}."
+
+
+def _small_networks(results: Results) -> Iterator[str]:
+    """The default profile is sized for a laptop, and nothing stops its use on real slides."""
+    sentences = []
+    for network, name in NETWORKS.items():
+        sizes = results.params[f"train_{network}"]["network"]
+        smaller = [
+            text.format(sizes[key])
+            for key, (full, text) in paper.NETWORK_SIZES.items()
+            if sizes.get(key, full) < full
+        ]
+        if smaller and not results.stage.why_not_run(f"train_{network}"):
+            sentences.append(f"{name} is smaller than the paper's: {', '.join(smaller)}.")
+    if sentences:
+        yield " ".join([*sentences, "So these figures do not show what its method can do."])

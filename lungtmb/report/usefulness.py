@@ -2,9 +2,8 @@
 
 from collections.abc import Iterator
 
-from lungtmb.report.blocks import Block, Note, Picture, Table
+from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import points_with_intervals, unit_squares
-from lungtmb.report.curves import TEST_SUBSETS
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     Row,
@@ -34,18 +33,16 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
         ),
         scores,
     )
-    bins = tmb.table("calibration")
-    bins = bins[bins.subset.isin(TEST_SUBSETS)]
-    if bins.empty:
-        yield Note("There are no calibration curves, as no test case was scored.")
-        return
-    titles = [label(model) for model in tmb.models]
-    figure, squares = unit_squares(titles, "Predicted probability", f"Share {target().high}")
-    for axes, model in zip(squares, tmb.models, strict=True):
-        for subset, rows in bins[bins.model == model].groupby("subset"):
-            points_with_intervals(axes, rows.predicted, rows, subset)
-    figure.legend(*squares[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
-    caption = "Bins hold about equally many cases. A calibrated model follows the diagonal."
+    bins = tmb.held_out(tmb.table("calibration"))
+    share = f"Share {target().high}"
+    figure, (axes,) = unit_squares([label(tmb.lead)], "Predicted probability", share)
+    for subset, rows in bins[bins.model == tmb.lead].groupby("subset"):
+        points_with_intervals(axes, rows.predicted, rows, subset)
+    axes.legend(loc="upper left")
+    caption = (
+        "Bins hold about equally many cases. A calibrated model follows the diagonal. "
+        "The CSV file has every model."
+    )
     yield Picture(f"calibration_{tmb.threshold}", "Calibration curves", caption, figure, bins)
 
 
@@ -57,8 +54,11 @@ def triage(tmb: TmbResults) -> Iterator[Block]:
         "Patients below a cut would not be tested. The cut is set on development cases to "
         "reach the wanted sensitivity, which held-out cases may miss.",
         by_subset(
-            values[values.subset.isin(TEST_SUBSETS)],
-            lambda row: {"Model": label(row["model"]), "Wanted": f"{row['wanted_sensitivity']:g}"},
+            tmb.held_out(values),
+            lambda row: {
+                "Model": label(row["model"]),
+                "Wanted sensitivity": f"{row['wanted_sensitivity']:g}",
+            },
             _triaged,
         ),
         values,

@@ -14,6 +14,7 @@ Row = Mapping[str, Any]
 
 SIGNIFICANCE_LEVEL = 0.05
 UNDEFINED = "n/a"
+NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
 NAMES = {
     "clinical": "Clinical",
     "histology": "Patterns alone",
@@ -80,7 +81,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def undefined(reason: str) -> str:
-    return f"{UNDEFINED}: {reason}"
+    return f"{UNDEFINED}: {cause(reason)}"
+
+
+def cause(reason: str) -> str:
+    return reason.removeprefix("no interval: ")
 
 
 def number(value: float, digits: int = 2) -> str:
@@ -98,6 +103,8 @@ def estimate(row: Row, digits: int = 2) -> str:
     value = number(row["value"], digits)
     if pd.isna(row["ci_low"]):
         return f"{value} ({row['reason']})"
+    if row["ci_low"] == row["ci_high"]:
+        return f"{value} (no interval: {NO_SPREAD})"
     # Draws belong to the bootstrap, so over slides they are counted beside its interval.
     remark = _dropped_draws(row) if pd.isna(row.get("percentile_low")) else ""
     return f"{value} {interval(row['ci_low'], row['ci_high'], digits)}{remark}"
@@ -117,7 +124,9 @@ def prefixed_estimate(row: Row, name: str, reason: str) -> str:
 def percentile_interval(row: Row, digits: int = 2) -> str:
     if pd.isna(row.get("percentile_low")):
         reason = "no usable draw" if pd.isna(row.get("reason")) else row["reason"]
-        return undefined(reason.removeprefix("no interval: "))
+        return undefined(reason)
+    if row["percentile_low"] == row["percentile_high"]:
+        return undefined(NO_SPREAD)
     return interval(row["percentile_low"], row["percentile_high"], digits) + _dropped_draws(row)
 
 

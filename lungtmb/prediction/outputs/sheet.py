@@ -6,6 +6,7 @@ from pathlib import Path
 
 from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.result import Prediction
+from lungtmb.report.rendering import spreadsheet_cell
 from lungtmb.tmb.features import FRACTION_PREFIX
 
 Row = dict[str, object]
@@ -15,7 +16,6 @@ PLAIN_FIELDS = [
     *("call", "headline_model", "reason"),
     *("predominant_pattern", "tissue_mm2", "tumor_mm2", "color_distance"),
 ]
-FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def sheet_row(result: Prediction, model: Description) -> Row:
@@ -41,14 +41,8 @@ def sheet_row(result: Prediction, model: Description) -> Row:
 
 
 def write_sheet(path: Path, rows: Iterable[Row]) -> None:
-    rows = [{name: _as_text(value) for name, value in row.items()} for row in rows]
+    rows = [{name: spreadsheet_cell(value) for name, value in row.items()} for row in rows]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)
         writer.writeheader()
         writer.writerows(rows)
-
-
-def _as_text(value: object) -> object:
-    """The apostrophe keeps a spreadsheet from running a name as a formula."""
-    is_formula = isinstance(value, str) and value.lstrip(" ").startswith(FORMULA_STARTS)
-    return f"'{value}" if is_formula else value
