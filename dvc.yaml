@@ -413,7 +413,9 @@ stages:
       - data/calibrate
       - data/map_slides
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/histology.py
+      - lungtmb/histology/classes.py
       - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/settings.py
@@ -439,14 +441,11 @@ stages:
       - data/split/histo_test.csv
       - lungtmb/errors.py
       - lungtmb/evaluation/concordance.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides
-      - lungtmb/stats/agreement.py
-      - lungtmb/stats/arrays.py
-      - lungtmb/stats/estimate.py
-      - lungtmb/stats/resampling.py
-      - lungtmb/stats/settings.py
+      - lungtmb/stats
       - stages/evaluate_raters.py
     params: [inputs.source, classes, statistics]
     outs:
@@ -463,6 +462,7 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/nested.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline
@@ -742,12 +742,14 @@ stages:
       - data/evaluate_histology
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline
       - lungtmb/report/curves.py
       - lungtmb/report/plot_files.py
       - lungtmb/settings.py
       - lungtmb/stats
+      - lungtmb/tmb/settings.py
       - stages/plots.py
     params: [inputs.source]
     outs: [data/plots]
@@ -803,6 +805,7 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline
       - lungtmb/report
