@@ -81,15 +81,19 @@ def predict(
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
     predictor = Predictor(model)
     if cases:
-        results = predict_table(
-            predictor,
-            cases,
-            output,
-            tables=table or [],
-            slides=slides,
-            mpp=mpp,
-            embeddings=embeddings,
-        )
+        try:
+            results = predict_table(
+                predictor,
+                cases,
+                output,
+                tables=table or [],
+                slides=slides,
+                mpp=mpp,
+                embeddings=embeddings,
+            )
+        except KeyboardInterrupt:
+            print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
+            raise
         _report_batch(results, output / SUMMARY_CSV)
         return
     with Console(stderr=True).status("Mapping and scoring"):
