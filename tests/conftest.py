@@ -1,7 +1,11 @@
+import gc
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import chdir
+from functools import cache, reduce
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +17,11 @@ from PIL import Image
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.params import parse, read_yaml
+from lungtmb.pipeline.stage import Stage, declared_paths
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
+from lungtmb.study.creation import create_study
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import read_profile, set_params
 
@@ -33,12 +39,29 @@ open(__file__ + ".log", "a").close()
 sys.addaudithook(watch)
 """
 
+SLOW_FIXTURES = {"smoke", "real_data"}
+# One process takes the first and third, and makes the smoke study. The other has work that needs
+# none until that is ready. Short files come last, so that the two finish together.
+FIRST_FILES = [
+    *("own_study", "histology", "predict", "weak", "learning", "pretrained", "attention"),
+    *("embedding_study", "compare", "package", "study", "review"),
+]
+
+gc.set_threshold(50_000)  # as in a stage
 start_tensorflow()
 
 
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
 def pytest_collection_modifyitems(items):
-    """The longest file starts first, or one core would finish it alone."""
-    items.sort(key=lambda item: item.path.name != "test_study.py")
+    for item in items:
+        if SLOW_FIXTURES & set(item.fixturenames):
+            item.add_marker(pytest.mark.slow)
+    places = {f"test_{name}": place for place, name in enumerate(FIRST_FILES)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+def pytest_unconfigure():
+    gc.freeze()  # or leaving takes seconds
 
 
 @pytest.fixture(scope="session")
@@ -58,11 +81,21 @@ def own_work_store(tmp_path, monkeypatch):
 def profile(tmp_path_factory):
     """The parameters of a named profile, with any changes by dotted key."""
 
-    def load(name, changes=None):
+    @cache
+    def written(name):
         folder = tmp_path_factory.mktemp("params")
-        (folder / "params.yaml").write_bytes((CHECKOUT / "params.yaml").read_bytes())
-        set_params(folder, read_profile(CHECKOUT, name) | (changes or {}))
-        return parse(Parameters, read_yaml(folder / "params.yaml"))
+        shutil.copy(CHECKOUT / "params.yaml", folder)
+        set_params(folder, read_profile(CHECKOUT, name))
+        return folder / "params.yaml"
+
+    def load(name, changes=None):
+        params = read_yaml(written(name))
+        for dotted_key, value in (changes or {}).items():
+            *parents, key = dotted_key.split(".")
+            reduce(lambda section, parent: section.setdefault(parent, {}), parents, params)[key] = (
+                value
+            )
+        return parse(Parameters, params)
 
     return load
 
@@ -148,9 +181,31 @@ def run():
 
 
 @pytest.fixture(scope="session")
-def new_study(run):
+def run_stages():
+    """Runs a study's stages, or the named ones, in this process: much quicker than `dvc repro`."""
+
+    def run_stages(study, *names):
+        stages = read_yaml(study / "dvc.yaml")["stages"]
+        with chdir(study), pytest.MonkeyPatch.context() as patch:
+            patch.setenv("DVC_ROOT", str(study))
+            for name in names or stages:
+                deps, *kinds = (
+                    declared_paths(stages[name].get(kind, []))
+                    for kind in ("deps", "outs", "metrics", "plots")
+                )
+                outs = [path for paths in kinds for path in paths]
+                for path in filter(Path.exists, outs):
+                    (shutil.rmtree if path.is_dir() else os.remove)(path)
+                Stage(name).run(getattr(import_module(f"stages.{name}"), name))
+                assert not [path for path in deps + outs if not path.exists()], "DVC would stop"
+
+    return run_stages
+
+
+@pytest.fixture(scope="session")
+def new_study():
     def create(parent, changes=None, links=()):
-        run(parent, "lungtmb", "init", "study", "--profile", "smoke")
+        create_study(parent / "study", "smoke")
         for path in links:
             (parent / "study/local/inputs" / path.name).symlink_to(path)
         set_params(parent / "study", changes or {})
@@ -160,7 +215,7 @@ def new_study(run):
 
 
 @pytest.fixture(scope="session")
-def smoke(tmp_path_factory, worker_id, run, new_study):
+def smoke(tmp_path_factory, worker_id, run):
     """A finished study with the smoke profile, made once for all test processes."""
     if reused := os.environ.get("LUNGTMB_TEST_STUDY"):
         return Path(reused).resolve()
@@ -170,7 +225,9 @@ def smoke(tmp_path_factory, worker_id, run, new_study):
         if not parent.exists():
             parent.mkdir()
             (parent / "sitecustomize.py").write_text(NETWORK_WATCH)
-            run(new_study(parent), "dvc", "repro", PYTHONPATH=str(parent), CI="")
+            run(parent, "lungtmb", "init", "study", "--profile", "smoke")
+            as_at_home = {"CI": "", "PYTHONDONTWRITEBYTECODE": ""}
+            run(parent / "study", "dvc", "repro", PYTHONPATH=str(parent), **as_at_home)
     return parent / "study"
 
 

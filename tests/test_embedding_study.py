@@ -1,4 +1,4 @@
-"""A study of a table and generated embeddings, without slide files, through DVC and `predict`."""
+"""A study of a table and generated embeddings, without slide files, up to `predict`."""
 
 import base64
 import io
@@ -39,7 +39,7 @@ CHANGES = {
 
 
 @pytest.fixture(scope="module")
-def study(tmp_path_factory, new_study, run):
+def study(tmp_path_factory, new_study, run_stages):
     folder = new_study(tmp_path_factory.mktemp("embedded"), CHANGES)
     (inputs := folder / "local/inputs").joinpath("h5").mkdir()
     rng, cases, slides = np.random.default_rng(0), [], []
@@ -55,7 +55,7 @@ def study(tmp_path_factory, new_study, run):
     pd.DataFrame(slides, columns=["case_id", "slide"]).to_csv(
         inputs / "slide_list.csv", index=False
     )
-    run(folder, "dvc", "repro")
+    run_stages(folder)
     return folder
 
 

@@ -121,15 +121,15 @@ def test_calibration_undoes_a_known_lean_and_leaves_an_absent_class_alone():
 
 
 def test_the_paper_network_trains_and_maps_at_full_size(tiled, pink_noise, profile, tmp_path):
-    steps = {"rounds": 1, "steps_per_round": 2, "batch_size": 2, "normalization_batches": 1}
+    steps = {"rounds": 1, "steps_per_round": 1, "batch_size": 2, "normalization_batches": 1}
     changes = {f"train_histology.fit.{key}": value for key, value in steps.items()}
     paper = profile("paper", changes | {"train_histology.replicas": 1})
     settings = paper.train_histology
     assert abs(settings.network.context_px - 512) <= 32
-    pixels = pink_noise(600, 700)
+    pixels = pink_noise(96, 700)
     pixels[:, 600:] = 243
     slide = tiled(pixels, paper.tiles.size_px)
-    labels = (np.arange(87) // 10 * np.ones((75, 1))).astype(np.int8)
+    labels = (np.arange(87) // 10 * np.ones((12, 1))).astype(np.int8)
 
     fits = train_replicas([slide], [labels], settings)
     architecture = {"classes": paper.classes.names, "network": settings.network.model_dump()}
@@ -137,6 +137,6 @@ def test_the_paper_network_trains_and_maps_at_full_size(tiled, pink_noise, profi
     classes = map_slide(slide, Ensemble.load(tmp_path), 256).classes
 
     assert 0 < read_frame(tmp_path / "history.csv").loss.item() < 10
-    assert classes.shape == (75, 87)
+    assert classes.shape == (12, 87)
     assert (classes[:, :74] < 9).all()
     assert (classes[:, 78:] == NOT_TISSUE).all()

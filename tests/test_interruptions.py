@@ -64,6 +64,22 @@ def test_a_killed_run_and_failed_writes_lose_no_finished_slide(smoke, smoke_copy
         assert (study / file.relative_to(smoke)).read_bytes() == file.read_bytes()
 
 
+def test_ctrl_c_during_a_stages_imports_gives_one_message(tmp_path):
+    stage = subprocess.Popen(
+        [sys.executable, "-X", "importtime", "-m", "stages.validate"],
+        cwd=tmp_path,
+        env=os.environ | {"PYTHONPATH": str(CODE_ROOT)},
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    next(line for line in stage.stderr if "numpy" in line)
+    stage.send_signal(signal.SIGINT)
+    said = [line for line in stage.stderr if line.strip() and not line.startswith("import time")]
+    assert stage.wait() == 130
+    assert said == ["Interrupted. The next run continues from the work that was finished.\n"]
+
+
+@pytest.mark.slow
 def test_recovery_removes_a_lock_that_is_cut_short_and_no_other(tmp_path):
     whole, lock = (CODE_ROOT / "dvc.lock").read_text(), tmp_path / "dvc.lock"
     conflict = whole.replace("stages:", "stages:\n<<<<<<< HEAD")

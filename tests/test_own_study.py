@@ -4,14 +4,15 @@ It starts from an empty work store, loses a worker on the way, and has every TMB
 reversed. So one run shows repeatability, that workers change nothing, and that no label leaks.
 """
 
+import io
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
 from collections import Counter
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import redirect_stderr
 
 import h5py
 import pandas as pd
@@ -19,22 +20,31 @@ import pytest
 
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.params import read_yaml
+from lungtmb.study.profiles import set_params
 
 pytestmark = pytest.mark.slow
 
+ANOTHER_QUESTION = {
+    "tables.target": "EGFR",
+    "features.spatial.enabled": True,
+    "stage_two.models": {"clinical": ["clinical"], "with_spatial": ["spatial", "patterns"]},
+    "stage_two.select_features": False,
+}
 
-@contextmanager
-def cluster(study):
+
+@pytest.fixture(scope="module")
+def cluster(smoke, tmp_path_factory):
     """A real scheduler on loopback, and its two worker processes."""
-    address_file = study.with_name("scheduler.json")
+    address_file = tmp_path_factory.mktemp("cluster") / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", address_file]
     common += ["--dashboard-address", "127.0.0.1:0"]
     commands = [["scheduler", "--port", "0"], *2 * [["worker", "--no-nanny", "--nthreads", "1"]]]
     processes = [
         subprocess.Popen(
             [sys.executable, "-m", "dask", *command, *common],
-            cwd=study.parent,
-            env=os.environ | {"PYTHONPATH": str(study)},
+            cwd=address_file.parent,
+            env=os.environ | {"PYTHONPATH": str(smoke)},
             stderr=subprocess.DEVNULL,
         )
         for command in commands
@@ -51,7 +61,7 @@ def cluster(study):
 
 
 @pytest.fixture(scope="module")
-def study(smoke, tmp_path_factory, run, new_study):
+def study(smoke, cluster, tmp_path_factory, new_study, run_stages):
     study = new_study(tmp_path_factory.mktemp("own"), {"inputs.source": "own"})
     cohort, inputs = smoke / "data/synthesize", study / "local/inputs"
     for name in ("slides", "annotations"):
@@ -66,15 +76,21 @@ def study(smoke, tmp_path_factory, run, new_study):
     ]
     table.to_csv(inputs / "clinical.csv", index=False)
 
-    with cluster(study) as (address, workers), ThreadPoolExecutor(1) as background:
-        target = ["evaluate_tmb"]
-        repro = background.submit(run, study, "dvc", "repro", *target, LUNGTMB_SCHEDULER=address)
-        while len(list(study.glob("local/work/histology/*.partial/checkpoint.npz"))) < 1:
-            assert not repro.done(), repro.result()
+    address, workers = cluster
+    stages, printed = list(read_yaml(study / "dvc.yaml")["stages"]), io.StringIO()
+
+    def kill_a_worker_in_training():
+        while not any(study.glob("local/work/histology/*.partial/checkpoint.npz")):
             time.sleep(0.1)
         workers[0].kill()
-        # Only workers print these, so the stage's own process trained nothing.
-        assert "replica 1 of 2" not in repro.result()
+
+    threading.Thread(target=kill_a_worker_in_training, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch, redirect_stderr(printed):
+        patch.setenv("LUNGTMB_SCHEDULER", address)
+        run_stages(study, *stages[: stages.index("evaluate_tmb") + 1])
+    assert workers[0].poll() is not None
+    # Only workers name a replica, so the stage's own process trained nothing.
+    assert "Replicas" in printed.getvalue() and "replica 1 of 2" not in printed.getvalue()
     return study
 
 
@@ -104,9 +120,11 @@ def test_neither_the_cluster_nor_the_test_labels_change_a_model(smoke, study):
 
 
 def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
-    study, tmp_path, run, write_svs, pink_noise
+    study, cluster, tmp_path, run, write_svs, pink_noise
 ):
+    """The one run of DVC also has spatial features, and the same labels under another name."""
     study = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    run(study, "dvc", "commit", "--force", "--with-deps", "evaluate_tmb")
     inputs = study / "local/inputs"
     cases = read_frame(study / "data/split/cases.csv").set_index("case_id")
     cells = read_frame(study / "data/map_slides/cells.csv").set_index("slide_id")
@@ -126,9 +144,17 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
         listing.loc[-1 - number] = [f"new{number}.svs", f"new{number}", "own"]
         table = pd.concat([template.assign(case_id=f"new{number}"), table])
     listing.to_csv(inputs / "slide_list.csv", index=False)
+    counts = table.pop("mutation_count").astype(float)
+    table["EGFR"] = counts.ge(323).map({True: "mutant", False: "wild type"}).where(counts > 0)
     table.to_csv(inputs / "clinical.csv", index=False)
+    set_params(study, ANOTHER_QUESTION)
 
-    run(study, "dvc", "repro", "features")
+    run(study, "dvc", "repro", LUNGTMB_SCHEDULER=cluster[0], PYTHONDONTWRITEBYTECODE="")
+
+    metrics = read_json(study / "metrics/tmb.json")
+    assert metrics["target"] == read_json(study / "data/model/model.json")["target"] == "EGFR"
+    assert 0 <= metrics["primary"]["with_spatial"]["test"]["auc"]["value"] <= 1
+    assert "EGFR-positive" in (study / "data/report/report.html").read_text()
 
     added = {path for path in study.glob("local/work/*/*") if path.is_dir()} - entries
     assert Counter(path.parent.name for path in added) == {"tiles": 5, "maps": 5, "tile_scores": 5}

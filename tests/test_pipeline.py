@@ -35,6 +35,7 @@ def test_a_stage_depends_on_all_that_it_imports_and_one_that_trains_on_nothing_e
         assert {path.name for path in covered - imported} <= {"__init__.py"}
 
 
+@pytest.mark.slow
 def test_no_stage_loads_tensorflow_before_it_knows_that_it_will_run():
     imports = ", ".join(f"stages.{name}" for name in STAGES)
     program = f"import sys, {imports}; print({{'tensorflow', 'keras'}} & set(sys.modules))"
@@ -149,6 +150,7 @@ def test_profiles_set_the_same_keys_and_keep_comments_and_inputs(tmp_path):
     assert "slides: mine # a folder" in " ".join(before.split())
 
 
+@pytest.mark.slow
 def test_two_processes_share_the_store_and_compute_each_entry_once(tmp_path):
     program = """
 import time

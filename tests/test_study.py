@@ -1,9 +1,10 @@
-"""Whole studies, made by `lungtmb init` and run by DVC."""
+"""The smoke study, which `lungtmb init` makes and DVC runs, and studies that differ from it."""
 
 import json
 import re
 import shutil
 
+import pandas as pd
 import pytest
 from sklearn.metrics import roc_auc_score
 
@@ -16,11 +17,18 @@ pytestmark = pytest.mark.slow
 
 MODELS = {"clinical", "histology", "lungcnn_tmb", "ws_s1", "ws_tmb", "hybrid"}
 TABLES_ONLY = {"inputs.slides": None, "inputs.slide_list": None, "inputs.annotations": None}
+SHORTER_TRAINING = {
+    "train_histology.fit.rounds": 1,
+    "train_weak.fit.steps_per_round": 2,
+}
 
 
 @pytest.fixture
 def stages_run(run):
-    return lambda study: re.findall(r"Running stage '(\w+)'", run(study, "dvc", "repro"))
+    def repro(study, *targets):
+        return re.findall(r"Running stage '(\w+)'", run(study, "dvc", "repro", *targets))
+
+    return repro
 
 
 def metrics(study, name):
@@ -106,13 +114,14 @@ def test_the_default_metrics_are_few_and_hold_no_test_result(smoke, run):
 
 def test_a_stage_two_or_statistics_parameter_reruns_no_network(smoke_copy, stages_run):
     set_params(smoke_copy, {"stage_two.inverse_penalties": [0.3], "statistics.draws": 150})
-    rerun = set(stages_run(smoke_copy))
-    assert "stage_two" in rerun
-    assert not rerun & {"tiles", "calibrate", "map_slides", "score_weak"}
-    assert not rerun & {"train_histology", "train_weak"}
+    set_params(smoke_copy, {"stage_two.select_features": False})
+    # Both networks, with their tiles, maps and scores, lie upstream of this target.
+    assert stages_run(smoke_copy, "stage_two") == ["check", "inventory", "stage_two"]
 
 
-def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(smoke_copy, run):
+def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(
+    smoke_copy, run_stages
+):
     changes = {
         "search.folds": 2,
         "search.histology": [
@@ -126,18 +135,18 @@ def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(sm
     # With the held-out slides and the work store out of reach, touching one would fail.
     hidden = shutil.copytree(smoke_copy, smoke_copy.with_name("hidden"), symlinks=True)
     shutil.rmtree(hidden / "local/work")
+    set_params(hidden, SHORTER_TRAINING)
     for case in cases.case_id[cases.held_out]:
         for slide in hidden.glob(f"data/synthesize/slides/{case}-*"):
             slide.unlink()
     for stage in ("search_histology", "search_weak"):
-        run(hidden, "python", "-m", f"stages.{stage}")
+        run_stages(hidden, stage)
         shutil.copytree(hidden / "data" / stage, smoke_copy / "data" / stage, dirs_exist_ok=True)
     as_set, untrained = read_frame(hidden / "data/search_histology/aucs.csv").value
     assert as_set > max(0.85, untrained + 0.15)
     assert read_frame(hidden / "data/search_weak/aucs.csv").ci_low.count() == 2
 
-    for stage in ("titration", "report"):
-        run(smoke_copy, "python", "-m", f"stages.{stage}")
+    run_stages(smoke_copy, "titration", "report")
     assert "fit.rounds: 1" in report_text(smoke_copy)
     aucs = read_frame(smoke_copy / "data/titration/aucs.csv").set_index(["share", "subset"])
     whole = metrics(smoke_copy, "tmb")["primary"]["ws_s1"]["development"]["auc"]["value"]
@@ -145,17 +154,24 @@ def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(sm
     assert "too few cases" in aucs.reason[0.01, "test"]
 
 
-def test_without_annotations_the_weakly_supervised_models_run(smoke_copy, run):
+def test_without_annotations_the_weakly_supervised_models_run(smoke_copy, run_stages):
     set_params(smoke_copy, {"inputs.annotations": None})
-    run(smoke_copy, "dvc", "repro")
+    run_stages(smoke_copy)
     assert models_run(smoke_copy) == {"clinical", "ws_s1", "ws_tmb"}
     assert metrics(smoke_copy, "histology")["not_run"] == "no development slide is annotated"
     assert "not run (no development slide is annotated)" in report_text(smoke_copy)
 
 
-def test_without_tables_histology_runs_alone(smoke_copy, run):
+def test_without_tables_histology_runs_alone(smoke_copy, run_stages):
     set_params(smoke_copy, {"inputs.tables": [], "train_histology.replicas": 1})
-    run(smoke_copy, "dvc", "repro")
+    # The tables' sites shaped the split. Keeping it lets the work store supply the replica.
+    listing, cases = smoke_copy / "data/synthesize/slide_list.csv", smoke_copy / "data/split"
+    held_out = read_frame(cases / "cases.csv").set_index("case_id").held_out
+    slides = pd.read_csv(listing)
+    sides = slides.case_id.map(held_out).map({True: "held_out", False: "development"})
+    slides.assign(split=sides).to_csv(listing, index=False)
+    stages = list(read_yaml(smoke_copy / "dvc.yaml")["stages"])
+    run_stages(smoke_copy, *stages[stages.index("inventory") :])
     assert metrics(smoke_copy, "tmb")["not_run"] == "no development case has a TMB value"
     assert metrics(smoke_copy, "histology")["synthetic"]["auc"]["mean"]["value"] > 0.7
 
@@ -165,7 +181,7 @@ def test_a_misspelt_parameter_stops_the_run_before_any_work(tmp_path, run, new_s
     params = study / "params.yaml"
     params.write_text(params.read_text().replace("  draws:", "  drawz:"))
     output = run(study, "dvc", "repro", fails=True)
-    assert "statistics.drawz: unknown key" in output
+    assert "statistics.drawz: unknown key; did you mean draws?" in output
     assert re.findall(r"Running stage '(\w+)'", output) == ["check"]
     assert "Traceback" not in output
 
@@ -177,14 +193,14 @@ def test_init_leaves_an_occupied_folder_alone(tmp_path, run):
 
 
 def test_the_real_tcga_tables_give_the_clinical_model(
-    real_data, tmp_path, run, new_study, stages_run
+    real_data, tmp_path, run, new_study, run_stages, stages_run
 ):
     tables, manifest = ["cbioportal_download.tsv", "biotab_patient.txt"], "gdc_manifest_luad_dx.txt"
     changes = {"inputs.source": "tcga", "inputs.tables": tables, "inputs.manifest": manifest}
     links = [real_data / "tables" / name for name in [*tables, manifest]]
     study = new_study(tmp_path, changes | TABLES_ONLY, links)
 
-    run(study, "dvc", "repro")
+    run_stages(study)
 
     assert metrics(study, "cohort")["usable_for_tmb"]["cases"] == 440
     assert models_run(study) == {"clinical"}
@@ -197,5 +213,6 @@ def test_the_real_tcga_tables_give_the_clinical_model(
     assert not re.search(r"SYNTHETIC|TCGA-\w\w-\w{4}", report_text(study))
 
     # A clone has the outputs but not the inputs.
+    run(study, "dvc", "commit", "--force")
     shutil.rmtree(study / "local")
     assert stages_run(study) == ["inventory"]

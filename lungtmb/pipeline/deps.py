@@ -10,7 +10,11 @@ from ruamel.yaml import YAML
 from lungtmb.pipeline.code import CODE_ROOT, SOURCES, source_files
 
 MODULES = {path for path in SOURCES if path.name != "__init__.py"}
-PACKAGES = sorted({path.parent for path in MODULES} - {CODE_ROOT / "lungtmb", CODE_ROOT / "stages"})
+PACKAGES = {  # the outer ones first
+    folder: {path for path in MODULES if path.parts[: len(folder.parts)] == folder.parts}
+    for folder in sorted({path.parent for path in MODULES})
+    if folder.parent != CODE_ROOT
+}
 TRAINING_LOOP = CODE_ROOT / "lungtmb/learning/fit.py"
 
 
@@ -18,8 +22,7 @@ def code_deps(stage: str) -> list[str]:
     """A stage that trains depends on no module that it does not import."""
     paths = source_files(f"stages.{stage}") & MODULES
     least_share = 1 if TRAINING_LOOP in paths else 0.5
-    for package in PACKAGES:  # the outer ones first
-        inside = {path for path in MODULES if package in path.parents}
+    for package, inside in PACKAGES.items():
         if len(paths & inside) >= least_share * len(inside):
             paths = (paths - inside) | {package}
     return sorted(path.relative_to(CODE_ROOT).as_posix() for path in paths)

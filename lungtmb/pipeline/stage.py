@@ -49,7 +49,7 @@ class Stage:
 
     def write_summary(self, content: dict[str, Any]) -> None:
         """The few figures that `dvc metrics` shows. None may come from a test set."""
-        self._write(_paths(self._declared.get("metrics", [])), content)
+        self._write(declared_paths(self._declared.get("metrics", [])), content)
 
     def run(self, work: Callable[["Stage"], None]) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -71,7 +71,9 @@ class Stage:
         write_json(self.folder / STATUS_FILE, status)
 
     def _metrics_files(self) -> list[Path]:
-        return [path for path in _paths(self._declared["outs"]) if path.parts[0] == "metrics"]
+        return [
+            path for path in declared_paths(self._declared["outs"]) if path.parts[0] == "metrics"
+        ]
 
     def _write(self, paths: list[Path], content: dict[str, Any]) -> None:
         for path in paths:
@@ -79,7 +81,7 @@ class Stage:
 
     def _snapshot(self) -> tuple[dict[str, Any], list[str]]:
         params = read_yaml(PARAMS_FILE)
-        deps = [path for path in _paths(self._declared["deps"]) if path.parts[0] != "data"]
+        deps = [path for path in declared_paths(self._declared["deps"]) if path.parts[0] != "data"]
         code = [p for dep in deps for p in (dep, *sorted(dep.rglob("[!.]*"))) if p.suffix == ".py"]
         return (
             {key: lookup(params, key) for key in self._declared["params"]},
@@ -99,5 +101,5 @@ def run_stage(work: Callable[[Stage], None]) -> None:
         sys.exit("The disk is full. Make room, as with `lungtmb store --prune`, and run again.")
 
 
-def _paths(entries: list[str | dict[str, Any]]) -> list[Path]:
+def declared_paths(entries: list[str | dict[str, Any]]) -> list[Path]:
     return [Path(entry if isinstance(entry, str) else next(iter(entry))) for entry in entries]
