@@ -80,7 +80,7 @@ def gains(tables, method):
 
 def report(rng, count, design, members, luck):
     null = [[simulate(rng, design, members, 0, luck) for _ in range(ROWS)] for _ in range(count)]
-    methods = (without_allowance, plain_satterthwaite, shipped)
+    methods = (shipped, without_allowance, plain_satterthwaite)
     shares = [gains(null, method).any(axis=1).mean() for method in methods]
     for gain in GAINS:
         changed = [[simulate(rng, design, members, gain, luck), *rows[1:]] for rows in null]
@@ -90,7 +90,7 @@ def report(rng, count, design, members, luck):
 
 
 def main(count):
-    print("| Design | Members | False gain: no allowance | plain Satterthwaite | shipped |", end="")
+    print("| Design | Members | False gain | No allowance | Plain Satterthwaite |", end="")
     print("".join(f" Finds +{gain} |" for gain in GAINS))
     rng = np.random.default_rng(0)
     for design in ("replicas", "folds", "cells"):

@@ -162,6 +162,8 @@ def test_a_base_that_cannot_be_reviewed_against_is_refused(clone):
 
 
 def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, run, commit):
+    shorten_pipeline(clone)
+    commit(clone, "trunk")
     set_params(clone, {"stage_two.models.histology": ["clinical"], "train_weak.bag_tiles": 5})
     commit(clone, "$(change)")
     set_params(clone, {"statistics.seed": 12345})
@@ -183,6 +185,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     row = re.search(r"summary/tmb.json +\S*histology\S* +(\S+) +(\S+)", text)
     assert [float(value) for value in row.groups()] == pytest.approx(aucs, abs=1e-3)
     assert re.search(r"\|.*histology.*\|", text), "the paired comparison"
+    assert "Identical throughout: `Histology on calibration slides`" in text
 
     assert set(stages_run(clone)) == {"check", "stage_two", "evaluate_tmb", "validate", "split"}
     assert_names_nobody(text + printed, smoke)

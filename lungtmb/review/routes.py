@@ -38,7 +38,7 @@ class FromRemote:
         self._scratch.checkout(commit)
         if not (self._scratch.folder / "dvc.lock").exists():
             raise StepError("It has no committed results")
-        self._pull("features", "calibrate")  # stage two's input, and what else is compared
+        self._pull("features")  # the comparison reads the calibration cells from the remote
         self._scratch.dvc("repro", "--single-item", "--force", "stage_two")
         self._scratch.run_unrecorded("evaluate_tmb")
 
@@ -46,11 +46,10 @@ class FromRemote:
         self._pull("cohort")
         self._scratch.run_unrecorded("validate", "split")
 
-    def _pull(self, *stages: str) -> None:
-        folders = [output_folder(stage).as_posix() for stage in stages]
+    def _pull(self, stage: str) -> None:
         self._scratch.run(
-            *("dvc", "pull", "--force", *folders),
-            failure=f"The DVC remote did not give {' and '.join(map(code, folders))}. "
+            *("dvc", "pull", "--force", stage),  # given a folder, DVC reads its lock twice as often
+            failure=f"The DVC remote did not give {code(output_folder(stage).as_posix())}. "
             "Run `dvc push`, or check the remote's settings",
         )
 
