@@ -9,17 +9,16 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tmb.blocks import feature_blocks, with_embedding_scores, with_out_of_fold_score
-from lungtmb.tmb.features import fractions, image_features, limits_for_cohort, tumor_mm2
+from lungtmb.tmb.features import fractions, image_features
+from lungtmb.tmb.limits import area_limits
 from lungtmb.tmb.settings import WEAK_BLOCK, FeatureSettings
 from lungtmb.tmb.spatial import Map
 
 
 def features(stage: Stage) -> None:
     cases = read_frame(stage.output_of("split") / "cases.csv")
-    cases = cases[cases.excluded.isna()]
-    measured, limits = measure_cases(stage, set(cases.case_id[~cases.held_out]))
-    cases = cases.join(measured, on="case_id")
-    write_json(stage.folder / "limits.json", limits.model_dump())
+    measured = measure_cases(stage, cases.case_id[cases.histo_train | cases.ws_train])
+    cases = cases[cases.excluded.isna()].join(measured, on="case_id")
     write_frame(stage.folder / "replicas.csv", replica_fractions(stage))
     declared = read_frame(stage.output_of("cohort") / "features.csv").set_index("case_id")
     cases = with_out_of_fold_score(cases.join(declared, on="case_id"), WEAK_BLOCK)
@@ -32,11 +31,10 @@ def features(stage: Stage) -> None:
     write_json(stage.folder / "blocks.json", blocks)
 
 
-def measure_cases(stage: Stage, development: set[str]) -> tuple[pd.DataFrame, FeatureSettings]:
-    """Image features by case, from whichever networks the study has, and the limits applied."""
-    limits = stage.settings("features", FeatureSettings)
+def measure_cases(stage: Stage, training: pd.Series) -> pd.DataFrame:
+    """Image features by case, from whichever networks the study has."""
     if stage.why_not_run("tiles"):
-        return pd.DataFrame(columns=["unscored"], index=pd.Index([], dtype="str")), limits
+        return pd.DataFrame(columns=["unscored"], index=pd.Index([], dtype="str"))
     tissue = read_frame(stage.output_of("tiles") / "tissue.csv").set_index("slide_id")
     cells, logits = {}, {}
     if not stage.why_not_run("map_slides"):
@@ -45,16 +43,17 @@ def measure_cases(stage: Stage, development: set[str]) -> tuple[pd.DataFrame, Fe
     if not stage.why_not_run("score_weak"):
         logits = read_json(stage.output_of("score_weak") / "logits.json")
     classes = stage.settings("classes", ClassSettings)
-    tissues = tissue[tissue.case_id.isin(development)].groupby("case_id").mm2.sum().tolist()
-    tumors = [tumor_mm2(counts, classes) for case, counts in cells.items() if case in development]
-    limits, measured = limits_for_cohort(limits, tissues, tumors), {}
+    chosen = stage.settings("features", FeatureSettings)
+    limits = area_limits(tissue[tissue.case_id.isin(training)], chosen)
+    write_json(stage.folder / "limits.json", limits.model_dump(exclude={"spatial"}))
+    measured = {}
     for case, slides in tissue.groupby("case_id"):
         mm2, maps = slides.mm2.sum(), (read_map(stage, slide_id) for slide_id in slides.index)
         found = image_features(mm2, cells.get(case), logits.get(case), classes, limits, maps)
         measured[case] = {"unscored": None, "tissue_mm2": mm2} | found
         if slides.unscored.notna().all():  # says more than "too little tissue"
             measured[case]["unscored"] = slides.unscored.iloc[0]
-    return pd.DataFrame.from_dict(measured, orient="index"), limits
+    return pd.DataFrame.from_dict(measured, orient="index")
 
 
 def read_map(stage: Stage, slide_id: str) -> Map:

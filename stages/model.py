@@ -16,9 +16,10 @@ from lungtmb.prediction.model.description import (
     ranked_targets,
 )
 from lungtmb.prediction.model.saved import ARCHITECTURE_FILE, save_model
-from lungtmb.prediction.model.training_slides import area_limits, training_color
+from lungtmb.prediction.model.training_slides import training_color
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
+from lungtmb.tmb.limits import area_limits
 from lungtmb.tmb.settings import FeatureSettings
 
 TRAINED_BY = {HISTOLOGY: "train_histology", WEAK: "train_weak", EMBEDDINGS: "train_attention"}

@@ -14,8 +14,8 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.prediction import Predictor
-from lungtmb.prediction.model.training_slides import area_limits
 from lungtmb.slides.color import LAB_COLUMNS, ColorReference, tissue_color
+from lungtmb.tmb.limits import area_limits
 from lungtmb.tmb.settings import FeatureSettings
 
 slow = pytest.mark.slow

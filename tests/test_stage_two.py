@@ -11,7 +11,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import image_features, limits_for_cohort
+from lungtmb.tmb.features import image_features
 from lungtmb.tmb.model import score_case
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation, best_penalty
@@ -238,14 +238,3 @@ def test_a_case_without_enough_to_see_gets_no_image_features(
 ):
     cells, classes = {"solid": solid_cells, "other": 9}, profile("smoke").classes
     assert image_features(tissue_mm2, cells, logits, classes, LIMITS) == {"unscored": reason}
-
-
-def test_limits_that_suit_small_slides_rise_for_a_cohort_of_resections():
-    def raised(*areas_mm2):
-        limits = LIMITS.model_copy(update={"min_share_of_median": 0.005})
-        found = limits_for_cohort(limits, *areas_mm2)
-        return found.min_tissue_mm2, found.min_tumor_mm2
-
-    assert raised([0.1, 200, 900], [0, 50, 70]) == pytest.approx((1, 0.25))
-    assert raised([0.3, 0.4], []) == (LIMITS.min_tissue_mm2, LIMITS.min_tumor_mm2)
-    assert limits_for_cohort(LIMITS, [200], [50]) == LIMITS

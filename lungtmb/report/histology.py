@@ -35,8 +35,7 @@ def histology_aucs(results: Results) -> Iterator[Block]:
             f"LungCNN-Histo on slides from {source} (the paper's Table 2)",
             f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree. "
             f"The model has {metrics['model_classes']} classes. "
-            "The mean is of those with an AUC. "
-            + (INTERVALS if index == 1 else ""),
+            "The mean is of those with an AUC. " + (INTERVALS if index == 1 else ""),
             shown.assign(**{f"{paper.HEADING}, {published}": theirs}),
             values,
         )

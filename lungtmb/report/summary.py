@@ -152,4 +152,4 @@ def _small_networks(results: Results) -> Iterator[str]:
         if smaller and not results.stage.why_not_run(f"train_{network}"):
             sentences.append(f"{name} is smaller than the paper's: {', '.join(smaller)}.")
     if sentences:
-        yield " ".join([*sentences, "So these figures do not show what its method can do."])
+        yield f"{' '.join(sentences)} So these figures are no measure of the paper's method."

@@ -1,7 +1,6 @@
 """What stage two knows of a case's slides, from measurements pooled over them."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from statistics import median
 
 from lungtmb.slides.settings import CELL_MM2, ClassSettings
 from lungtmb.tmb.settings import WEAK_BLOCK, FeatureSettings
@@ -32,32 +31,13 @@ def image_features(
     features = fold_features(WEAK_BLOCK, fold_logits or [])
     if cells is None:
         return features
-    area_mm2 = tumor_mm2(cells, classes)
-    if area_mm2 == 0 or area_mm2 < limits.min_tumor_mm2:
+    tumor_cells = sum(cells.get(name, 0) for name in classes.tumor)
+    if tumor_cells == 0 or tumor_cells * CELL_MM2 < limits.min_tumor_mm2:
         return {"unscored": "too little tumour"}
     features |= fractions(cells, classes)
     if limits.spatial.enabled:
         features |= spatial_features(maps, list(cells), classes.tumor, limits.spatial)
     return features
-
-
-def tumor_mm2(cells: Mapping[str, int], classes: ClassSettings) -> float:
-    return CELL_MM2 * sum(cells.get(name, 0) for name in classes.tumor)
-
-
-def limits_for_cohort(
-    limits: FeatureSettings, tissues_mm2: Sequence[float], tumors_mm2: Sequence[float]
-) -> FeatureSettings:
-    """Raises each limit to a share of the median of these areas, one for each development case.
-
-    Otherwise a limit that suits the demo's tiny slides would let a speck pass for a resection.
-    """
-    areas = {"min_tissue_mm2": tissues_mm2, "min_tumor_mm2": tumors_mm2}
-    raised = {
-        name: max(getattr(limits, name), limits.min_share_of_median * median(each or [0]))
-        for name, each in areas.items()
-    }
-    return limits.model_copy(update=raised)
 
 
 def fold_features(block: str, logits: Sequence[float]) -> Features:

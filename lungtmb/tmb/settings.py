@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
-from lungtmb.settings import Name, Seed, Settings, ShareBelowOne
+from lungtmb.settings import Name, Seed, Settings
 
 BUILT_IN_BLOCKS = ("clinical", "patterns", "ws_s1")
 CLINICAL_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK = BUILT_IN_BLOCKS
@@ -24,7 +24,6 @@ class SpatialSettings(Settings):
 class FeatureSettings(Settings):
     min_tissue_mm2: NonNegativeFloat
     min_tumor_mm2: NonNegativeFloat
-    min_share_of_median: ShareBelowOne = 0.0
     spatial: SpatialSettings = SpatialSettings()
 
 

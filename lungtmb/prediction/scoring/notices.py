@@ -4,12 +4,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from lungtmb.prediction.model.description import Description
-from lungtmb.prediction.model.training_slides import ENOUGH_TUMOR_MM2
 from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.report.wording import label
 from lungtmb.slides.color import USUAL_SHARE
 from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.limits import ENOUGH_TUMOR_MM2
 from lungtmb.tmb.model import deviations, missing_inputs
 from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK
 from lungtmb.tmb.spatial import SPATIAL_PREFIX
