@@ -12,5 +12,4 @@ def renumbered(
     labels: NDArray[Any], names: Sequence[str], new_names: Sequence[str]
 ) -> NDArray[np.intp]:
     """Turns positions in `names` into positions in `new_names`, or -1 where it lacks the class."""
-    positions: NDArray[np.intp] = pd.Index(new_names).get_indexer(names)
-    return positions[labels]
+    return np.asarray(pd.Index(new_names).get_indexer(names)[labels])

@@ -34,7 +34,7 @@ def write_report(sections: list[Section], source: str, folder: Path) -> None:
             save_table(block.values, notice, folder / "tables" / f"{block.name}.csv")
         if isinstance(block, Picture):
             images[block.name] = _save_picture(block, notice, folder / "figures")
-    filters: dict[str, Callable[[Any], Any]] = {
+    filters: dict[str, Callable[..., Any]] = {
         "kind": lambda block: type(block).__name__,
         "style": _style,
         "unbroken": lambda text: NUMBERS.sub(lambda found: found[0].replace(" ", "\xa0"), text),
