@@ -353,6 +353,7 @@ stages:
       - lungtmb/slides/settings.py
       - lungtmb/tmb/blocks.py
       - lungtmb/tmb/features.py
+      - lungtmb/tmb/limits.py
       - lungtmb/tmb/settings.py
       - lungtmb/tmb/spatial.py
       - stages/features.py
@@ -537,7 +538,11 @@ stages:
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
       - lungtmb/stats
-      - lungtmb/tmb
+      - lungtmb/tmb/design.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/regression.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/tmb/spatial.py
       - stages/analyze_tmb.py
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
