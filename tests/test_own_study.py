@@ -18,6 +18,7 @@ import h5py
 import pandas as pd
 import pytest
 
+from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
@@ -34,7 +35,7 @@ ANOTHER_QUESTION = {
 
 
 @pytest.fixture(scope="module")
-def cluster(smoke, tmp_path_factory):
+def cluster(tmp_path_factory):
     """A real scheduler on loopback, and its two worker processes."""
     address_file = tmp_path_factory.mktemp("cluster") / "scheduler.json"
     common = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", address_file]
@@ -44,7 +45,7 @@ def cluster(smoke, tmp_path_factory):
         subprocess.Popen(
             [sys.executable, "-m", "dask", *command, *common],
             cwd=address_file.parent,
-            env=os.environ | {"PYTHONPATH": str(smoke)},
+            env=os.environ | {"PYTHONPATH": str(CODE_ROOT)},
             stderr=subprocess.DEVNULL,
         )
         for command in commands
