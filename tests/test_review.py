@@ -17,7 +17,7 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.review.review import review_branch
 from lungtmb.review.summary import LOG_FILE
-from lungtmb.study.profiles import set_params
+from lungtmb.study.profiles import read_profile, set_params
 
 pytestmark = pytest.mark.slow
 
@@ -50,7 +50,8 @@ def published(smoke, tmp_path_factory, run, commit):
 
 
 @pytest.fixture
-def clone(published, tmp_path, run):
+def clone(published, tmp_path, run, monkeypatch):
+    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every stage compiles anew
     run(tmp_path, "git", "clone", "--quiet", published, "clone")
     shutil.copytree(published.parent / "remote", tmp_path / "remote")
     return tmp_path / "clone"
@@ -163,6 +164,8 @@ def test_a_base_that_cannot_be_reviewed_against_is_refused(clone):
 
 def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, run, commit):
     shorten_pipeline(clone)
+    two_models = {"clinical": ["clinical"], "histology": ["patterns"]}
+    set_params(clone, {"stage_two.models": two_models, "stage_two.select_features": False})
     commit(clone, "trunk")
     set_params(clone, {"stage_two.models.histology": ["clinical"], "train_weak.bag_tiles": 5})
     commit(clone, "$(change)")
@@ -226,7 +229,9 @@ def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, 
     no_slides = dict.fromkeys(["slides", "slide_list", "annotations"])
     set_params(clone, {"inputs": real | no_slides, "thresholds.primary": 10})
     shorten_pipeline(clone)
-    edit(clone / "profiles/smoke.yaml", "slide_um: 448", "slide_um: 256")
+    least = {"slide_um": 256, "annotated_cases": 0, "external_cases": 0}
+    profile = read_profile(clone, "smoke") | {f"synthesize.{key}": least[key] for key in least}
+    YAML().dump(profile, clone / "profiles/smoke.yaml")
     run(clone, "git", "rm", "-rf", "--quiet", "dvc.lock", "metrics")
     commit(clone, "trunk")
     set_params(clone, {"stage_two.inverse_penalties": [1e-4], "synthesize.cases": 5000})
