@@ -81,7 +81,8 @@ def _changed_dependency(dep: Any) -> Iterator[str]:
 def _present_hash(dep: Any) -> Any:
     if not (isinstance(dep.fs, GitFileSystem) and dep.isdir()):
         return dep.get_hash()
-    tree = Tree()  # in a commit, DVC's own hash of a folder would disregard `.dvcignore`
+    # In a commit, DVC's own hash of a folder would disregard `.dvcignore`.
+    tree = Tree()  # type: ignore[no-untyped-call]
     for file in dep.dvcignore.find(dep.fs, dep.fs_path):
         tree.add(dep.fs.relparts(file, dep.fs_path), *hash_file(file, dep.fs, dep.hash_name))
     tree.digest()
