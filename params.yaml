@@ -65,6 +65,7 @@ train_histology:
     pretrained: null # or starting weights, which need width 1.0; see docs/improved.md
     dropout: 0.1
     orientations: 1 # or 8: maps average over turns and flips, in eight times the time
+    probe: null # or a linear model that sees further, averaged in; see docs/improved.md
   replicas: 2
   window_cells: 16 # a training window labels this many cells squared
   class_balance: 1.0 # 1 centres as many windows on each class; 0 follows their areas

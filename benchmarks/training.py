@@ -23,7 +23,7 @@ from wsss4luad import COLORS
 
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.network import build_network, labelled_cross_entropy, window_px
-from lungtmb.histology.training import window_sampler
+from lungtmb.histology.sampling import window_sampler
 from lungtmb.learning.batches import batches, perturbed
 from lungtmb.learning.fit import Task, Trainer
 from lungtmb.learning.runtime import configure

@@ -15,6 +15,13 @@ train_histology.network.pretrained:
   sha256: 9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb
   frozen_layers: 5
 train_histology.network.orientations: 8
+train_histology.network.probe:
+  pretrained:
+    name: timm/inception_v3.tv_in1k
+    sha256: 9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb
+  radii_cells: [0, 4, 12, 48]
+  batches: 50
+  penalty: 0.1
 train_histology.replicas: 1
 train_histology.window_cells: 16
 train_histology.class_balance: 0.5

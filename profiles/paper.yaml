@@ -11,6 +11,7 @@ train_histology.network.context_px: 527
 train_histology.network.width: 1.0
 train_histology.network.pretrained: null
 train_histology.network.orientations: 1
+train_histology.network.probe: null
 train_histology.replicas: 10
 train_histology.window_cells: 64
 train_histology.class_balance: 1.0

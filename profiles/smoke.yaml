@@ -11,6 +11,7 @@ train_histology.network.context_px: 143
 train_histology.network.width: 0.1
 train_histology.network.pretrained: null
 train_histology.network.orientations: 1
+train_histology.network.probe: null
 train_histology.replicas: 2
 train_histology.window_cells: 12
 train_histology.class_balance: 1.0

@@ -10,12 +10,13 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.annotations.records import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
+from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tuning.settings import Changes, candidates
 
 
 def search_histology(stage: Stage) -> None:
-    base = stage.settings("train_histology", HistologySettings)
+    base = stage.settings("train_histology", HistologySettings).model_copy(update={"replicas": 1})
     compared = candidates(
         base, stage.settings("search.histology", list[Changes]), "search.histology"
     )
@@ -24,25 +25,23 @@ def search_histology(stage: Stage) -> None:
     stage.output_of("train_histology")
 
     start_tensorflow()
-    from lungtmb.tuning.histology import cross_validated_auc
+    from lungtmb.tuning.histology import out_of_fold
 
     rows = read_frame(stage.output_of("split") / "histo_train.csv")
     classes = stage.settings("classes", ClassSettings)
     slides = list(annotated_slides(rows, stage.inputs, classes))
     seed = stage.settings("split.seed", int)
     folds = hashed_folds(rows, "search fold", stage.settings("search.folds", int), seed)
+    fold_of_case = dict(zip(rows.case_id, folds, strict=True))
+    tiles = stage.settings("tiles", TileSettings)
+    block_cells = stage.settings("map_slides", MapSettings).block_cells
     results = []
     for changes, settings in compared.items():
-        print(f"Cross-validating LungCNN-Histo ({changes})")
-        estimate = cross_validated_auc(
-            slides,
-            dict(zip(rows.case_id, folds, strict=True)),
-            settings,
-            classes.names,
-            stage.settings("tiles", TileSettings),
-            stage.settings("map_slides", MapSettings).block_cells,
-            stage.settings("statistics", StatisticsSettings),
-        )
+        estimate = Estimate.undefined("the annotated cases fall in one fold")
+        if len(set(folds)) > 1:
+            print(f"Cross-validating LungCNN-Histo ({changes})")
+            cells = out_of_fold(slides, fold_of_case, settings, classes.names, tiles, block_cells)
+            estimate = cells.mean_auc(stage.settings("statistics", StatisticsSettings))
         results.append({"changes": changes, **estimate_columns(estimate)})
     write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 

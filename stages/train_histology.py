@@ -1,6 +1,8 @@
 """Trains the replicas of LungCNN-Histo on Histo-Train."""
 
-from lungtmb.histology.settings import HistologySettings
+import shutil
+
+from lungtmb.histology.settings import PROBE_FILE, HistologySettings
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
@@ -23,12 +25,16 @@ def train_histology(stage: Stage) -> None:
         raise NotRun("fewer than two classes are annotated in Histo-Train")
 
     start_tensorflow()
+    from lungtmb.histology.probe import train_probe
     from lungtmb.histology.training import train_replicas
     from lungtmb.learning.saved import save_members
 
     settings = stage.settings("train_histology", HistologySettings)
     tiles = stage.settings("tiles", TileSettings)
-    fits = train_replicas([tile_slide(slide.file, tiles) for slide in slides], labels, settings)
+    tiled = [tile_slide(slide.file, tiles) for slide in slides]
+    if probe := train_probe(tiled, labels, settings):
+        shutil.copyfile(probe, stage.folder / PROBE_FILE)
+    fits = train_replicas(tiled, labels, settings)
     save_members(fits, {"classes": names, "network": settings.network.model_dump()}, stage.folder)
 
 

@@ -10,8 +10,9 @@ from lungtmb.histology.calibration import fit_class_weights
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.maps import map_slide
 from lungtmb.histology.network import build_network, labelled_cross_entropy
+from lungtmb.histology.sampling import window_sampler
 from lungtmb.histology.settings import HistologyNetwork
-from lungtmb.histology.training import train_replicas, window_sampler
+from lungtmb.histology.training import train_replicas
 from lungtmb.learning.batches import batches, perturbed
 from lungtmb.learning.saved import save_members
 from lungtmb.learning.settings import Perturbation

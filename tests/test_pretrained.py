@@ -10,8 +10,9 @@ from safetensors.numpy import load_file, save_file
 from lungtmb.errors import InputError
 from lungtmb.histology import network as histology
 from lungtmb.histology.ensemble import Ensemble
+from lungtmb.histology.sampling import window_sampler
 from lungtmb.histology.settings import HistologyNetwork
-from lungtmb.histology.training import train_replicas, window_sampler
+from lungtmb.histology.training import train_replicas
 from lungtmb.learning.batches import batches
 from lungtmb.learning.pretrained import start_inception, start_mobilenet, weights_file
 from lungtmb.learning.pretrained_settings import Pretrained

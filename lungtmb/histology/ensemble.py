@@ -1,4 +1,4 @@
-"""The trained LungCNN-Histo: replicas averaged, reweighted, and run densely over a slide."""
+"""The trained LungCNN-Histo: replicas averaged, joined by any probe, reweighted, run densely."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.histology.network import build_network, margin_px, window_px
-from lungtmb.histology.settings import HistologyNetwork
+from lungtmb.histology.network import build_network, build_probe, margin_px, window_px
+from lungtmb.histology.settings import PROBE_FILE, HistologyNetwork
 from lungtmb.learning.folding import folded
 from lungtmb.learning.saved import (
     ARCHITECTURE_FILE,
@@ -43,12 +43,14 @@ class Ensemble(Portable):
         classes: list[str],
         network: HistologyNetwork,
         class_weights: dict[str, float] | None = None,
+        probe: keras.Model | None = None,
     ) -> None:
         self.classes, self.replicas = classes, len(replicas)
         self._network = network
         self._replicas = [folded(replica) for replica in replicas]
+        self._probe = probe and folded(probe)
         self._weights = [class_weights[name] if class_weights else 1.0 for name in classes]
-        self.key = (networks_key(replicas), network, self._weights)
+        self.key = (networks_key([*replicas, probe] if probe else replicas), network, self._weights)
         pair = tf.TensorSpec([2], tf.int32)
         self._block = tf.function(self._classify, autograph=False).get_concrete_function(
             SOURCES_SPEC, pair, pair
@@ -61,18 +63,20 @@ class Ensemble(Portable):
         classes: list[str],
         network: HistologyNetwork,
         class_weights: dict[str, float] | None = None,
+        probe_weights: Path | None = None,
     ) -> "Ensemble":
-        build = partial(build_network, network, len(classes))
-        model = cls(
-            [load_network(file, build) for file in weights], classes, network, class_weights
-        )
-        return model.rebuilt_by(cls.of, weights, classes, network, class_weights)
+        build, probe = partial(build_network, network, len(classes)), None
+        if network.probe and probe_weights:
+            probe = load_network(probe_weights, partial(build_probe, network.probe, len(classes)))
+        replicas = [load_network(file, build) for file in weights]
+        model = cls(replicas, classes, network, class_weights, probe)
+        return model.rebuilt_by(cls.of, weights, classes, network, class_weights, probe_weights)
 
     @classmethod
     def load(cls, folder: Path, class_weights: dict[str, float] | None = None) -> "Ensemble":
         saved = read_json(folder / ARCHITECTURE_FILE)
-        network = HistologyNetwork(**saved["network"])
-        return cls.of(member_files(folder), saved["classes"], network, class_weights)
+        network, probe = HistologyNetwork(**saved["network"]), folder / PROBE_FILE
+        return cls.of(member_files(folder), saved["classes"], network, class_weights, probe)
 
     def blocks(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int
@@ -103,14 +107,18 @@ class Ensemble(Portable):
         return probabilities
 
     def _classify(self, source: Source, corner: tf.Tensor, shape: tf.Tensor) -> Block:
-        # The block goes in as its upper and lower half, because TensorFlow's oneDNN kernels
-        # can take a hundred times longer for a batch of one.
-        rows, context_px = (shape[0] + 1) // 2, self._network.context_px
-        corner_px = corner * CELL_PX - margin_px(context_px)
-        shape_px = window_px(tf.stack([2 * rows, shape[1]]), context_px)
-        window = tf.cast(read_window(source.take(0), corner_px, shape_px), tf.float32)
-        halves = tf.stack([window[: -rows * CELL_PX], window[rows * CELL_PX :]])
-        each = self._over_orientations(halves)
+        def halves(context_px: int) -> tf.Tensor:
+            # TensorFlow's oneDNN kernels can take a hundred times longer for a batch of one.
+            rows = (shape[0] + 1) // 2
+            corner_px = corner * CELL_PX - margin_px(context_px)
+            shape_px = window_px(tf.stack([2 * rows, shape[1]]), context_px)
+            window = tf.cast(read_window(source.take(0), corner_px, shape_px), tf.float32)
+            return tf.stack([window[: -rows * CELL_PX], window[rows * CELL_PX :]])
+
+        each = self._over_orientations(halves(self._network.context_px))
+        if self._probe and self._network.probe:  # it counts as much as all the replicas
+            probed = tf.nn.softmax(self._probe(halves(self._network.probe.context_px)))
+            each += self._network.orientations * probed[..., None, :]
         each = tf.concat([each[0], each[1]], axis=0)
         scores = self._weights * tf.concat([tf.reduce_sum(each, 2, keepdims=True), each], axis=2)
         return Block(

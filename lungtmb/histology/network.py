@@ -6,9 +6,10 @@ With no padding, a cell's output depends on its own context alone, wherever the 
 from collections.abc import Sequence
 
 import keras
+import numpy as np
 from keras import KerasTensor, layers, ops
 
-from lungtmb.histology.settings import HistologyNetwork
+from lungtmb.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.slides.settings import CELL_PX
 
 BASE_CONTEXT_PX = 143  # through Mixed_6a
@@ -44,7 +45,7 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
         pooled = convs(layers.AveragePooling2D(3, 1)(x), f"{name}.branch_pool", (pool_filters, 1))
         outputs = [convs(x, f"{name}.{key}", *branch) for key, branch in branches.items()]
         reaches = [_reach(branch) for branch in branches.values()]
-        return _join([*outputs, pooled], [*reaches, 1])
+        return _join([*outputs, pooled], [*reaches, 1], name)
 
     image = keras.Input((None, None, 3))
     x = convs(layers.Rescaling(1 / 127.5, -1)(image), "Conv2d_1a_3x3", (32, 3), strides=2)
@@ -73,10 +74,30 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
     return keras.Model(image, layers.Conv2D(classes, 1, dtype="float32")(x))
 
 
+def build_probe(settings: ProbeSettings, classes: int) -> keras.Model:
+    """The same kind of function, linear in the features of Mixed_5b blurred at each radius."""
+    inception = build_network(HistologyNetwork(context_px=143, width=1, dropout=0), classes)
+    features, radii = inception.get_layer("Mixed_5b").output, settings.radii_cells
+    x = _join([_blurred(features, radius) for radius in radii], radii, "blurred")
+    return keras.Model(inception.input, layers.Conv2D(classes, 1, dtype="float32")(x))
+
+
 def labelled_cross_entropy(labels: KerasTensor, logits: KerasTensor) -> KerasTensor:
     """The mean over labelled cells. A negative label means none."""
     truth = ops.cast(labels[..., None] == ops.arange(logits.shape[-1]), "float32")
     return -ops.sum(truth * ops.log_softmax(logits)) / ops.maximum(ops.sum(truth), 1)
+
+
+def _blurred(x: KerasTensor, radius: int) -> KerasTensor:
+    """By a Gaussian that ends at `radius`, two standard deviations from its centre."""
+    if not radius:
+        return x
+    taps = np.exp(-0.5 * np.linspace(-2, 2, 2 * radius + 1) ** 2)
+    for shape in [(len(taps), 1), (1, len(taps))]:
+        blur = layers.DepthwiseConv2D(shape, use_bias=False, trainable=False)
+        x = blur(x)
+        blur.kernel.assign(np.ones(blur.kernel.shape) * (taps / taps.sum()).reshape(*shape, 1, 1))
+    return x
 
 
 def _reach(branch: Sequence[Conv]) -> int:
@@ -84,8 +105,8 @@ def _reach(branch: Sequence[Conv]) -> int:
     return sum((kernel if isinstance(kernel, int) else kernel[0]) // 2 for _, kernel in branch)
 
 
-def _join(outputs: list[KerasTensor], reaches: list[int]) -> KerasTensor:
+def _join(outputs: list[KerasTensor], reaches: list[int], name: str) -> KerasTensor:
     spares = [max(reaches) - reach for reach in reaches]
-    return layers.Concatenate()(
+    return layers.Concatenate(name=name)(
         [layers.Cropping2D(n)(x) if n else x for x, n in zip(outputs, spares, strict=True)]
     )

@@ -1,18 +1,34 @@
 """Settings of LungCNN-Histo."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat, PositiveInt
 
-from lungtmb.learning.pretrained_settings import NetworkSettings
+from lungtmb.learning.pretrained_settings import NetworkSettings, Pretrained
 from lungtmb.learning.settings import FitSettings
 from lungtmb.settings import Settings, Share, ShareBelowOne
+from lungtmb.slides.settings import CELL_PX
+
+PROBE_FILE = "probe.weights.h5"
+MIXED_5B_CONTEXT_PX = 63
+
+
+class ProbeSettings(Settings):
+    pretrained: Pretrained
+    radii_cells: list[Annotated[int, Field(ge=0, le=64)]] = Field(min_length=1, max_length=8)
+    batches: int = Field(ge=1, le=10_000)
+    penalty: PositiveFloat
+
+    @property
+    def context_px(self) -> int:
+        return MIXED_5B_CONTEXT_PX + 2 * CELL_PX * max(self.radii_cells)
 
 
 class HistologyNetwork(NetworkSettings):
     context_px: Literal[143, 239, 335, 431, 527]
     dropout: ShareBelowOne
     orientations: Literal[1, 8] = 1
+    probe: ProbeSettings | None = None
 
 
 class HistologySettings(Settings):

@@ -15,6 +15,7 @@ TURNED_OFF: Params = {
     **{key: [] for key in ("search.histology", "search.weak", "titration.shares")},
     # Starting weights fit only the full width.
     **dict.fromkeys(("train_histology.network.pretrained", "train_weak.network.pretrained")),
+    "train_histology.network.probe": None,
 }
 FREE_KEYS = ("learning_rate", "patience_rounds", "draws")  # any value costs about the same
 LARGEST_SIZE = 2  # times the profile's

@@ -10,9 +10,15 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from lungtmb.errors import InputError
+from lungtmb.histology.settings import PROBE_FILE
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.params import Model
-from lungtmb.prediction.model.description import ARCHITECTURES, FORMAT_VERSION, Description
+from lungtmb.prediction.model.description import (
+    ARCHITECTURES,
+    FORMAT_VERSION,
+    Description,
+    HistologyArchitecture,
+)
 
 DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "MODEL_CARD.md"
 ARCHITECTURE_FILE = "architecture.json"
@@ -93,6 +99,8 @@ def _checked_description(folder: Path) -> Description:
         built = _read(folder, verified(f"{network}/{ARCHITECTURE_FILE}"), ARCHITECTURES[network])
         for member in range(built.members):
             verified(f"{network}/{member}.weights.h5")
+        if isinstance(built, HistologyArchitecture) and built.network.probe:
+            verified(f"{network}/{PROBE_FILE}")
     return description
 
 

@@ -1,0 +1,76 @@
+"""Draws training windows, each with a whole grid of labels."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from lungtmb.histology.network import margin_px, window_px
+from lungtmb.histology.settings import HistologySettings
+from lungtmb.learning.batches import Sampler, random_indices
+from lungtmb.learning.unpacking import unpacked
+from lungtmb.learning.windows import read_squares, sources
+from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
+from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.tiles import TiledSlide
+
+MOST_ANCHORS_PER_CLASS = 100_000
+
+
+def window_sampler(
+    slides: Sequence[TiledSlide],
+    labels: Sequence[Labels],
+    settings: HistologySettings,
+    context_px: int | None = None,
+) -> Sampler:
+    """Picks a class, then a cell of that class, and centres a window on the cell.
+
+    Labels come out as positions in `annotated_classes`. The context is the replicas' by default.
+    """
+    context_px = context_px or settings.network.context_px
+    cells, classes = settings.window_cells, annotated_classes(labels)
+    reach_px = window_px(cells, context_px) // 2 + 2 * CELL_PX
+    pairs = zip(slides, labels, strict=True)
+    source = sources([unpacked(slide, grid != UNLABELLED, reach_px) for slide, grid in pairs])
+    anchors = tf.constant(_anchors(labels, classes, settings.class_balance, settings.fit.seed))
+    # All grids lie end to end, each with an unlabelled border that no window can cross.
+    padded = [np.pad(grid, cells, constant_values=UNLABELLED) for grid in labels]
+    flat = tf.constant(np.concatenate([grid.ravel() for grid in padded]))
+    starts = tf.constant(np.cumsum([0, *(grid.size for grid in padded)]), tf.int64)
+    widths = tf.constant([grid.shape[1] for grid in padded], tf.int64)
+    position_of = np.full(max(classes) + 2, UNLABELLED, np.int32)
+    position_of[np.add(classes, 1)] = range(len(classes))
+
+    def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        picks = tf.gather(anchors, random_indices(key, [settings.fit.batch_size], len(anchors)))
+        slide, corner = picks[:, 0], picks[:, 1:] - cells // 2
+        places = tf.concat([picks[:, :1], corner * CELL_PX - margin_px(context_px)], axis=1)
+        images = read_squares(source, places, window_px(cells, context_px))
+
+        span = tf.cast(corner[..., None] + cells + tf.range(cells), tf.int64)
+        row_starts = (
+            tf.gather(starts, slide)[:, None] + span[:, 0] * tf.gather(widths, slide)[:, None]
+        )
+        grids = tf.gather(flat, row_starts[..., None] + span[:, None, 1])
+        return images, tf.gather(position_of, tf.cast(grids, tf.int32) + 1)
+
+    return sample
+
+
+def _anchors(
+    labels: Sequence[Labels], classes: list[int], balance: float, seed: int
+) -> NDArray[np.int32]:
+    """Rows of slide, row and column. Balance 1 gives each class as many; 0 follows their areas."""
+    rng = np.random.default_rng(seed)
+    anchors = []
+    by_class = np.array([[np.count_nonzero(grid == index) for grid in labels] for index in classes])
+    largest = by_class.sum(axis=1).max()
+    for index, areas in zip(classes, by_class, strict=True):
+        total = math.ceil(MOST_ANCHORS_PER_CLASS * (areas.sum() / largest) ** (1 - balance))
+        counts = rng.multinomial(total, areas / areas.sum())
+        for slide in np.flatnonzero(counts).tolist():
+            picked = rng.choice(np.argwhere(labels[slide] == index), counts[slide])
+            anchors.append(np.insert(picked, 0, slide, axis=1))
+    return np.concatenate(anchors).astype(np.int32)
