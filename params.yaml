@@ -14,7 +14,7 @@ inputs:
 
 tables:
   unit: count # or per_megabase; nothing converts between them
-  zero_is_unknown: true # right for whole exomes; a panel's 0 is real
+  zero_is_unknown: null # follows the unit: an exome's count of 0 failed, a panel's 0 is real
   columns: {} # your own column names, such as {age: Age at surgery}
   target: null # a binary column to predict in place of TMB, such as EGFR
   target_values: {} # its further spellings, such as {L858R: true, none: false, equivocal: null}

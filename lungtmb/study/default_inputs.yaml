@@ -9,7 +9,7 @@ inputs.annotations: annotations
 inputs.features: {}
 inputs.embeddings: null
 tables.unit: count
-tables.zero_is_unknown: true
+tables.zero_is_unknown: null
 tables.columns: {}
 tables.target: null
 tables.target_values: {}
