@@ -6,8 +6,10 @@ from filelock import FileLock
 from typer.testing import CliRunner
 
 from lungtmb.cli.app import app
+from lungtmb.cohort.inventory import take_inventory
 from lungtmb.errors import InputError
 from lungtmb.fetch import services
+from lungtmb.pipeline import checksums
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import file_md5, read_json
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
@@ -132,6 +134,16 @@ def test_slides_from_gdc_client_are_linked_if_sound_and_never_changed(portals, t
     assert "To download" not in fetch("--slides-from", "moved")
     with pytest.raises(InputError, match="holds none"):
         fetch("--slides-from", "profiles")
+
+
+def test_the_inventory_does_not_read_fetched_slides_again(portals, tmp_path, monkeypatch):
+    as_gdc_client(portals, tmp_path / "gdc", portals.files[:3])
+    fetch("--slides-from", "gdc")
+    reads = []
+    monkeypatch.setattr(checksums, "file_md5", lambda path: reads.append(path) or file_md5(path))
+    digests = take_inventory(INPUTS, params().inputs)["slides"]
+    assert list(digests.values()) == [file_md5(path) for path in slides()]
+    assert {path.suffix for path in reads} == {".tsv", ".txt"}
 
 
 def test_a_slide_damaged_later_is_fetched_again():

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from lungtmb.errors import InputError
 from lungtmb.fetch.manifest import RemoteSlide
+from lungtmb.pipeline.checksums import remember_md5
 from lungtmb.pipeline.files import file_md5, read_json, replacing, write_json
 from lungtmb.pipeline.parallel import map_with_progress
 
@@ -52,6 +53,7 @@ class SlideFolder:
 
     def remember(self, slide: RemoteSlide, path: Path) -> None:
         self._verified[slide.file_name] = _description(slide, path)
+        remember_md5(path, slide.md5sum)  # so that the inventory need not read it again
 
     def save(self) -> None:
         write_json(self._record, dict(sorted(self._verified.items())))

@@ -24,13 +24,16 @@ def remembered_md5s(paths: list[Path]) -> dict[Path, str]:
             memory[stamps[path]] = file_md5(path)
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-        with (work_folder() / JOURNAL_FILE).open("a") as journal:
-            journal.write(f"\n{stamps[path]} {memory[stamps[path]]}")
+        _record(stamps[path], memory[stamps[path]])
 
     if unread := [path for path in paths if stamps[path] not in memory]:
-        work_folder().mkdir(parents=True, exist_ok=True)
         map_with_progress(remember, unread, "Checksums")
     return {path: memory[stamp] for path, stamp in stamps.items()}
+
+
+def remember_md5(path: Path, md5: str) -> None:
+    """For a file that the caller has just hashed."""
+    _record(_stamp(path), md5)
 
 
 def joined_md5(digests: Iterable[str]) -> str:
@@ -49,6 +52,12 @@ def confirm_unchanged(path: Path, md5: str, companions: Sequence[Path] = ()) -> 
     parts = [path, *companions]
     if joined_md5(memory.get(_stamp(part)) or file_md5(part) for part in parts) != md5:
         raise InputError(f"{path.name}: changed while the study ran. Run it again")
+
+
+def _record(stamp: str, md5: str) -> None:
+    work_folder().mkdir(parents=True, exist_ok=True)
+    with (work_folder() / JOURNAL_FILE).open("a") as journal:
+        journal.write(f"\n{stamp} {md5}")
 
 
 def _journal() -> dict[str, str]:
