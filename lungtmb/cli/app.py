@@ -36,6 +36,6 @@ def main() -> None:
         program = "import sys; sys.path.insert(0, ''); from lungtmb.cli.app import main; main()"
         sys.exit(subprocess.call([sys.executable, "-c", program, *sys.argv[1:]]))
     try:
-        app()
+        app(prog_name="lungtmb")  # or a study's own copy calls itself "-c"
     except LungtmbError as error:
         sys.exit(str(error))
