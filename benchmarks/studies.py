@@ -22,10 +22,10 @@ def new_study(study: Path, changes: dict[str, object], profile: str = "demo") ->
     return study / "local/inputs"
 
 
-def profile_parameters(profile: str) -> Parameters:
+def profile_parameters(profile: str, changes: dict[str, object] | None = None) -> Parameters:
     with tempfile.TemporaryDirectory() as scratch:
         shutil.copy(CODE_ROOT / PARAMS_FILE, scratch)
-        set_params(Path(scratch), read_profile(CODE_ROOT, profile))
+        set_params(Path(scratch), read_profile(CODE_ROOT, profile) | (changes or {}))
         return parse(Parameters, read_yaml(scratch / PARAMS_FILE))
 
 

@@ -23,7 +23,7 @@ from wsss4luad import COLORS
 
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.network import build_network, labelled_cross_entropy, window_px
-from lungtmb.histology.sampling import window_sampler
+from lungtmb.histology.sampling import Windows, window_sampler
 from lungtmb.learning.batches import batches, perturbed
 from lungtmb.learning.fit import Task, Trainer
 from lungtmb.learning.runtime import configure
@@ -66,7 +66,7 @@ def input_rates(tissue_dir: Path, scratch: Path) -> dict[str, float]:
     path = write_slide(scratch / "slide.svs", tissue_dir, 16_000, 16_000, 0.5, "jpeg", 1)
     slide = tile_slide(SlideFile(path, file_md5(path), 0.5), paper.tiles)
     labels = np.zeros(slide.tissue().shape, np.int8)
-    windows = window_sampler([slide], [labels], paper.train_histology)
+    windows = window_sampler([slide], [labels], Windows.of_replicas(paper.train_histology))
     bags = bag_sampler([LabelledCase([slide], high, 0) for high in (False, True)], paper.train_weak)
     colors = partial(perturbed, limits=paper.train_histology.fit.perturbation)
     tf.random.set_seed(0)
@@ -99,7 +99,7 @@ def learning_curve(tissue_dir: Path, window_cells: int, limit_s: float) -> dict[
         for path in sorted(tissue_dir.glob("img/*.png"))
     ]
     held, training = fields[::3], fields[1::3] + fields[2::3]
-    sample = window_sampler(*zip(*training, strict=True), settings)
+    sample = window_sampler(*zip(*training, strict=True), Windows.of_replicas(settings))
     build = partial(build_network, settings.network, len(COLORS))
     # A constant rate, so that neither run is favoured by where its schedule ends.
     trainer = Trainer(Task("", 0, build, sample, labelled_cross_entropy), settings.fit)

@@ -20,7 +20,7 @@ train_histology.network.probe:
     name: timm/inception_v3.tv_in1k
     sha256: 9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb
   radii_cells: [0, 4, 12, 48]
-  batches: 50
+  windows: 200
   penalty: 0.1
 train_histology.replicas: 1
 train_histology.window_cells: 16

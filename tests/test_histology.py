@@ -10,7 +10,7 @@ from lungtmb.histology.calibration import fit_class_weights
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.maps import map_slide
 from lungtmb.histology.network import build_network, labelled_cross_entropy
-from lungtmb.histology.sampling import window_sampler
+from lungtmb.histology.sampling import Windows, window_sampler
 from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.histology.training import train_replicas
 from lungtmb.learning.batches import batches, perturbed
@@ -80,7 +80,9 @@ def test_labels_stay_on_their_pixels_in_all_eight_orientations(tiled, profile):
         return np.stack([170 + 2 * y, green, 160 + 2 * x], axis=-1).astype(np.uint8)
 
     settings = profile("smoke", {"train_histology.window_cells": 5}).train_histology
-    sample = window_sampler([tiled(painted(grid)) for grid in grids], grids, settings)
+    sample = window_sampler(
+        [tiled(painted(grid)) for grid in grids], grids, Windows.of_replicas(settings)
+    )
     directions = set()
     for batch in batches(sample, seed=0, first_step=0, last_step=25):
         images, labels = (each.numpy() for each in perturbed(*batch, UNPERTURBED))
@@ -100,7 +102,7 @@ def test_a_rare_class_is_the_centre_of_as_many_windows_as_a_common_one(tiled, pi
     grid = np.zeros((20, 20), np.int8)
     grid[3, 3] = 1
     settings = profile("smoke", {"train_histology.window_cells": 1}).train_histology
-    sample = window_sampler([tiled(pink_noise(160, 160))], [grid], settings)
+    sample = window_sampler([tiled(pink_noise(160, 160))], [grid], Windows.of_replicas(settings))
     assert 0.4 < np.mean([labels for _, labels, _ in batches(sample, 0, 0, 100)]) < 0.6
 
 

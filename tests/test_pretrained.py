@@ -10,7 +10,7 @@ from safetensors.numpy import load_file, save_file
 from lungtmb.errors import InputError
 from lungtmb.histology import network as histology
 from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.sampling import window_sampler
+from lungtmb.histology.sampling import Windows, window_sampler
 from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.histology.training import train_replicas
 from lungtmb.learning.batches import batches
@@ -198,6 +198,8 @@ def test_class_balance_sets_how_often_a_rare_class_is_drawn(
     grid[0] = 1
     changes = {"window_cells": 1, "class_balance": balance, "fit.batch_size": 600}
     settings = profile("smoke", {f"train_histology.{k}": v for k, v in changes.items()})
-    sample = window_sampler([tiled(pink_noise(136, 32))], [grid], settings.train_histology)
+    sample = window_sampler(
+        [tiled(pink_noise(136, 32))], [grid], Windows.of_replicas(settings.train_histology)
+    )
     _, labels, _ = next(iter(batches(sample, 0, 0, 1)))
     assert np.mean(labels) == pytest.approx(share, abs=0.04)

@@ -169,3 +169,13 @@ def test_color_is_that_of_the_tissue_and_distance_is_delta_e():
     assert reference.distance(lab) == pytest.approx(deltaE_cie76(lab, colors.mean(0)), abs=0.02)
     usual = [reference.distance(color) <= reference.usual_distance for color in colors]
     assert np.mean(usual) == pytest.approx(0.95, abs=0.01)
+
+
+@slow
+def test_a_probe_that_is_named_must_be_there(model):
+    weights = {"name": "a/b", "sha256": "0" * 64}
+    probe = {"probe": {"pretrained": weights, "radii_cells": [0], "windows": 2, "penalty": 1}}
+    name = "histology/architecture.json"
+    rewrite(model, name, lambda saved: saved | {"network": saved["network"] | probe})
+    with pytest.raises(InputError, match=r"histology/probe\.weights\.h5"):
+        Predictor(model)

@@ -8,24 +8,27 @@ from pathlib import Path
 
 import keras
 import numpy as np
+import tensorflow as tf
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.histology.network import build_probe
-from lungtmb.histology.sampling import window_sampler
-from lungtmb.histology.settings import HistologySettings, ProbeSettings
-from lungtmb.learning.batches import batches, perturbed
+from lungtmb.histology.sampling import Windows, window_sampler
+from lungtmb.histology.settings import HistologySettings
+from lungtmb.learning.batches import Sampler, batches, perturbed
 from lungtmb.learning.folding import folded
 from lungtmb.learning.pretrained import start_inception, weights_file
 from lungtmb.learning.runtime import arithmetic, configure, repeatable
 from lungtmb.learning.saved import WEIGHTS_FILE
+from lungtmb.learning.settings import Perturbation
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_training, with_progress
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 from lungtmb.slides.tiles import TiledSlide
 
+BATCH_WINDOWS, LEAST_WINDOW_CELLS = 2, 16
 MOST_CELLS = 100_000  # 0.1 GB for each radius
 NEVER_LOGIT = -30.0
 
@@ -33,57 +36,49 @@ NEVER_LOGIT = -30.0
 def train_probe(
     slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
 ) -> Path | None:
-    """Its weights in the work store, if there is a probe. Windows are drawn as for the replicas."""
+    """Its weights in the work store, or None if the settings have no probe."""
     if not (probe := settings.network.probe):
         return None
-    used = {
-        "window_cells": True,
-        "class_balance": True,
-        "fit": {"seed", "batch_size", "perturbation"},
-    }
-    key = [slide.key for slide in slides], array_digest(labels), settings.model_dump(include=used)
+    seed, perturbation = settings.fit.seed, settings.fit.perturbation
+    # The margin is most of a window's cost, so labels that reach as far are almost free.
+    cells = max(LEAST_WINDOW_CELLS, *probe.radii_cells)
+    windows = Windows(probe.context_px, cells, BATCH_WINDOWS, class_balance=1, seed=seed)
 
     def train(folder: Path) -> None:
         configure()
         network = build_probe(probe, len(annotated_classes(labels)))
         start_inception(network, probe.pretrained)
-        features, targets = _labelled_features(network, slides, labels, settings, probe)
-        _regress(network.layers[-1], features, targets, probe.penalty)
+        sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // BATCH_WINDOWS)
+        found = _labelled_features(network, sample, steps, seed, perturbation)
+        regress(network.layers[-1], *found, probe.penalty)
         network.save_weights(folder / WEIGHTS_FILE)
 
+    key = [slide.key for slide in slides], array_digest(labels), probe, seed, perturbation
     weights_file(probe.pretrained)  # fetched and checked where there is a network
-    (fit,) = map_training(
-        lambda _: cached("probe", (key, probe, arithmetic()), train), [0], "Probe"
-    )
+    (fit,) = map_training(lambda _: cached("probe", (key, arithmetic()), train), [0], "Probe")
     return fit / WEIGHTS_FILE
 
 
 def _labelled_features(
-    network: keras.Model,
-    slides: Sequence[TiledSlide],
-    labels: Sequence[Labels],
-    settings: HistologySettings,
-    probe: ProbeSettings,
+    network: keras.Model, sample: Sampler, steps: int, seed: int, perturbation: Perturbation
 ) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
     encoder = folded(keras.Model(network.input, network.layers[-1].input))
 
     @repeatable
-    def encode(*batch: keras.KerasTensor) -> tuple[keras.KerasTensor, keras.KerasTensor]:
-        images, grids = perturbed(*batch, settings.fit.perturbation)
-        return keras.ops.cast(encoder(images), "float32"), grids
+    def encode(images: tf.Tensor, grids: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images, grids = perturbed(images, grids, key, perturbation)
+        return tf.cast(encoder(images), tf.float32), grids
 
-    sample = window_sampler(slides, labels, settings, probe.context_px)
-    stream = batches(sample, settings.fit.seed, 0, probe.batches)
-    rng, features, targets = np.random.default_rng(settings.fit.seed), [], []
-    for batch in with_progress(stream, probe.batches, "LungCNN-Histo probe"):
+    rng, features, targets = np.random.default_rng(seed), [], []
+    for batch in with_progress(batches(sample, seed, 0, steps), steps, "LungCNN-Histo probe"):
         encoded, grids = map(np.asarray, encode(*batch))
-        cells = rng.permutation(np.argwhere(grids != UNLABELLED))[: MOST_CELLS // probe.batches]
+        cells = rng.permutation(np.argwhere(grids != UNLABELLED))[: MOST_CELLS // steps]
         features.append(encoded[*cells.T])
         targets.append(grids[*cells.T])
     return np.concatenate(features), np.concatenate(targets)
 
 
-def _regress(
+def regress(
     classifier: keras.Layer,
     features: NDArray[np.float32],
     targets: NDArray[np.int32],

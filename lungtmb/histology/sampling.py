@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -19,22 +20,33 @@ from lungtmb.slides.tiles import TiledSlide
 MOST_ANCHORS_PER_CLASS = 100_000
 
 
+class Windows(NamedTuple):
+    context_px: int
+    cells: int  # labelled, along a side
+    batch_size: int
+    class_balance: float
+    seed: int
+
+    @classmethod
+    def of_replicas(cls, settings: HistologySettings) -> "Windows":
+        context_px, fit = settings.network.context_px, settings.fit
+        return cls(
+            context_px, settings.window_cells, fit.batch_size, settings.class_balance, fit.seed
+        )
+
+
 def window_sampler(
-    slides: Sequence[TiledSlide],
-    labels: Sequence[Labels],
-    settings: HistologySettings,
-    context_px: int | None = None,
+    slides: Sequence[TiledSlide], labels: Sequence[Labels], windows: Windows
 ) -> Sampler:
     """Picks a class, then a cell of that class, and centres a window on the cell.
 
-    Labels come out as positions in `annotated_classes`. The context is the replicas' by default.
+    Labels come out as positions in `annotated_classes`.
     """
-    context_px = context_px or settings.network.context_px
-    cells, classes = settings.window_cells, annotated_classes(labels)
+    context_px, cells, classes = windows.context_px, windows.cells, annotated_classes(labels)
     reach_px = window_px(cells, context_px) // 2 + 2 * CELL_PX
     pairs = zip(slides, labels, strict=True)
     source = sources([unpacked(slide, grid != UNLABELLED, reach_px) for slide, grid in pairs])
-    anchors = tf.constant(_anchors(labels, classes, settings.class_balance, settings.fit.seed))
+    anchors = tf.constant(_anchors(labels, classes, windows.class_balance, windows.seed))
     # All grids lie end to end, each with an unlabelled border that no window can cross.
     padded = [np.pad(grid, cells, constant_values=UNLABELLED) for grid in labels]
     flat = tf.constant(np.concatenate([grid.ravel() for grid in padded]))
@@ -44,7 +56,7 @@ def window_sampler(
     position_of[np.add(classes, 1)] = range(len(classes))
 
     def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        picks = tf.gather(anchors, random_indices(key, [settings.fit.batch_size], len(anchors)))
+        picks = tf.gather(anchors, random_indices(key, [windows.batch_size], len(anchors)))
         slide, corner = picks[:, 0], picks[:, 1:] - cells // 2
         places = tf.concat([picks[:, :1], corner * CELL_PX - margin_px(context_px)], axis=1)
         images = read_squares(source, places, window_px(cells, context_px))

@@ -16,7 +16,7 @@ MIXED_5B_CONTEXT_PX = 63
 class ProbeSettings(Settings):
     pretrained: Pretrained
     radii_cells: list[Annotated[int, Field(ge=0, le=64)]] = Field(min_length=1, max_length=8)
-    batches: int = Field(ge=1, le=10_000)
+    windows: int = Field(ge=2, le=20_000)
     penalty: PositiveFloat
 
     @property

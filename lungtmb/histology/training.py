@@ -6,7 +6,7 @@ from pathlib import Path
 import keras
 
 from lungtmb.histology.network import build_network, labelled_cross_entropy
-from lungtmb.histology.sampling import window_sampler
+from lungtmb.histology.sampling import Windows, window_sampler
 from lungtmb.histology.settings import HistologySettings
 from lungtmb.learning.fit import Task, fit
 from lungtmb.learning.pretrained import start_inception, weights_file
@@ -32,7 +32,7 @@ def train_replicas(
     def replica(member: int) -> Path:
         def train(folder: Path) -> None:
             name = f"LungCNN-Histo replica {member + 1} of {settings.replicas}"
-            sample = window_sampler(slides, labels, settings)
+            sample = window_sampler(slides, labels, Windows.of_replicas(settings))
             fit(Task(name, member, build, sample, labelled_cross_entropy), settings.fit, folder)
 
         return cached("histology", (data, recipe, member, arithmetic()), train)

@@ -1,0 +1,97 @@
+import keras
+import numpy as np
+import pytest
+from scipy.ndimage import gaussian_filter
+from scipy.special import softmax
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from lungtmb.histology.ensemble import Ensemble
+from lungtmb.histology.network import build_network, build_probe
+from lungtmb.histology.probe import regress, train_probe
+from lungtmb.histology.settings import HistologyNetwork, ProbeSettings
+from lungtmb.learning.pretrained import start_inception
+
+pytestmark = pytest.mark.slow
+
+
+@pytest.fixture
+def imagenet(profile, downloaded):
+    pretrained = profile("improved").train_histology.network.probe.pretrained
+    downloaded(pretrained)
+    return pretrained
+
+
+def test_the_map_is_the_mean_of_the_replica_and_a_linear_model_of_blurred_features(
+    imagenet, tiled, pink_noise, stored_pixels
+):
+    settings = ProbeSettings(pretrained=imagenet, radii_cells=[0, 2, 7], windows=2, penalty=1)
+    probe = start_inception(build_probe(settings, 3), imagenet)
+    slopes = np.random.default_rng(0).normal(0, 0.1, (3 * 256, 3))
+    probe.layers[-1].set_weights([slopes[None, None], np.zeros(3)])
+    network = HistologyNetwork(
+        context_px=143, width=0.05, dropout=0, orientations=8, probe=settings
+    )
+    replica, alone = build_network(network, 3), np.array([0.5, 0.3, 0.2])
+    replica.layers[-1].set_weights([0 * replica.layers[-1].get_weights()[0], np.log(alone)])
+    slide = tiled(pink_noise(40, 56))
+    model = Ensemble([replica], ["a", "b", "c"], network, probe=probe)
+
+    dense = model.at_cells(slide, np.ones((5, 7), bool), block_cells=4)
+
+    # Mixed_5b sees 63 px, so the first cell's features start 27 px before it.
+    pixels = np.pad(stored_pixels(slide), [(27 + 56, 28 + 56)] * 2 + [(0, 0)], "symmetric")
+    encoder = keras.Model(probe.input, probe.get_layer("Mixed_5b").output)
+    features = np.asarray(encoder(np.float32([pixels, pixels])))[0]
+    blurred = [gaussian_filter(features, r / 2, truncate=2, axes=(0, 1)) for r in (0, 2, 7)]
+    probed = softmax(np.dstack(blurred)[7:-7, 7:-7].reshape(35, -1) @ slopes, axis=1)
+    assert probed.std(axis=0).max() > 0.05
+    np.testing.assert_allclose(dense[:, 0], (probed + alone) / 2, rtol=0, atol=1e-4)
+
+
+@pytest.mark.parametrize("present", [[0, 1, 2, 3], [0, 1, 3], [1, 2]])
+def test_the_classifier_gives_scikit_learns_probabilities(present):
+    rng = np.random.default_rng(0)
+    targets = rng.choice(present, 400)
+    features = np.float32(rng.normal(5, [1, 3, 0.1], (400, 3)) + targets[:, None] * [1, -1, 0])
+    classifier = keras.layers.Conv2D(4, 1)
+    classifier.build((None, None, None, 3))
+    regress(classifier, features.copy(), targets, penalty=0.01)
+
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(C=0.25, class_weight="balanced"))
+    expected = np.zeros((400, 4))
+    expected[:, present] = oracle.fit(features, targets).predict_proba(features)
+    found = softmax(np.asarray(classifier(features[:, None, None]))[:, 0, 0], axis=1)
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(
+    imagenet, profile, tiled, pink_noise
+):
+    probe = {
+        "pretrained": imagenet.model_dump(),
+        "radii_cells": [16],
+        "windows": 8,
+        "penalty": 0.1,
+    }
+    changes = {"train_histology.network.probe": probe}
+    settings = profile("smoke", changes).train_histology
+
+    def field(kind, seed):
+        pixels = pink_noise(320, 320, seed)
+        if kind:
+            pixels[:] = pink_noise(40, 40, seed).repeat(8, 0).repeat(8, 1)
+        pixels[80:240, 80:240] = pink_noise(160, 160, 99)
+        labels = np.full((40, 40), -1, np.int8)
+        labels[19:21, 19:21] = kind
+        return tiled(pixels), labels
+
+    weights = train_probe(*zip(field(0, 0), field(1, 1), strict=True), settings)
+    trained = build_probe(settings.network.probe, 2)
+    trained.load_weights(weights)
+    model = Ensemble(
+        [build_network(settings.network, 2)], ["a", "b"], settings.network, None, trained
+    )
+    scores = [model.at_cells(s, grid >= 0, 64)[:, 0, 1] for s, grid in (field(0, 2), field(1, 3))]
+    assert scores[1].min() > scores[0].max() + 0.1
