@@ -72,7 +72,10 @@ def why_untrainable(sets: Sequence[Sequence[Case]]) -> str | None:
     for cases in sets:
         high = sum(case.label for case in cases)
         if min(high, len(cases) - high) < MIN_CASES_PER_CLASS:
-            return f"a fold has too few cases with a tile of tissue: {high} high of {len(cases)}"
+            return (
+                f"too few cases with a tile of tissue: a fold would train on {high} high of "
+                f"{len(cases)}, and needs {MIN_CASES_PER_CLASS} of each class"
+            )
     return None
 
 
