@@ -14,6 +14,7 @@ import tifffile
 from filelock import FileLock
 from PIL import Image
 
+from lungtmb.errors import InputError
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.params import parse, read_yaml
@@ -98,6 +99,21 @@ def profile(tmp_path_factory):
         return parse(Parameters, params)
 
     return load
+
+
+@pytest.fixture(scope="session")
+def downloaded():
+    def download(pretrained):
+        from lungtmb.learning.pretrained import weights_file
+
+        try:
+            return weights_file(pretrained)
+        except InputError as error:
+            if isinstance(error.__cause__, FileNotFoundError):  # neither online nor in the cache
+                pytest.skip("Hugging Face cannot be reached")
+            raise
+
+    return download
 
 
 @pytest.fixture(scope="session")

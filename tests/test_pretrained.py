@@ -36,15 +36,6 @@ MOBILENET = Pretrained(
 )
 
 
-def downloaded(pretrained):
-    try:
-        return weights_file(pretrained)
-    except InputError as error:
-        if isinstance(error.__cause__, FileNotFoundError):  # neither online nor in the cache
-            pytest.skip("Hugging Face cannot be reached")
-        raise
-
-
 @pytest.fixture
 def local(tmp_path):
     """Settings for a file that is put into the study's inputs."""
@@ -74,7 +65,7 @@ def assert_as_timm(features, name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("context_px", [143, 527])
-def test_inception_computes_what_timm_does(context_px):
+def test_inception_computes_what_timm_does(downloaded, context_px):
     downloaded(INCEPTION)
     network, cut = inception(context_px, INCEPTION), (527 - context_px) // 2
     pixels = picture(527)[cut : cut + context_px, cut : cut + context_px]
@@ -83,7 +74,7 @@ def test_inception_computes_what_timm_does(context_px):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("tile_px", [64, 72])
-def test_mobilenet_computes_what_timm_does_on_the_turned_tile(profile, tile_px):
+def test_mobilenet_computes_what_timm_does_on_the_turned_tile(downloaded, profile, tile_px):
     downloaded(MOBILENET)
     changes = {"tile_px": tile_px, "pretrained": MOBILENET}
     settings = profile("paper").train_weak.network.model_copy(update=changes)
@@ -107,7 +98,7 @@ def briefly(section, pretrained):
 
 @pytest.mark.slow
 def test_histology_tunes_all_but_the_frozen_layers_and_loads_without_the_start(
-    profile, local, tiled, pink_noise, tmp_path
+    downloaded, profile, local, tiled, pink_noise, tmp_path
 ):
     path = downloaded(INCEPTION)
     changes = briefly("train_histology", local(path.read_bytes(), frozen_layers=5))
@@ -134,7 +125,7 @@ def test_histology_tunes_all_but_the_frozen_layers_and_loads_without_the_start(
 
 @pytest.mark.slow
 def test_ws_s1_trains_from_the_start_and_loads_without_it(
-    profile, local, tiled, pink_noise, tmp_path
+    downloaded, profile, local, tiled, pink_noise, tmp_path
 ):
     path = downloaded(MOBILENET)
     settings = profile("smoke", briefly("train_weak", local(path.read_bytes()))).train_weak

@@ -9,15 +9,9 @@ scoring   maps each slide, then scores the case or says why not
 outputs   the result in words and as CSV, and the folder that takes the files
 """
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-# Resolved on first use, so that the `model` stage depends only on the modules that it names.
-_HOMES = {"Predictor": "predictor", "predict_table": "batch"}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Resolved on first use, so that the `model` stage imports only the modules that it names.
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__, submod_attrs={"predictor": ["Predictor"], "batch": ["predict_table"]}
+)

@@ -1,18 +1,13 @@
 """Slides at physical scale, their tissue and their annotations."""
 
-from importlib import import_module
-from typing import Any
+import lazy_loader
 
-# Resolved on first use, so that a stage depends only on the modules that it names.
-_HOMES = {
-    "Slide": "reading.reader",
-    "tissue_mask": "tissue.detection",
-    "read_annotations": "annotations.files",
-}
-__all__ = list(_HOMES)
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+# Resolved on first use, so that a stage imports only the modules that it names.
+__getattr__, __dir__, __all__ = lazy_loader.attach(
+    __name__,
+    submod_attrs={
+        "reading.reader": ["Slide"],
+        "tissue.detection": ["tissue_mask"],
+        "annotations.files": ["read_annotations"],
+    },
+)
