@@ -30,7 +30,11 @@ def create_study(study: Path, profile: str) -> None:
             (study / "local" / "inputs").mkdir(parents=True)
             defaults = synthetic_inputs(read_yaml(study / PARAMS_FILE))
             set_params(study, defaults | read_profile(study, profile))
-            for command in (["init", "--quiet"], ["add", "--all", "--force"], FIRST_COMMIT):
+            for command in (
+                ["init", "--quiet", "--initial-branch=main"],
+                ["add", "--all", "--force"],
+                FIRST_COMMIT,
+            ):
                 git(study, *command)
     except OSError as error:
         raise InputError(f"{study} cannot be made: {error.strerror}") from error

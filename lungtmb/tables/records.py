@@ -21,6 +21,13 @@ Records = dict[str, dict[str, Value]]  # case to field to value; unknown values 
 
 BURDEN_COLUMN = {"count": "mutation_count", "per_megabase": "mutations_per_mb"}
 
+CLINICAL_PARSERS: dict[str, Parser] = {
+    "age": clinical.parse_age,
+    "sex": clinical.parse_sex,
+    "stage": clinical.parse_stage,
+    "smoking": clinical.parse_smoking,
+}
+
 
 class CaseTable(NamedTuple):
     name: str
@@ -106,12 +113,12 @@ def _read_records(path: Path, sheet: pd.DataFrame, parsers: Mapping[str, Parser]
 def _clinical_parsers(headers: Mapping[str, str]) -> dict[str, Parser]:
     in_days = is_named(headers.get("age", ""), AGE_IN_YEARS_OR_DAYS)
     coded = is_named(headers.get("smoking", ""), TCGA_SMOKING)
-    return {
-        "age": clinical.parse_age_in_years_or_days if in_days else clinical.parse_age,
-        "sex": clinical.parse_sex,
-        "stage": clinical.parse_stage,
-        "smoking": clinical.parse_smoking_or_tcga_code if coded else clinical.parse_smoking,
-    }
+    parsers = dict(CLINICAL_PARSERS)
+    if in_days:
+        parsers["age"] = clinical.parse_age_in_years_or_days
+    if coded:
+        parsers["smoking"] = clinical.parse_smoking_or_tcga_code
+    return parsers
 
 
 def _outcome_parser(settings: TableSettings) -> Parser:

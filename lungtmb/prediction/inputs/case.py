@@ -8,16 +8,10 @@ from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.prediction.inputs.names import printable
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
-from lungtmb.tables import clinical, tcga
-from lungtmb.tables.records import Parser, Value
+from lungtmb.tables import tcga
+from lungtmb.tables.records import CLINICAL_PARSERS, Value
 from lungtmb.tables.values import is_missing, parse_number
 
-CLINICAL_PARSERS: dict[str, Parser] = {
-    "age": clinical.parse_age,
-    "sex": clinical.parse_sex,
-    "stage": clinical.parse_stage,
-    "smoking": clinical.parse_smoking,
-}
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
