@@ -154,21 +154,11 @@ stages:
       - data/tiles/status.json
       - lungtmb/errors.py
       - lungtmb/histology/network.py
+      - lungtmb/histology/probe.py
+      - lungtmb/histology/sampling.py
       - lungtmb/histology/settings.py
       - lungtmb/histology/training.py
-      - lungtmb/learning/augment.py
-      - lungtmb/learning/batches.py
-      - lungtmb/learning/checkpoint.py
-      - lungtmb/learning/fit.py
-      - lungtmb/learning/pretrained.py
-      - lungtmb/learning/pretrained_settings.py
-      - lungtmb/learning/runtime.py
-      - lungtmb/learning/saved.py
-      - lungtmb/learning/settings.py
-      - lungtmb/learning/stain.py
-      - lungtmb/learning/startup.py
-      - lungtmb/learning/unpacking.py
-      - lungtmb/learning/windows.py
+      - lungtmb/learning
       - lungtmb/pipeline/checksums.py
       - lungtmb/pipeline/cluster.py
       - lungtmb/pipeline/code.py
@@ -561,7 +551,9 @@ stages:
       - lungtmb/evaluation/rows.py
       - lungtmb/histology/ensemble.py
       - lungtmb/histology/network.py
+      - lungtmb/histology/probe.py
       - lungtmb/histology/reference.py
+      - lungtmb/histology/sampling.py
       - lungtmb/histology/settings.py
       - lungtmb/histology/training.py
       - lungtmb/learning
