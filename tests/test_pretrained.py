@@ -181,6 +181,7 @@ def test_without_a_network_the_error_offers_a_local_file(monkeypatch, tmp_path):
         weights_file(INCEPTION)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("balance", "share"), [(0, 1 / 17), (0.5, 1 / 5)])
 def test_class_balance_sets_how_often_a_rare_class_is_drawn(
     tiled, pink_noise, profile, balance, share

@@ -17,8 +17,10 @@ pytestmark = pytest.mark.slow
 
 MODELS = {"clinical", "histology", "lungcnn_tmb", "ws_s1", "ws_tmb", "hybrid"}
 TABLES_ONLY = {"inputs.slides": None, "inputs.slide_list": None, "inputs.annotations": None}
+# WS-S1 then equals its candidate below, which the work store supplies.
 SHORTER_TRAINING = {
     "train_histology.fit.rounds": 1,
+    "train_weak.fit.rounds": 1,
     "train_weak.fit.steps_per_round": 2,
 }
 
