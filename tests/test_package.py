@@ -273,12 +273,13 @@ def test_edits_survive_repeated_upgrades_in_clones(old_study, upgrade_to, tmp_pa
     edit(study / "stages/a.py", "line 3", "uncommitted")
     write(study, {"stages/mine.py": b"mine"})
     second = LINES.replace(b"line 9", b"second")
+    files = {f"stages/{name}.py": second for name in "abd"} | {"stages/f.py": b"added"}
 
-    done = upgrade_to(study, version("0.9", {f"stages/{name}.py": second for name in "abdf"}))
+    done = upgrade_to(study, version("0.9", files))
 
     merged = second.replace(b"line 1", b"committed").replace(b"line 3", b"uncommitted")
     kept = {"c.py": LINES.replace(b"line 1", b"still wanted"), "mine.py": b"mine"}
-    assert contents(study / "stages") == kept | {"a.py": merged, "b.py": second, "f.py": second}
+    assert contents(study / "stages") == kept | {"a.py": merged, "b.py": second, "f.py": b"added"}
     assert done.notes.keys() == {"stages/a.py", "stages/c.py", "stages/d.py"}
 
     commit(study)
@@ -287,6 +288,18 @@ def test_edits_survive_repeated_upgrades_in_clones(old_study, upgrade_to, tmp_pa
     assert contents(tmp_path / "shallow/stages") == kept | {
         "a.py": merged.replace(b"second", b"line 9")
     }
+
+
+@pytest.mark.parametrize("last_line", [b"line 9", b"changed"])
+def test_edits_follow_a_file_that_has_moved(old_study, upgrade_to, last_line):
+    edit(old_study / "stages/a.py", "line 1", "mine")
+    moved = LINES.replace(b"line 9", last_line)
+
+    done = upgrade_to(old_study, version("0.9", {"stages/a/z.py": moved, "stages/f.py": b"added"}))
+
+    edited = moved.replace(b"line 1", b"mine")
+    assert contents(old_study / "stages") == {"a/z.py": edited, "f.py": b"added"}
+    assert done.notes["stages/a.py"] == "moved to stages/a/z.py, with your edits"
 
 
 def test_a_conflict_keeps_both_sides_and_must_be_resolved(study):

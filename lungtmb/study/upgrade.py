@@ -2,6 +2,7 @@
 
 import shutil
 from dataclasses import dataclass, field
+from difflib import SequenceMatcher
 from pathlib import Path
 
 from packaging.version import Version
@@ -25,6 +26,7 @@ from lungtmb.study.release import (
 CONFLICT_ADVICE = (
     "Keep the lines that you want between <<<<<<< and >>>>>>>, and delete the markers."
 )
+LEAST_LIKENESS = 0.5  # of a file that has moved, as in Git
 
 
 @dataclass
@@ -82,9 +84,13 @@ def _plan(study: Path, old: Files, new: Files) -> Upgrade:
         raise InputError(
             f"The last upgrade left conflicts in {', '.join(unresolved)}. {CONFLICT_ADVICE}"
         )
+    moves = _moves(old, new, present)
+    for name, former in moves.items():
+        old[name] = old[former]
+        upgrade.changes[name] = present[name] = present[former]
     for name in names:
         yours, before, after = present.get(name), old.get(name), new.get(name)
-        if after in (before, yours):
+        if after in (before, yours) or name in moves.values():
             continue
         if yours == before:
             upgrade.changes[name] = after
@@ -98,7 +104,24 @@ def _plan(study: Path, old: Files, new: Files) -> Upgrade:
                 upgrade.conflicts.append(name)
             else:
                 upgrade.notes[name] = "merged with your edits"
+    for name, former in moves.items():  # last, so that an interruption loses no edit
+        upgrade.changes[former], upgrade.notes[former] = None, f"moved to {name}, with your edits"
     return upgrade
+
+
+def _moves(old: Files, new: Files, present: Files) -> dict[str, str]:
+    """The former names of edited files, by their new ones. Left behind, no edit would run."""
+    moves: dict[str, str] = {}
+    for former in sorted(old.keys() - new.keys()):
+        if present.get(former) in (None, old[former]):
+            continue
+        likeness = {
+            name: SequenceMatcher(None, old[former].splitlines(), new[name].splitlines()).ratio()
+            for name in sorted(new.keys() - {*old, *present, *moves})
+        }
+        if likeness and likeness[best := max(likeness, key=likeness.__getitem__)] > LEAST_LIKENESS:
+            moves[best] = former
+    return moves
 
 
 def _write(path: Path, content: bytes | None) -> None:
