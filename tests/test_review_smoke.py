@@ -57,6 +57,12 @@ def test_a_changed_parameter_is_kept_where_a_runner_can_afford_it(side, key, val
     assert {lookup(params, "synthesize.cases") for params in reduced} == {SMOKE["synthesize.cases"]}
 
 
+def test_a_base_of_an_earlier_release_gets_no_value_that_it_would_refuse(side):
+    earlier = side("paper", REAL | {"tables.zero_is_unknown": True})
+    for params in smoke_params(earlier, earlier):
+        assert params["tables"]["zero_is_unknown"] is True
+
+
 def test_users_text_stays_text_and_the_whole_fits_in_a_comment():
     hostile = "`` ` ```\n</details><img src=x>\n\n# [link](x) @someone\n````\n"
     review = Review("a" * 40, "b" * 40, stale=[hostile] * 9000, notes=[code(hostile)])

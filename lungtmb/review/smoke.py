@@ -59,6 +59,7 @@ def _affordable(key: str, side: Side) -> bool:
 def _synthetic_cohort(params: Params) -> Params:
     """It has only the kinds of input that the study has, and none of the declared features."""
     inputs = synthetic_inputs(params)
+    inputs.pop("tables.zero_is_unknown", None)  # the base's code may not take today's default
     if not lookup(params, "inputs.annotations"):
         inputs["inputs.annotations"] = None
     if not lookup(params, "inputs.slides") and not lookup(params, "inputs.slide_list"):
