@@ -221,6 +221,11 @@ def test_the_overview_names_values_and_classes_that_no_case_has(study, tmp_path)
     assert "Nobody annotated acinar," in lines
 
 
+def test_a_slide_finds_its_case_however_an_accent_is_stored(study):
+    cohort = study(["Zoe\u0308.svs"], {"t.csv": "case_id,age\nZoe\u0308,60\n"}, tables=["t.csv"])
+    assert cohort.slides.case_id.tolist() == cohort.cases.case_id.tolist() == ["Zo\u00eb"]
+
+
 def test_a_source_is_one_however_it_is_typed(study):
     listing = "slide,case,source\na.svs,1,OWN.\nb.svs,2,St Mary\nc.svs,3,st_mary\n"
     slides = study(["a.svs", "b.svs", "c.svs"], {"l.csv": listing}, slide_list="l.csv").slides

@@ -79,7 +79,10 @@ def inventory_name(path: Path, root: Path) -> str:
 def _refuse_own_files(names: list[str]) -> None:
     """Or the demo's `clinical.csv` and `slides` would pass for the user's of the same names."""
     if own := [name for name in names if os.path.lexists(local_folder() / "inputs" / name)]:
-        raise InputError(f"Your {', '.join(own)} would not be read. {NAME_THE_SOURCE}")
+        raise InputError(
+            f"Your {', '.join(own)} would not be read. {NAME_THE_SOURCE} "
+            "To run the synthetic cohort, move them out of that folder."
+        )
 
 
 def _remedy(root: Path, source: str) -> str:

@@ -51,12 +51,13 @@ def read_slides(
     for path in digests | listed:  # an excluded slide counts even if its file is gone
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
         case_id = tcga.case_of(entry.case_id or file.name) or entry.case_id
+        named_case = normalize("NFC", file.stem)  # as the tables' IDs are
         excluded, mpp, source = exclusion(path, entry), None, entry.source or inputs.source
         try:
             if not excluded:
                 check_barcode(case_id, file)
             # Guessing could put two slides of one patient on both sides of a split.
-            if not (excluded or case_id or known_cases is None or file.stem in known_cases):
+            if not (excluded or case_id or known_cases is None or named_case in known_cases):
                 unclaimed.append(file.name)
                 excluded = "faulty"
             if not excluded and not is_embedding_file(path):
@@ -66,7 +67,7 @@ def read_slides(
             excluded = "faulty"
         source = sources.setdefault(loose_name(source), source)
         place, md5 = ": ".join(filter(None, [entry.place, path])), digests.get(path)
-        slide_id, case_id = entry.slide_id or file.stem, case_id or file.stem
+        slide_id, case_id = entry.slide_id or file.stem, case_id or named_case
         rows.append((slide_id, case_id, source, entry.split, path, md5, mpp, place, excluded))
 
     if unclaimed:
