@@ -189,6 +189,7 @@ def test_a_study_is_committed_with_the_workflows_but_not_the_tests(fresh):
 
 def test_the_default_inputs_are_the_first_releases(fresh):
     first, now = read_yaml(FIRST_PARAMS), read_yaml(fresh / "params.yaml")
+    now["tables"]["zero_is_unknown"] = not parse(Parameters, now).tables.keeps_zeros  # in effect
     for section in ("inputs", "tables", "thresholds", "classes", "split"):
         for key, value in first[section].items():
             assert lookup(now, f"{section}.{key}") == value
