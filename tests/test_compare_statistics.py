@@ -31,6 +31,7 @@ def slow_jackknife(labels, before, after, blocks):
     return (len(kept) - 1) / len(kept) * sum((gain - np.mean(gains)) ** 2 for gain in gains)
 
 
+@pytest.mark.slow
 def test_variance_over_cases_and_over_folds():
     data = labels, before, after = scored(200)  # more than one batch
     difference, folds = over_cases(*data).difference(), np.arange(200) % 5 * 7
@@ -69,6 +70,7 @@ def test_unequal_ensembles_are_no_bolder_than_welch():
     assert 1 <= difference.freedom < welch.df
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(20))
 def test_verdicts_are_holms_and_intervals_agree_with_them(seed):
     gains = np.random.default_rng(seed).normal(0, 0.4, 8)

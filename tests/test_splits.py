@@ -131,6 +131,7 @@ def check(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_test_case_in_development_is_a_leak(split, check):
     cases = split(cohort(100))
     check(cases)
@@ -142,6 +143,7 @@ def test_a_test_case_in_development_is_a_leak(split, check):
         assert f"{development} and tmb_test share their case_id\n  c{leaked}\n" in str(raised.value)
 
 
+@pytest.mark.slow
 def test_a_shared_slide_or_a_seen_site_is_a_leak(split, check):
     cases = split(cohort(100))
     trained, unseen = cases.tmb_train.idxmax(), cases.unseen_sites.idxmax()
