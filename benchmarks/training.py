@@ -94,7 +94,7 @@ def learning_curve(tissue_dir: Path, window_cells: int, limit_s: float) -> dict[
     fields = [
         (
             tile_slide(SlideFile(path, file_md5(path), 1), demo.tiles),
-            read_labels(tissue_dir / "mask" / path.name, Slide(path, 1), classes),
+            read_labels(tissue_dir / "mask" / path.name, Slide(path, 1), classes).labels,
         )
         for path in sorted(tissue_dir.glob("img/*.png"))
     ]

@@ -53,7 +53,7 @@ def assert_exact(folder, cells, mpp):
     size_px = [int((side * 8 + 2) / mpp) + 1 for side in cells.shape[::-1]]
     Image.new("RGB", size_px).save(folder / "a.png", compress_level=0)
     write_regions(folder / "a.geojson", view_of(cells, mpp))
-    labels = read_labels(folder / "a.geojson", Slide(folder / "a.png", mpp), CLASSES)
+    labels = read_labels(folder / "a.geojson", Slide(folder / "a.png", mpp), CLASSES).labels
     np.testing.assert_array_equal(labels, np.where(cells == 255, -1, cells.astype(int)))
     patches = {name: [] for name in COLORS}
     for feature in features_of(folder / "a.geojson"):

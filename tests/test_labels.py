@@ -123,7 +123,7 @@ def test_only_xml_is_shifted_by_the_bounds(slide):
         f"<Vertices>{corners}</Vertices></Region></Regions></Annotation></Annotations>"
     )
     for path in (geojson, xml):
-        assert np.argwhere(read_labels(path, opened, CLASSES) == 1)[[0, -1]].tolist() == [
+        assert np.argwhere(read_labels(path, opened, CLASSES).labels == 1)[[0, -1]].tolist() == [
             [2, 1],
             [5, 3],
         ]
@@ -143,7 +143,7 @@ def test_index_images_and_masks_in_any_mode(slide, name, mode, value):
     marked = np.arange(200).reshape(10, 20) % 7 == 0
     image = Image.fromarray(np.kron(marked, np.full((3, 3), value, np.uint8))).convert(mode)
     image.save(slide.with_name(name))
-    assert (read_labels(slide.with_name(name), Slide(slide), CLASSES) == marked - 1).all()
+    assert (read_labels(slide.with_name(name), Slide(slide), CLASSES).labels == marked - 1).all()
 
 
 def test_a_pyramid_is_read_at_a_level_within_the_limit(slide, monkeypatch):
@@ -151,7 +151,7 @@ def test_a_pyramid_is_read_at_a_level_within_the_limit(slide, monkeypatch):
     with tifffile.TiffWriter(path := slide.with_suffix(".tif")) as file:
         file.write(np.full((80, 160), 2, np.uint8), subifds=1)
         file.write(np.full((20, 40), 2, np.uint8), subfiletype=1)
-    assert (read_labels(path, Slide(slide), CLASSES) == 0).all()
+    assert (read_labels(path, Slide(slide), CLASSES).labels == 0).all()
 
 
 @pytest.mark.parametrize(

@@ -47,7 +47,7 @@ def _examine(
     from lungtmb.slides.pictures import tissue as pictures
     from lungtmb.slides.pictures.overlays import Overlay
     from lungtmb.slides.reading.reader import Slide
-    from lungtmb.slides.settings import CELL_MM2
+    from lungtmb.slides.settings import area_mm2
     from lungtmb.slides.tissue.survey import survey
 
     slide = Slide(path, mpp)
@@ -62,8 +62,8 @@ def _examine(
         "width_mm": slide.width / 1000,
         "height_mm": slide.height / 1000,
         "levels": [{"width": w, "height": h, "mpp": scale} for w, h, scale in slide.levels],
-        "tissue_mm2": round(tissue_cells * CELL_MM2, 6),
-        "missing_mm2": round(missing_cells * CELL_MM2, 6),
+        "tissue_mm2": area_mm2(tissue_cells),
+        "missing_mm2": area_mm2(missing_cells),
         "unusable": found.unusable,
     }
     picture = pictures.outlined(Image.fromarray(found.overview), found.tissue, slide.missing)

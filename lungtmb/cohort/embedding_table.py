@@ -4,7 +4,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
-from unicodedata import normalize
 
 import pandas as pd
 
@@ -13,6 +12,7 @@ from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.embeddings.encoder import embedding_name
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
+from lungtmb.tables.spelling import composed
 
 COLUMNS = ["slide_id", "path", "md5", "tiles"]
 
@@ -91,5 +91,4 @@ def _shared_parts(first: str, second: str) -> int:
 
 
 def _last_first(path: str) -> tuple[str, ...]:
-    # macOS stores a letter and its accent apart.
-    return PurePosixPath(normalize("NFC", embedding_name(path))).parts[::-1]
+    return PurePosixPath(composed(embedding_name(path))).parts[::-1]

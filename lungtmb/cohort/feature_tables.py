@@ -11,7 +11,7 @@ from lungtmb.tables import tcga
 from lungtmb.tables.names import case_names
 from lungtmb.tables.rows import case_of_row, is_footer
 from lungtmb.tables.sheets import read_sheet
-from lungtmb.tables.spelling import lookalikes
+from lungtmb.tables.spelling import refuse_respelt_cases
 from lungtmb.tables.values import is_missing, parse_number
 
 
@@ -23,13 +23,7 @@ def read_feature_tables(
     def read(block: str) -> pd.DataFrame:
         path = root / tables[block].file
         numbers = _read_numbers(path, tables[block].columns, case_names(case_column))
-        if respelt := lookalikes(numbers.index, set(cases)):
-            raise InputError(
-                *(
-                    f"{path.name}: case {a!r} looks like {b!r}; spell them alike"
-                    for a, b in respelt.items()
-                )
-            )
+        refuse_respelt_cases(path.name, numbers.index, set(cases))
         if not numbers.index.isin(cases).any():
             raise InputError(f"{path.name}: none of its cases is in the cohort")
         return numbers.add_prefix(block + DECLARED_MARK)

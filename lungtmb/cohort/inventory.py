@@ -8,6 +8,7 @@ from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
+from lungtmb.slides.annotations.names import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
 from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
 
@@ -15,7 +16,7 @@ Digests = dict[str, str]  # by path inside the inputs folder
 
 SUFFIXES = {
     "slides": SLIDE_SUFFIXES,
-    "annotations": {".geojson", ".json", ".xml", ".png", ".tif", ".tiff"},
+    "annotations": {*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES},
     "embeddings": {EMBEDDING_SUFFIX},
 }
 NAME_THE_SOURCE = (
@@ -29,12 +30,12 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     features = [table.file for table in inputs.features.values()]
     tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
     files = {"tables": [root / name for name in tables]}
-    folders = {kind: folder for kind in SUFFIXES if (folder := getattr(inputs, kind))}
+    folders = _folders(inputs)
     if inputs.source == SYNTHETIC:
         _refuse_own_files([*tables, *folders.values()])
     problems = [_why_unusable(path, "a file") for path in files["tables"] if not path.is_file()]
     for kind, suffixes in SUFFIXES.items():
-        found = _walk(root, folders.get(kind))
+        found = visible_files(root / folders[kind]) if kind in folders else []
         files[kind] = [path for path in found if path.suffix.lower() in suffixes]
         if kind in folders and not files[kind]:
             wanted = f"a folder of {kind} ({' '.join(sorted(suffixes))})"
@@ -52,7 +53,7 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     outer, inner = ("slides", "annotations") if masks_inside else ("annotations", "slides")
     files[outer] = sorted(set(files[outer]) - set(files[inner]))
 
-    parts = {path: [path, *companion_files(path)] for paths in files.values() for path in paths}
+    parts = {path: parts_of(path) for paths in files.values() for path in paths}
     # The cohort stage reports a broken link, unless the slide list excludes it.
     present = [part for each in parts.values() for part in each if part.exists()]
     digests = defaultdict(str, remembered_md5s(present))
@@ -65,7 +66,7 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
 
 def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
     """Files in the input folders that no reader takes, by suffix."""
-    found = {kind: _walk(root, getattr(inputs, kind)) for kind in SUFFIXES}
+    found = {kind: visible_files(root / folder) for kind, folder in _folders(inputs).items()}
     read = {path for kind in found for path in found[kind] if path.suffix.lower() in SUFFIXES[kind]}
     unread = {path for paths in found.values() for path in paths} - read
     return dict(Counter(path.suffix.lower() for path in sorted(unread)))
@@ -74,6 +75,24 @@ def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
 def inventory_name(path: Path, root: Path) -> str:
     """Relative to the inputs folder, unless a slide list points outside it."""
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
+
+
+def visible_files(folder: Path) -> list[Path]:
+    """At any depth, through links to folders. A broken link counts as a file."""
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(found)
+
+
+def parts_of(path: Path) -> list[Path]:
+    """The files whose content makes this one's digest."""
+    return [path, *companion_files(path)]
+
+
+def _folders(inputs: InputSettings) -> dict[str, str]:
+    return {kind: folder for kind in SUFFIXES if (folder := getattr(inputs, kind))}
 
 
 def _refuse_own_files(names: list[str]) -> None:
@@ -110,11 +129,3 @@ def _listed_slides(slide_list: Path) -> list[Path]:
 
     files = {listed_file(slide_list, entry) for entry in read_slide_list(slide_list)}
     return sorted(file for file in files if file.is_file() and not is_embedding_file(file.name))
-
-
-def _walk(root: Path, folder: str | None) -> list[Path]:
-    found = []
-    for parent, folders, names in os.walk(root / folder, followlinks=True) if folder else []:
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(found)

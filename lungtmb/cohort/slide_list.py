@@ -5,13 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from unicodedata import normalize
 
 from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.tables import tcga
 from lungtmb.tables.clinical import parse_name, parse_side
 from lungtmb.tables.names import COLUMN_NAMES
 from lungtmb.tables.rows import is_summary
 from lungtmb.tables.sheets import read_sheet
+from lungtmb.tables.spelling import composed
 from lungtmb.tables.values import is_missing, parse_number
 
 COLUMNS = {
@@ -51,6 +52,10 @@ class Entry:
     split: str | None = None
     exclude: bool = False
 
+    def case_of(self, file: Path) -> str | None:
+        """As listed, or else as the file's TCGA barcode says."""
+        return tcga.case_of(self.case_id or file.name) or self.case_id
+
 
 def read_slide_list(path: Path, case_column: str | None = None) -> list[Entry]:
     """`case_column` is the user's own heading for a case ID in their tables."""
@@ -61,8 +66,8 @@ def read_slide_list(path: Path, case_column: str | None = None) -> list[Entry]:
             f"{path.name}: the heading {doubtful[0]!r} is not understood. "
             f"Rename it to one of {', '.join(COLUMNS)}, or to `note` if it means none of them"
         )
-    # Spreadsheets bring no-break spaces, and macOS stores a letter and its accent apart.
-    sheet = sheet.map(lambda text: normalize("NFC", text.replace("\N{NO-BREAK SPACE}", " ")))
+    # Spreadsheets bring no-break spaces.
+    sheet = sheet.map(lambda text: composed(text.replace("\N{NO-BREAK SPACE}", " ")))
 
     def entry(row: int) -> Entry:
         place = f"{path.name}, row {row}"

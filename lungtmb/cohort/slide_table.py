@@ -3,7 +3,6 @@
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from unicodedata import normalize
 
 import pandas as pd
 
@@ -15,7 +14,7 @@ from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
-from lungtmb.tables.spelling import lookalikes, loose_name
+from lungtmb.tables.spelling import composed, lookalikes, loose_name
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
 SCALE_DOUBT = 0.1
@@ -50,8 +49,7 @@ def read_slides(
     rows, unclaimed, sources = [], [], {loose_name(inputs.source): inputs.source}
     for path in digests | listed:  # an excluded slide counts even if its file is gone
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
-        case_id = tcga.case_of(entry.case_id or file.name) or entry.case_id
-        named_case = normalize("NFC", file.stem)  # as the tables' IDs are
+        case_id, named_case = entry.case_of(file), composed(file.stem)
         excluded, mpp, source = exclusion(path, entry), None, entry.source or inputs.source
         try:
             if not excluded:
@@ -107,15 +105,15 @@ class SlideIndex:
     def __init__(self, paths: Iterable[str]) -> None:
         self._exact, self._loose = dict[str, str](), dict[str, list[str]]()
         for path in paths:
-            file = PurePosixPath(_composed(path))
+            file = PurePosixPath(composed(path))
             self._exact[str(file)] = path
             for name in (file.name, file.stem):
                 self._loose.setdefault(name, []).append(path)
 
     def matches(self, paths: Iterable[str], name: str) -> list[str]:
         """The first of `paths` that is there, or else every file so named, with any suffix."""
-        found = [self._exact[path] for path in map(_composed, paths) if path in self._exact]
-        return found[:1] or self._loose.get(_composed(name), [])
+        found = [self._exact[path] for path in map(composed, paths) if path in self._exact]
+        return found[:1] or self._loose.get(composed(name), [])
 
 
 def _scale(file: Path, entry: Entry) -> float:
@@ -149,7 +147,3 @@ def _entries_by_path(
             continue
         problems.append(f"{entry.place}: {fault}")
     return entries, problems
-
-
-def _composed(name: str) -> str:
-    return normalize("NFC", name)  # macOS stores a letter and its accent apart

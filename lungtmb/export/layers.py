@@ -10,10 +10,10 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import to_hex
 from numpy.typing import NDArray
-from PIL import Image, ImageColor
+from PIL import Image
 
 from lungtmb.export.view import SlideView, TileScores
-from lungtmb.slides.palette import NOT_TISSUE
+from lungtmb.slides.palette import NOT_TISSUE, palette_bytes
 from lungtmb.slides.settings import CELL_PX
 
 SCORE_STEPS = 100
@@ -61,8 +61,7 @@ def _score_cells(scores: TileScores, shape: tuple[int, int]) -> NDArray[np.uint8
 
 def _palette_url(cells: NDArray[np.uint8], colors: Iterable[str]) -> str:
     image = Image.fromarray(cells)
-    palette = b"".join(bytes(ImageColor.getrgb(color)) for color in colors)
-    image.putpalette(palette.ljust(3 * 256, b"\xff"))
+    image.putpalette(palette_bytes(colors))
     return _data_url(image, "png", transparency=NOT_TISSUE)
 
 

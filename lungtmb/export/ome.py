@@ -6,22 +6,20 @@ from uuid import uuid4
 
 import numpy as np
 import tifffile
-from PIL import ImageColor
 
 from lungtmb.export.view import SlideView
 from lungtmb.pipeline.files import replacing
+from lungtmb.slides.palette import NOT_TISSUE_COLOR, palette_bytes
 from lungtmb.slides.settings import CELL_PX
 
 TILE_PX = 256
-NO_TISSUE_COLOR = "#FFFFFF"
 CLASSES_NAMESPACE = "lungtmb/classes"
 UM_PER_CM = 10_000
 
 
 def write_ome_tiff(path: Path, view: SlideView) -> None:
     """Lossless RGB, since OME has no place for a palette. An annotation names each colour."""
-    palette = np.full((256, 3), ImageColor.getrgb(NO_TISSUE_COLOR), np.uint8)
-    palette[: len(view.colors)] = [ImageColor.getrgb(color) for color in view.colors.values()]
+    palette = np.frombuffer(palette_bytes(view.colors.values()), np.uint8).reshape(-1, 3)
     levels = [view.required_map()]
     while max(levels[-1].shape) > TILE_PX:
         levels.append(levels[-1][::2, ::2])  # an average of two classes would be neither
@@ -42,7 +40,7 @@ def write_ome_tiff(path: Path, view: SlideView) -> None:
 
 
 def _metadata(view: SlideView) -> dict[str, Any]:
-    names = {color: name for name, color in view.colors.items()} | {NO_TISSUE_COLOR: "no tissue"}
+    names = {color: name for name, color in view.colors.items()} | {NOT_TISSUE_COLOR: "no tissue"}
     return {
         "axes": "YXS",
         "UUID": str(uuid4()),  # tifffile's own holds this computer's network address and the time

@@ -1,8 +1,8 @@
 """The folder of slides: which are there and sound, and links to those that lie elsewhere."""
 
-import os
 from pathlib import Path
 
+from lungtmb.cohort.inventory import visible_files
 from lungtmb.errors import InputError
 from lungtmb.fetch.manifest import RemoteSlide
 from lungtmb.pipeline.checksums import remember_md5
@@ -72,9 +72,8 @@ class SlideFolder:
         if elsewhere.resolve().is_relative_to(self.path.resolve()):
             raise InputError(f"{elsewhere} must lie outside {self.path}, which gets the links")
         copies: dict[str, list[Path]] = {}
-        for parent, _, names in os.walk(elsewhere.resolve(), followlinks=True):
-            for path in filter(Path.is_file, (Path(parent, name) for name in names)):
-                copies.setdefault(path.name, []).append(path)
+        for path in filter(Path.is_file, visible_files(elsewhere.resolve())):
+            copies.setdefault(path.name, []).append(path)
         if not any(slide.file_name in copies for slide in slides):
             raise InputError(f"{elsewhere} holds none of the {len(slides)} slides asked for")
         return copies

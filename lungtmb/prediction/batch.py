@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
+from lungtmb.cohort.inventory import parts_of
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.files import write_json
@@ -15,7 +16,7 @@ from lungtmb.pipeline.parallel import with_progress
 from lungtmb.prediction.inputs.case import Case
 from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
 from lungtmb.prediction.inputs.names import printable, safe_name
-from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides, parts_of
+from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
 from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
 from lungtmb.prediction.outputs.folder import publish
 from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet

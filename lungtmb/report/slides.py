@@ -18,7 +18,7 @@ from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.results import Results
 from lungtmb.slides.annotations.labels import UNLABELLED, unanimous
 from lungtmb.slides.annotations.records import annotated_slides
-from lungtmb.slides.palette import NOT_TISSUE, class_color
+from lungtmb.slides.palette import NOT_TISSUE, class_color, palette_bytes
 from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide, slide_file
 from lungtmb.slides.settings import CELL_PX
 
@@ -63,8 +63,7 @@ def region_panels(results: Results) -> Iterator[Block]:
     )
     if not regions:
         raise NotRun("the raters agree on too few cells")
-    colors = [class_color(index) for index in range(len(classes.names))]
-    palette = bytes.fromhex("".join(color.removeprefix("#") for color in colors))
+    palette = palette_bytes(map(class_color, range(len(classes.names))))
     figure, plots = panels(3 * len(regions), 6, 1.65)
     for position, (index, region) in enumerate(regions.items()):
         slide = _open(results, rows[rows.slide_id == region.slide_id].iloc[0])

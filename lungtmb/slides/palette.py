@@ -1,6 +1,8 @@
 """The colours of the classes, the same in every map and figure."""
 
-NOT_TISSUE = 255  # its index in a map
+from collections.abc import Iterable
+
+NOT_TISSUE, NOT_TISSUE_COLOR = 255, "#FFFFFF"  # its index in a map
 # Paul Tol's "muted" scheme, which stays distinct under colour blindness.
 PALETTE = [
     "#CC6677",
@@ -20,3 +22,9 @@ def class_color(index: int) -> str:
     rounds, position = divmod(index, len(PALETTE))
     channels = bytes.fromhex(PALETTE[position].removeprefix("#"))
     return "#" + bytes(round(channel * 0.6**rounds) for channel in channels).hex().upper()
+
+
+def palette_bytes(colors: Iterable[str]) -> bytes:
+    """RGB for each of a map's 256 indices, from the "#RRGGBB" of its classes."""
+    padded = [*colors, *[NOT_TISSUE_COLOR] * 256][:256]
+    return bytes.fromhex("".join(padded).replace("#", ""))

@@ -16,6 +16,11 @@ HexColor = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 PixelValue = Annotated[int, Field(ge=0, le=65535)]
 
 
+def area_mm2(cells: int) -> float:
+    """Without the float's stray digits, for files that people read."""
+    return round(cells * CELL_MM2, 6)
+
+
 def plain_spelling(name: str) -> str:
     """Class names that differ only in case, spaces, hyphens or underscores are the same."""
     return re.sub(r"[\s_-]", "", name).casefold()

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 
+from lungtmb.tables.spelling import composed
 from lungtmb.tables.values import parse_number
 
 _MAX_AGE = 120
@@ -34,7 +35,7 @@ def parse_name(text: str) -> str:
         raise ValueError("a spreadsheet has rounded this name: store the column as text")
     if not (name := " ".join(text.split())).isprintable():
         raise ValueError("a name may not hold invisible characters")
-    return unicodedata.normalize("NFC", name)  # macOS stores a letter and its accent apart
+    return composed(name)
 
 
 def parse_age(text: str) -> float:

@@ -4,6 +4,13 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable
 
+from lungtmb.errors import InputError
+
+
+def composed(name: str) -> str:
+    """macOS stores a letter and its accent apart."""
+    return unicodedata.normalize("NFC", name)
+
 
 def loose_id(case_id: str) -> str:
     return re.sub(r"^0+|\.0$", "", case_id.casefold())
@@ -24,3 +31,10 @@ def lookalikes(
         for name in names
         if name not in known and (first := spelling.setdefault(loosely(name), name)) != name
     }
+
+
+def refuse_respelt_cases(file_name: str, cases: Iterable[str], known: Collection[str]) -> None:
+    if respelt := lookalikes(cases, known).items():
+        raise InputError(
+            *(f"{file_name}: case {a!r} looks like {b!r}; spell them alike" for a, b in respelt)
+        )

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import combinations
 from pathlib import Path
 
+from lungtmb.cohort.inventory import parts_of
 from lungtmb.cohort.slide_table import check_barcode, overridden_mpp
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.checksums import joined_md5
 from lungtmb.pipeline.files import file_md5
 from lungtmb.prediction.inputs.case import Case, GivenSlide
 from lungtmb.prediction.inputs.names import distinct, printable, safe_name
-from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.opening import open_file
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.synthetic.scanner import MARK
@@ -61,7 +61,3 @@ def _open(given: GivenSlide, output_stem: str, known_md5s: Mapping[Path, str]) -
         synthetic,
         overridden_mpp(given.path, given.mpp),
     )
-
-
-def parts_of(path: Path) -> list[Path]:
-    return [path, *companion_files(path)]

@@ -1,6 +1,5 @@
 """Reads a table of cases to predict, with the readers of a study's own tables."""
 
-import glob
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -11,6 +10,7 @@ import pandas as pd
 from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.embedding_table import EmbeddingIndex
 from lungtmb.cohort.feature_tables import read_feature_tables
+from lungtmb.cohort.inventory import visible_files
 from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.cohort.slide_list import COLUMNS, Entry, listed_file, read_slide_list
 from lungtmb.cohort.slide_table import SlideIndex, check_barcode
@@ -19,15 +19,11 @@ from lungtmb.prediction.inputs.case import Case, GivenSlide
 from lungtmb.prediction.model.description import Description
 from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
 from lungtmb.slides.formats import SLIDE_SUFFIXES
-from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables
 from lungtmb.tables.names import COLUMN_NAMES
 from lungtmb.tables.records import Value, read_clinical
-from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import read_sheet
-from lungtmb.tables.spelling import lookalikes
-
-ANY_SETTINGS = TableSettings(unit="count", zero_is_unknown=False, columns={})  # no TMB is read
+from lungtmb.tables.spelling import refuse_respelt_cases
 
 
 def read_case_table(
@@ -44,15 +40,9 @@ def read_case_table(
     if not slides:
         raise InputError(f"{path.name}: has no case to predict")
     known = {case_id for table in clinical[1:] for case_id in table.records}
-    if respelt := lookalikes(slides, known):
-        raise InputError(
-            *(
-                f"{path.name}: case {a!r} looks like {b!r}; spell them alike"
-                for a, b in respelt.items()
-            )
-        )
+    refuse_respelt_cases(path.name, slides, known)
 
-    joined, conflicts = join_tables(clinical, ANY_SETTINGS)
+    joined, conflicts = join_tables(clinical)
     frames = [joined.set_index("case_id")[CLINICAL]]
     frames += [_read_declared(each, model.declared_features, slides) for each in [path, *tables]]
     values: dict[str, dict[str, Value]] = defaultdict(dict)
@@ -101,7 +91,7 @@ def _slides_by_case(
     index, slides = SlideIndex(_files_in(folder, SLIDE_SUFFIXES)), defaultdict(list)
 
     def add(entry: Entry) -> None:
-        case_id = tcga.case_of(entry.case_id or Path(entry.slide).name) or entry.case_id
+        case_id = entry.case_of(Path(entry.slide))
         if not case_id:
             raise InputError(f"{entry.place}: its case is unknown; give it under `case_id`")
         file = folder / entry.slide if folder else listed_file(path, entry)
@@ -122,11 +112,8 @@ def _slides_by_case(
 
 
 def _files_in(folder: Path | None, suffixes: Collection[str]) -> list[str]:
-    """As in a study, links to folders are followed and hidden files are passed over."""
-    if not folder:
-        return []
-    names = glob.iglob("**", root_dir=folder, recursive=True)  # noqa: PTH207 - skips no link
-    return [(folder / name).as_posix() for name in names if Path(name).suffix.lower() in suffixes]
+    files = visible_files(folder) if folder else []
+    return [path.as_posix() for path in files if path.suffix.lower() in suffixes]
 
 
 def _read_declared(path: Path, declared: Sequence[str], cases: Collection[str]) -> pd.DataFrame:

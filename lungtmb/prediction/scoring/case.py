@@ -13,8 +13,8 @@ from lungtmb.prediction.scoring.notices import embedding_notices, input_notices,
 from lungtmb.prediction.scoring.patterns import fractions_of, percent_steps, pooled
 from lungtmb.prediction.scoring.refusals import least_area, unfit_slides, why_no_headline
 from lungtmb.prediction.scoring.regressions import score_target
-from lungtmb.prediction.scoring.slide import ExaminedSlide, mm2
-from lungtmb.slides.settings import CELL_MM2
+from lungtmb.prediction.scoring.slide import ExaminedSlide
+from lungtmb.slides.settings import CELL_MM2, area_mm2
 from lungtmb.tmb.features import Features, fold_features, image_features
 from lungtmb.tmb.spatial import Map
 from lungtmb.weak.pooling import pooled_logits
@@ -62,7 +62,7 @@ def assess(
     headline = _headline(main, model)
 
     tumor = {name: n for name, n in (cells or {}).items() if name in model.tumor_classes}
-    tumor_mm2 = mm2(sum(tumor.values())) if maps else None
+    tumor_mm2 = area_mm2(sum(tumor.values())) if maps else None
     distances = [s.facts.color_distance for s in slides if s.facts.color_distance is not None]
     return Prediction(
         case_id=case.case_id,
@@ -81,7 +81,7 @@ def assess(
         fractions=fractions,
         percent_steps=percent_steps(tumor) if reportable else None,
         replica_fractions=[fractions_of(each) for each in by_replica] if fractions else [],
-        tissue_mm2=mm2(tissue_cells) if slides else None,
+        tissue_mm2=area_mm2(tissue_cells) if slides else None,
         tumor_mm2=tumor_mm2,
         color_distance=max(distances, default=None),
         usual_color_distance=model.training_color.usual_distance if model.training_color else None,

@@ -14,7 +14,7 @@ from lungtmb.prediction.result import SlideFacts
 from lungtmb.prediction.scoring.stain import why_not_h_and_e
 from lungtmb.slides.color import tissue_color
 from lungtmb.slides.reading.reader import Slide
-from lungtmb.slides.settings import CELL_MM2, CELL_PX
+from lungtmb.slides.settings import CELL_PX, area_mm2
 from lungtmb.slides.tiles import OVERVIEW_PX, TiledSlide, tile_slide
 from lungtmb.tables import tcga
 
@@ -72,14 +72,10 @@ def examine(slide: OpenedSlide, model: Description, networks: Networks) -> Exami
         md5=slide.file.md5,
         mpp=slide.file.mpp,
         synthetic=slide.synthetic,
-        tissue_mm2=mm2(tiled.tissue_cells),
-        damaged_mm2=mm2(tiled.missing_cells),
+        tissue_mm2=area_mm2(tiled.tissue_cells),
+        damaged_mm2=area_mm2(tiled.missing_cells),
         color_distance=reference.distance(color) if reference and color else None,
         refusal=unusable or (excluded and f"{excluded}, by its TCGA barcode"),
         files=map_files(slide) if pattern_map else [],
     )
     return ExaminedSlide(slide, tiled, pattern_map, facts)
-
-
-def mm2(cells: int) -> float:
-    return round(cells * CELL_MM2, 6)

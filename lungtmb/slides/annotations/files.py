@@ -16,6 +16,7 @@ from lungtmb.errors import InputError
 from lungtmb.slides.annotations.aperio import read_aperio
 from lungtmb.slides.annotations.asap import read_asap
 from lungtmb.slides.annotations.names import (
+    OUTLINE_SUFFIXES,
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
@@ -28,7 +29,6 @@ from lungtmb.slides.settings import ClassSettings, plain_spelling
 MAX_FILE_BYTES = 200_000_000
 MAX_VERTICES = 5_000_000
 MAX_OUTLINES = 100_000
-OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
 XML_READERS = {"Annotations": read_aperio, "ASAP_Annotations": read_asap}
 MALFORMED = (
     *(ParseError, ShapelyError, RecursionError, OverflowError),

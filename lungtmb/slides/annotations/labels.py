@@ -40,19 +40,15 @@ class FileLabels(NamedTuple):
     skipped: Counter[str]
 
 
-def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> Labels:
+def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
     """The class at the centre of each cell, or `UNLABELLED`."""
-    return read_file_labels(path, slide, classes).labels
-
-
-def read_file_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
     return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
 
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
 ) -> FileLabels:
-    """As `read_file_labels`, through the work store. Tumour that misses the tissue is refused."""
+    """As `read_labels`, through the work store. Tumour that misses the tissue is refused."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)

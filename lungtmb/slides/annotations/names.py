@@ -7,6 +7,7 @@ from pathlib import PurePath
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 UNLABELLED = -1
+OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
 IMAGE_SUFFIXES = {".png", ".tif", ".tiff"}
 TCGA_SLIDE_BARCODE = re.compile(r"TCGA-\w\w-\w{4}-\d\d[A-Z]-\w\w-[A-Z]{2}[A-Z0-9]+")
 UNKNOWN_CLASS_REMEDY = "add to classes.names or classes.aliases, where null means to ignore"

@@ -10,13 +10,13 @@ from PIL import Image, ImageDraw
 
 from lungtmb.errors import InputError
 from lungtmb.slides.annotations.files import read_outlines
-from lungtmb.slides.annotations.labels import annotated_classes, placement, read_file_labels
+from lungtmb.slides.annotations.labels import annotated_classes, placement, read_labels
 from lungtmb.slides.annotations.names import is_image
 from lungtmb.slides.annotations.on_glass import glass_fault
 from lungtmb.slides.formats import require_file
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.reading.reader import Slide
-from lungtmb.slides.settings import CELL_MM2, CELL_PX, ClassSettings
+from lungtmb.slides.settings import CELL_PX, ClassSettings, area_mm2
 from lungtmb.slides.tissue.masks import Mask
 
 NO_LABEL = "(no label)"
@@ -77,11 +77,11 @@ class Overlay:
         self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
 
     def _read_classes(self, path: Path, classes: ClassSettings) -> None:
-        self._labels, skipped = read_file_labels(path, self._slide, classes)
+        self._labels, skipped = read_labels(path, self._slide, classes)
         self.colors = {}
         self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
         for index in annotated_classes([self._labels]):
             name, cells = classes.names[index], self._labels == index
             self._cells[name] = Image.fromarray(cells * np.uint8(TINT))
             self.colors[name] = class_color(index)
-            self.facts["class_mm2"][name] = round(int(cells.sum()) * CELL_MM2, 6)
+            self.facts["class_mm2"][name] = area_mm2(int(cells.sum()))
