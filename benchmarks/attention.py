@@ -9,13 +9,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from bags import write_bag
 from sklearn.metrics import roc_auc_score
 
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.synthetic.bags import write_bag
 from lungtmb.weak.bags import EmbeddedCase
 from lungtmb.weak.pooling import pooled_logits
 from lungtmb.weak.settings import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings

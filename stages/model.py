@@ -14,9 +14,9 @@ from lungtmb.prediction.model.description import (
     WEAK,
     Description,
     ranked_targets,
+    training_color,
 )
 from lungtmb.prediction.model.saved import ARCHITECTURE_FILE, save_model
-from lungtmb.prediction.model.training_slides import training_color
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.limits import area_limits

@@ -6,10 +6,10 @@ import tensorflow as tf
 from scipy.special import expit, softmax
 from sklearn.metrics import roc_auc_score
 
+from benchmarks.bags import write_bag
 from lungtmb.learning.saved import save_members
 from lungtmb.pipeline.files import file_md5
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.synthetic.bags import write_bag
 from lungtmb.weak.bags import EmbeddedCase, LabelledCase
 from lungtmb.weak.embedded import EmbeddedTiles, EmbeddingModels, train_and_save
 from lungtmb.weak.network import bag_cross_entropy, build_embedding_network

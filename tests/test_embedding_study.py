@@ -12,11 +12,11 @@ import pytest
 from matplotlib import colormaps
 from PIL import Image
 
+from benchmarks.bags import write_bag
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor, predict_table
-from lungtmb.synthetic.bags import write_bag
 
 pytestmark = pytest.mark.slow
 

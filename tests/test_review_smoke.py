@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from markdown_it import MarkdownIt
 
-from lungtmb.comparison.quoting import code
 from lungtmb.pipeline.params import lookup, parse
+from lungtmb.report.quoting import code
 from lungtmb.review.smoke import Side, smoke_params
 from lungtmb.review.summary import Review
 from lungtmb.study.parameters import Parameters

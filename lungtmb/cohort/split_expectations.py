@@ -7,9 +7,8 @@ import pandas as pd
 
 from lungtmb.cohort.gate import WARNING, Suite
 from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, TEST_SPLITS
-from lungtmb.cohort.target import Target
+from lungtmb.cohort.target import FEWEST_CASES, Target
 
-MIN_CASES_PER_CLASS = 5
 APART = [
     *product(DEVELOPMENT_SPLITS, TEST_SPLITS),
     ("histo_train", "histo_calibration"),
@@ -49,7 +48,7 @@ def _enough(cases: pd.DataFrame, annotated: dict[str, set[str]], target: Target)
         splits = ["tmb_train", "tmb_test", *(["unseen_sites"] if cases.unseen_sites.any() else [])]
         for split, side in product(splits, sides):
             name = f"{split}, {side}"
-            counts[name], least[name] = (cases[split] & sides[side]).sum(), MIN_CASES_PER_CLASS
+            counts[name], least[name] = (cases[split] & sides[side]).sum(), FEWEST_CASES
     labelled = sorted(set().union(*annotated.values()))
     for split, label in product(["histo_train", "histo_test"], labelled):
         name = f"{split}, {label}"  # two cases are the fewest that give an interval

@@ -8,6 +8,8 @@ from lungtmb.cohort.settings import Thresholds
 from lungtmb.pipeline.stage import Stage
 from lungtmb.tables.settings import TableSettings
 
+FEWEST_CASES = 5  # of each class, for an interval or a test
+
 
 @dataclass(frozen=True)
 class Target:

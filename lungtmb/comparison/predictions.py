@@ -1,6 +1,5 @@
 """A revision's stage two: its saved predictions, and what each network alone would have given."""
 
-import re
 from functools import cached_property
 
 import pandas as pd
@@ -10,6 +9,7 @@ from lungtmb.comparison.networks import Network
 from lungtmb.comparison.revision import Revision
 from lungtmb.comparison.verdicts import UnmeasuredError
 from lungtmb.evaluation.tmb import compared_cases, core_models
+from lungtmb.tmb.blocks import fold_scores, with_mean_of_folds
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation
@@ -58,12 +58,9 @@ class Predictions:
 
     @cached_property
     def _features(self) -> pd.DataFrame:
-        """With the mean of the fold models for a case that none of them trained on."""
-        features = self._revision.frame("features", "cases.csv").set_index("case_id")
-        for column in features:
-            if not (by_fold := _by_fold(features, column)).columns.empty:
-                features[column] = features[column].fillna(by_fold.mean(axis=1))
-        return features
+        return with_mean_of_folds(
+            self._revision.frame("features", "cases.csv").set_index("case_id")
+        )
 
     def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
         if "replicas.csv" not in self._revision.files("features"):
@@ -75,7 +72,7 @@ class Predictions:
 
     def _fold_models(self, columns: list[str]) -> list[pd.DataFrame]:
         held_out = self._features.loc[self.scored.index]
-        by_fold = [_by_fold(held_out, column) for column in columns]
+        by_fold = [fold_scores(held_out, column) for column in columns]
         return [
             pd.concat([each.iloc[:, fold] for each in by_fold], axis=1, keys=columns)
             for fold in range(min(each.shape[1] for each in by_fold))
@@ -93,7 +90,3 @@ class Predictions:
         tested = features.loc[self.scored.index].dropna(subset=inputs)
         regression = Regression.fit(design, labels, inverse_penalty)
         return pd.Series(regression.logits(Design.of(tested, inputs)), tested.index)
-
-
-def _by_fold(features: pd.DataFrame, column: str) -> pd.DataFrame:
-    return features.filter(regex=rf"^{re.escape(column)}_fold_\d+$")

@@ -10,8 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from lungtmb.comparison import wording
-from lungtmb.comparison.quoting import code, printable
 from lungtmb.comparison.result import Comparison, Note, Verdict
+from lungtmb.report.quoting import code, markdown_table, printable
 
 STYLES = {Verdict.BETTER: "bold green", Verdict.WORSE: "bold red"}
 
@@ -51,14 +51,16 @@ def markdown(comparison: Comparison) -> str:
         wording.basis(comparison),
     ]
     changed = [[*map(code, cells)] for cells in _changes(comparison)]
-    parts.append(_grid(["Parameter", "A", "B"], changed) if changed else wording.SAME_PARAMETERS)
+    parts.append(
+        markdown_table(["Parameter", "A", "B"], changed) if changed else wording.SAME_PARAMETERS
+    )
     for section, rows in wording.sections(comparison).items():
         lines = []
         for row in rows:
             *numbers, verdict = wording.figures(row)
             verdict = f"**{verdict}**" if row.verdict in STYLES else verdict
             lines.append([code(row.name), *numbers, verdict])
-        parts.append(_grid([code(section), *wording.headings(comparison)], lines))
+        parts.append(markdown_table([code(section), *wording.headings(comparison)], lines))
     parts += [_sentence(note, code) for note in wording.footnotes(comparison)]
     return "\n\n".join(parts) + "\n"
 
@@ -93,9 +95,3 @@ def _table(headings: list[str], gap: int) -> Table:
     for heading in headings:
         table.add_column(Text(heading), overflow="fold")
     return table
-
-
-def _grid(headings: list[str], rows: list[list[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
-    return "\n".join(f"| {' | '.join(line)} |" for line in escaped)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.clinical import LEVELS
-from lungtmb.evaluation.few_cases import FEWEST_CASES
+from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.estimate import Estimate
@@ -18,6 +18,7 @@ from lungtmb.tmb.design import Design, Matrix, input_of
 from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.regression import Regression
 
+PER_DEVIATION = "standard deviation"
 PATTERN_STEP = 0.1  # of the tumour
 LIGHT_INVERSE_PENALTY = 1.0
 CONSTANT = "the same in every training case"
@@ -45,7 +46,7 @@ def coefficient_rows(
     """
     features = regression.standardised(Design.of(training, regression.inputs))
     own = [
-        Term(name, "standard deviation", weights, None if np.ptp(column) else CONSTANT)
+        Term(name, PER_DEVIATION, weights, None if np.ptp(column) else CONSTANT)
         for name, weights, column in zip(
             regression.coefficients, np.eye(features.shape[1]), features.T, strict=True
         )

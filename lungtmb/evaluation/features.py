@@ -4,13 +4,14 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lungtmb.evaluation.few_cases import FEWEST_CASES, case_auc
+from lungtmb.cohort.target import FEWEST_CASES
+from lungtmb.evaluation.few_cases import case_auc
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.tmb.blocks import with_mean_of_folds
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import FOLD_MARK, FRACTION_PREFIX
-from lungtmb.tmb.settings import FOLD_BLOCKS
+from lungtmb.tmb.features import FRACTION_PREFIX
 
 SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
 
@@ -19,9 +20,7 @@ def feature_auc_rows(
     cases: pd.DataFrame, inputs: list[str], statistics: StatisticsSettings
 ) -> Iterator[Row]:
     """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
-    for block in set(FOLD_BLOCKS) & set(inputs):
-        mean_of_folds = cases.filter(regex=f"^{block}{FOLD_MARK}").mean(axis=1)
-        cases = cases.assign(**{block: cases[block].fillna(mean_of_folds)})
+    cases = with_mean_of_folds(cases)
     for name in inputs:
         known = cases.dropna(subset=name)
         design = Design.of(known, [name])

@@ -5,11 +5,11 @@ Two high cases that happen to rank first are first in every bootstrap draw: an A
 
 import pandas as pd
 
+from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import auc
 from lungtmb.stats.settings import StatisticsSettings
 
-FEWEST_CASES = 5
 FEWEST_ANNOTATED_CASES = 3  # two may agree by luck, and nothing would show it
 TOO_FEW = f"under {FEWEST_CASES} cases of a class"
 

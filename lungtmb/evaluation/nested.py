@@ -12,10 +12,9 @@ from lungtmb.evaluation.tmb import BASELINE, core_models
 from lungtmb.stats.arrays import Floats
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import TAIL, ratio
-from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.blocks import is_from_maps
 from lungtmb.tmb.nested import units
 from lungtmb.tmb.settings import FOLD_BLOCKS, PATTERNS_BLOCK
-from lungtmb.tmb.spatial import SPATIAL_PREFIX
 
 # A case is tested once and also trains the other folds' models. The jackknife sees only the
 # first part, and the second is as large when there is no signal.
@@ -53,7 +52,7 @@ def _cases_that_trained_inputs(cases: pd.DataFrame, models: Mapping[str, Any]) -
     """The networks are not trained again in each fold."""
     inputs = {name for saved in models.values() for name in saved["regression"]["inputs"]}
     counts = {}
-    if any(name.startswith((FRACTION_PREFIX, SPATIAL_PREFIX)) for name in inputs):
+    if any(map(is_from_maps, inputs)):
         counts[PATTERNS_BLOCK] = int(cases.annotated.sum())
     counts |= {block: len(cases) for block in FOLD_BLOCKS if block in inputs}
     return counts

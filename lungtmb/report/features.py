@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import pandas as pd
 
+from lungtmb.evaluation.coefficients import PER_DEVIATION
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import heatmap, panels
@@ -21,8 +22,6 @@ from lungtmb.report.wording import (
 )
 from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.settings import SELECTED_MODEL
-
-PER_DEVIATION = "standard deviation"
 
 
 def coefficients(tmb: TmbResults) -> Iterator[Block]:

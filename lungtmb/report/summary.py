@@ -10,7 +10,6 @@ from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.training import NETWORKS
 from lungtmb.report.wording import (
-    SIGNIFICANCE_LEVEL,
     Row,
     cause,
     counted,
@@ -20,6 +19,7 @@ from lungtmb.report.wording import (
     p_value,
     target,
 )
+from lungtmb.stats.estimate import ALPHA
 
 PRIMARY_MODEL = "lungcnn_tmb"
 PRIMARY_PAIR = f"{PRIMARY_MODEL}_vs_{BASELINE}"
@@ -49,7 +49,7 @@ def primary_finding(metrics: Row) -> str:
     predicted = (
         f"{target().name} status" if target().column else "high tumour mutation burden (TMB)"
     )
-    if test["p"] >= SIGNIFICANCE_LEVEL:
+    if test["p"] >= ALPHA:
         return (
             "The primary test did not show that tissue patterns improve on clinical data in "
             f"predicting {predicted}. {evidence} "
@@ -65,7 +65,7 @@ def _comparison(metrics: Row, subset: str) -> str:
     test = metrics["paired_tests"][PRIMARY_PAIR][subset]
     model, baseline = (estimate(metrics[name][subset]["auc"]) for name in (PRIMARY_MODEL, BASELINE))
     low = test["auc_difference"]["ci_low"]
-    at_odds = test["p"] < SIGNIFICANCE_LEVEL and (low is None or low <= 0)
+    at_odds = test["p"] < ALPHA and (low is None or low <= 0)
     return (
         f"On {_cases(metrics, subset)}, the AUC was {model} for {label(PRIMARY_MODEL)} and "
         f"{baseline} for the clinical model: a difference of {estimate(test['auc_difference'])}, "
@@ -119,7 +119,7 @@ def _unseen_sites_finding(metrics: Row, test: Row) -> str:
     subject = "The same test on sites that training never saw"
     if test["p"] is None:
         return f"{subject} could not be computed: {_why_untested(test)}."
-    verdict = "showed a" if test["p"] < SIGNIFICANCE_LEVEL else "did not show a"
+    verdict = "showed a" if test["p"] < ALPHA else "did not show a"
     return f"{subject} {verdict} gain. {_comparison(metrics, 'unseen_sites')}"
 
 

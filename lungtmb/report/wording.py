@@ -8,11 +8,11 @@ from typing import Any
 import pandas as pd
 
 from lungtmb.cohort.target import Target
+from lungtmb.stats.estimate import ALPHA
 from lungtmb.tmb.features import FRACTION_PREFIX
 
 Row = Mapping[str, Any]
 
-SIGNIFICANCE_LEVEL = 0.05
 UNDEFINED = "n/a"
 NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
 NAMES = {
@@ -133,7 +133,7 @@ def percentile_interval(row: Row, digits: int = 2) -> str:
 def p_value(p: float | None, reason: str) -> str:
     if p is None or pd.isna(p):
         return undefined(reason)
-    if 0 < abs(p - SIGNIFICANCE_LEVEL) < 0.0005:
+    if 0 < abs(p - ALPHA) < 0.0005:
         return f"{p:.5f}"  # three digits would hide which side it is on
     return f"{p:.3f}" if p >= 0.0005 else f"{p:.1g}"
 

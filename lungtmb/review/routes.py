@@ -5,9 +5,9 @@ from typing import Protocol
 
 from ruamel.yaml import YAML
 
-from lungtmb.comparison.quoting import code
 from lungtmb.pipeline.locations import output_folder
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
+from lungtmb.report.quoting import code
 from lungtmb.review.scratch import Scratch, StepError
 from lungtmb.review.smoke import Side, changed_keys, smoke_params
 from lungtmb.study.profiles import read_profile

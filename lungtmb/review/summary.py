@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from lungtmb.comparison.quoting import more_backticks_than
+from lungtmb.report.quoting import more_backticks_than
 
 LOG_FILE = Path("local/review.log")
 BLOCK_CHARACTERS = 10_000  # six of these fit in a GitHub comment, which holds 65,536

@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtr, stdtrit
 
-from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.estimate import ALPHA, Estimate
 from lungtmb.stats.significance import holm
 
-ALPHA = 0.05
 # Two networks often agree by luck, and the test would then borrow the cases' many degrees of
 # freedom. So training noise is weighed at this upper confidence bound when those are counted.
 TRAINING_BOUND = 0.75

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Self
 
+ALPHA = 0.05  # the level of every test and interval
+
 
 @dataclass(frozen=True)
 class Estimate:

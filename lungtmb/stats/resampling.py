@@ -7,9 +7,9 @@ import numpy as np
 from scipy.special import expit, logit, stdtrit
 
 from lungtmb.stats.arrays import Floats, Numbers
-from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.estimate import ALPHA, Estimate
 
-TAIL = 0.025
+TAIL = ALPHA / 2
 BATCH_ELEMENTS = 2**15  # bounds memory, and keeps a batch in the processor's cache
 # Without the one slide that holds every error, the logit is infinite and the interval [0, 1].
 MAX_LOGIT_SHIFT = 2.0

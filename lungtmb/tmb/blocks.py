@@ -10,6 +10,7 @@ from lungtmb.tmb.features import FOLD_MARK, FRACTION_PREFIX, fold_features
 from lungtmb.tmb.settings import (
     CLINICAL_BLOCK,
     EMBEDDINGS_BLOCK,
+    FOLD_BLOCKS,
     PATTERNS_BLOCK,
     SPATIAL_BLOCK,
     WEAK_BLOCK,
@@ -28,7 +29,7 @@ def feature_blocks(
     present = [name for name in training if training[name].notna().any()]
 
     def from_maps(prefix: str) -> list[str]:
-        return [name for name in present if name.startswith(prefix) and DECLARED_MARK not in name]
+        return [name for name in present if name.startswith(prefix) and is_from_maps(name)]
 
     lacking = " or ".join(name for name in CLINICAL if training[name].isna().any())
     unscored = "no training case has enough tissue and tumour"
@@ -44,6 +45,10 @@ def feature_blocks(
         EMBEDDINGS_BLOCK: no_embeddings or [EMBEDDINGS_BLOCK],
         **own,
     }
+
+
+def is_from_maps(column: str) -> bool:
+    return column.startswith((FRACTION_PREFIX, SPATIAL_PREFIX)) and DECLARED_MARK not in column
 
 
 def with_embedding_scores(
@@ -63,3 +68,16 @@ def with_out_of_fold_score(cases: pd.DataFrame, block: str) -> pd.DataFrame:
         for case in cases.to_dict("records")
     ]
     return cases.assign(**{block: scores})
+
+
+def with_mean_of_folds(cases: pd.DataFrame) -> pd.DataFrame:
+    """A case that no fold model trained on gets the mean of their scores."""
+    means = {
+        block: fold_scores(cases, block).mean(axis=1) for block in FOLD_BLOCKS if block in cases
+    }
+    return cases.assign(**{block: cases[block].fillna(mean) for block, mean in means.items()})
+
+
+def fold_scores(cases: pd.DataFrame, block: str) -> pd.DataFrame:
+    """A column for each of the block's fold models."""
+    return cases.filter(regex=rf"^{block}{FOLD_MARK}\d+$")

@@ -1,9 +1,10 @@
 """The model card: for people to read, and made only of figures that name no case or slide."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
-from lungtmb.prediction.model.description import HISTOLOGY, Description, Target
+from lungtmb.prediction.model.description import HISTOLOGY, Description, FittedTarget
+from lungtmb.report.quoting import markdown_table
 from lungtmb.report.wording import UNDEFINED, about, estimate, label, outcome, target
 
 Metrics = Mapping[str, Any]
@@ -41,7 +42,7 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
         "## Data",
         f"The source is `{model.source}`. Slides are read at 1 µm/px in their stored colours.",
         f"Tile embeddings must have `{model.encoder}`." if model.encoder else "",
-        _table(["Split", "Cases", "Slides"], sizes),
+        markdown_table(["Split", "Cases", "Slides"], sizes),
         "## Patterns",
         *_patterns(model, histology),
         f"## {target().name}",
@@ -66,10 +67,12 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
     yield f"LungCNN-Histo knows these classes: {', '.join(model.class_weights)}."
     tested = {name: each for name, each in metrics.items() if isinstance(each, dict)}
     rows = [[name, estimate(each["auc"]["mean"], 3)] for name, each in tested.items()]
-    yield _table(["Test source", "Mean AUC"], rows) if rows else "Its accuracy is unmeasured."
+    yield (
+        markdown_table(["Test source", "Mean AUC"], rows) if rows else "Its accuracy is unmeasured."
+    )
 
 
-def _target(fitted: Target, metrics: Metrics) -> Iterator[str]:
+def _target(fitted: FittedTarget, metrics: Metrics) -> Iterator[str]:
     def cell(name: str, subset: str, figure: str) -> str:
         result = metrics[name][subset]
         return estimate(result[figure]) if result["cases"] else UNDEFINED
@@ -87,9 +90,4 @@ def _target(fitted: Target, metrics: Metrics) -> Iterator[str]:
     ]
     yield f"### {outcome(fitted.threshold, fitted.unit)}"
     yield "Models stand in the order in which they give the headline. Brackets hold 95% intervals."
-    yield _table(["Model", *columns], rows)
-
-
-def _table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headings, ["---"] * len(headings), *rows]
-    return "\n".join(f"| {' | '.join(cells)} |" for cells in lines)
+    yield markdown_table(["Model", *columns], rows)

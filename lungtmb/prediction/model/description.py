@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal, Self
 
+import pandas as pd
 from pydantic import Field, PositiveFloat, PositiveInt, model_validator
 
 from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.histology.settings import HistologyNetwork
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.settings import Name, Settings, Share
-from lungtmb.slides.color import ColorReference
+from lungtmb.slides.color import LAB_COLUMNS, ColorReference
 from lungtmb.slides.embeddings.encoder import Encoder
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.tables.fields import Unit
@@ -20,6 +21,7 @@ from lungtmb.weak.settings import EmbeddingNetwork, WeakNetwork
 
 FORMAT_VERSION: Final = 1
 HEADLINE_TARGET = "primary"
+MIN_COLOR_SLIDES = 3
 HISTOLOGY, WEAK, EMBEDDINGS = "histology", WEAK_BLOCK, EMBEDDINGS_BLOCK
 
 
@@ -54,7 +56,7 @@ class RankedModel(TmbModel):
     development_auc: Share | None  # cross-validated on TMB-Train, so free of the test set
 
 
-class Target(Settings):
+class FittedTarget(Settings):
     """Something that is true or false of a case, and the stage-two models that predict it."""
 
     threshold: PositiveFloat | None  # both None for a binary column
@@ -68,7 +70,7 @@ class Target(Settings):
 def ranked_targets(
     fitted: dict[str, Any], metrics: dict[str, Any], unit: Unit | None
 ) -> dict[str, Any]:
-    """The fields of each `Target`, from stage two's `models.json` and its metrics."""
+    """The fields of each `FittedTarget`, from stage two's `models.json` and its metrics."""
     targets = {}
     for target, each in fitted.items():
         models = {
@@ -78,6 +80,12 @@ def ranked_targets(
         if models:
             targets[target] = {"threshold": each["threshold"], "unit": unit, "models": models}
     return targets
+
+
+def training_color(slides: pd.DataFrame) -> ColorReference | None:
+    """`slides` has the training cases' rows of the `tiles` stage's table."""
+    colors = slides[LAB_COLUMNS].dropna()
+    return ColorReference.of(colors) if len(colors) >= MIN_COLOR_SLIDES else None
 
 
 class Preprocessing(Settings):
@@ -99,7 +107,7 @@ class Description(Settings):
     class_weights: dict[Name, PositiveFloat]  # of the classes that LungCNN-Histo learnt
     limits: FeatureSettings
     training_color: ColorReference | None
-    targets: dict[Name, Target]
+    targets: dict[Name, FittedTarget]
     target: TargetName | None = None  # the binary column that took the place of TMB
     encoder: Encoder | None = None  # of the tile embeddings that it takes
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.result import Prediction
-from lungtmb.report.rendering import spreadsheet_cell
+from lungtmb.report.quoting import spreadsheet_cell
 from lungtmb.tmb.features import FRACTION_PREFIX
 
 Row = dict[str, object]

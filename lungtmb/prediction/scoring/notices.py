@@ -8,11 +8,10 @@ from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.report.wording import label
 from lungtmb.slides.color import USUAL_SHARE
-from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.blocks import is_from_maps
 from lungtmb.tmb.limits import ENOUGH_TUMOR_MM2
 from lungtmb.tmb.model import deviations, missing_inputs
 from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK
-from lungtmb.tmb.spatial import SPATIAL_PREFIX
 
 FAR_DEVIATIONS = 4
 
@@ -84,7 +83,7 @@ def lacking(inputs: Sequence[str]) -> str:
 
 
 def _is_from_slides(name: str) -> bool:
-    return name == WEAK_BLOCK or name.startswith((FRACTION_PREFIX, SPATIAL_PREFIX))
+    return name == WEAK_BLOCK or is_from_maps(name)
 
 
 def _of_slide(slide: ExaminedSlide, model: Description) -> Iterator[str]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import logit
 
-from lungtmb.prediction.model.description import RankedModel, Target
+from lungtmb.prediction.model.description import FittedTarget, RankedModel
 from lungtmb.prediction.result import ModelScore, TargetScores
 from lungtmb.report import wording
 from lungtmb.tmb.model import contributions, fold_probabilities, missing_inputs, score_case
@@ -17,7 +17,9 @@ Inputs = Mapping[str, Any]
 NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
 
 
-def score_target(target: Target, features: Inputs, by_replica: Sequence[Inputs]) -> TargetScores:
+def score_target(
+    target: FittedTarget, features: Inputs, by_replica: Sequence[Inputs]
+) -> TargetScores:
     """`by_replica` has the image features that each replica would give alone."""
     models = {name: target.models[name] for name in target.best_first()}
     probabilities = score_case(features, models)
