@@ -22,6 +22,6 @@ InputName = Annotated[str, AfterValidator(_relative)]
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys. Fields have no defaults, so `params.yaml` is the whole record."""
+    """Refuses unknown keys. A field has a default only if a released `params.yaml` lacks it."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)
