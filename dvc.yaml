@@ -59,16 +59,11 @@ stages:
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
+      - lungtmb/slides/annotations/names.py
       - lungtmb/slides/embeddings/encoder.py
       - lungtmb/slides/formats.py
-      - lungtmb/tables/clinical.py
-      - lungtmb/tables/grids.py
-      - lungtmb/tables/names.py
-      - lungtmb/tables/rows.py
-      - lungtmb/tables/sheets.py
-      - lungtmb/tables/tcga.py
-      - lungtmb/tables/text.py
-      - lungtmb/tables/values.py
+      - lungtmb/slides/settings.py
+      - lungtmb/tables
       - stages/inventory.py
     params: [inputs.source, inputs]
     always_changed: true
@@ -385,6 +380,7 @@ stages:
       - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/cohort.py
       - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/tables/fields.py
@@ -403,6 +399,8 @@ stages:
     deps:
       - data/calibrate
       - data/map_slides
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/histology.py
@@ -415,6 +413,8 @@ stages:
       - lungtmb/stats/resampling.py
       - lungtmb/stats/roc.py
       - lungtmb/stats/settings.py
+      - lungtmb/tables/fields.py
+      - lungtmb/tables/settings.py
       - stages/evaluate_histology.py
     params: [inputs.source, classes, statistics]
     outs:
@@ -430,6 +430,8 @@ stages:
     cmd: python -m stages.evaluate_raters
     deps:
       - data/split/histo_test.csv
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/concordance.py
       - lungtmb/evaluation/few_cases.py
@@ -437,6 +439,8 @@ stages:
       - lungtmb/settings.py
       - lungtmb/slides
       - lungtmb/stats
+      - lungtmb/tables/fields.py
+      - lungtmb/tables/settings.py
       - stages/evaluate_raters.py
     params: [inputs.source, classes, statistics]
     outs:
@@ -497,6 +501,7 @@ stages:
       - lungtmb/learning/settings.py
       - lungtmb/pipeline
       - lungtmb/prediction/model
+      - lungtmb/report/quoting.py
       - lungtmb/report/wording.py
       - lungtmb/settings.py
       - lungtmb/slides/color.py
@@ -505,6 +510,7 @@ stages:
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
       - lungtmb/slides/tissue/masks.py
+      - lungtmb/stats/estimate.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tmb
@@ -521,6 +527,7 @@ stages:
       - data/stage_two
       - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation
       - lungtmb/pipeline
@@ -528,11 +535,9 @@ stages:
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
       - lungtmb/stats
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
+      - lungtmb/tables/fields.py
+      - lungtmb/tables/settings.py
+      - lungtmb/tmb
       - stages/analyze_tmb.py
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
@@ -738,6 +743,7 @@ stages:
       - data/stage_two
       - data/evaluate_histology
       - lungtmb/cohort/settings.py
+      - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/tmb.py
@@ -746,6 +752,8 @@ stages:
       - lungtmb/report/plot_files.py
       - lungtmb/settings.py
       - lungtmb/stats
+      - lungtmb/tables/fields.py
+      - lungtmb/tables/settings.py
       - lungtmb/tmb/settings.py
       - stages/plots.py
     params: [inputs.source]
@@ -799,10 +807,13 @@ stages:
       - metrics/tmb.json
       - lungtmb/report/templates/report.html
       - lungtmb/report/templates/report.css
+      - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/coefficients.py
       - lungtmb/evaluation/few_cases.py
+      - lungtmb/evaluation/rows.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline
       - lungtmb/report
@@ -811,7 +822,9 @@ stages:
       - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tmb/design.py
       - lungtmb/tmb/features.py
+      - lungtmb/tmb/regression.py
       - lungtmb/tmb/settings.py
       - lungtmb/tmb/spatial.py
       - stages/report.py
