@@ -124,9 +124,10 @@ def test_calibration_undoes_a_known_lean_and_leaves_an_absent_class_alone():
 
 
 def test_the_paper_network_trains_and_maps_at_full_size(tiled, pink_noise, profile, tmp_path):
-    steps = {"rounds": 1, "steps_per_round": 1, "batch_size": 2, "normalization_batches": 1}
+    steps = {"rounds": 1, "steps_per_round": 2, "batch_size": 2, "normalization_batches": 1}
     changes = {f"train_histology.fit.{key}": value for key, value in steps.items()}
-    paper = profile("paper", changes | {"train_histology.replicas": 1})
+    changes |= {"train_histology.replicas": 1, "train_histology.window_cells": 4}
+    paper = profile("paper", changes)
     settings = paper.train_histology
     assert abs(settings.network.context_px - 512) <= 32
     pixels = pink_noise(96, 700)

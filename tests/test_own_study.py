@@ -21,6 +21,7 @@ import pytest
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.housekeeping import list_entries
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.study.profiles import set_params
 
@@ -108,6 +109,10 @@ def weights(study):
     return found
 
 
+def stored(study):
+    return {entry.folder for entry in list_entries(study / "local/work")}
+
+
 def test_neither_the_cluster_nor_the_test_labels_change_a_model(smoke, study):
     assert {name for name, *_ in weights(smoke)} == {"train_histology", "train_weak"}
     assert weights(study) == weights(smoke)
@@ -123,7 +128,7 @@ def test_neither_the_cluster_nor_the_test_labels_change_a_model(smoke, study):
 def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     study, cluster, tmp_path, run, write_svs, pink_noise
 ):
-    """The one run of DVC also has spatial features, and the same labels under another name."""
+    """This run of DVC also has spatial features, and the same labels under another name."""
     study = shutil.copytree(study, tmp_path / "copy", symlinks=True)
     run(study, "dvc", "commit", "--force", "--with-deps", "evaluate_tmb")
     inputs = study / "local/inputs"
@@ -131,7 +136,7 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     cells = read_frame(study / "data/map_slides/cells.csv").set_index("slide_id")
     slides = read_frame(study / "data/split/slides.csv").drop_duplicates("case_id", keep=False)
     first, second, removed, *_ = slides[slides.case_id.map(cases.tmb_test)].itertuples()
-    entries = {path for path in study.glob("local/work/*/*") if path.is_dir()}
+    entries = stored(study)
 
     (inputs / first.path).rename(tmp_path / "aside")
     (inputs / second.path).rename(inputs / first.path)
@@ -150,14 +155,15 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     table.to_csv(inputs / "clinical.csv", index=False)
     set_params(study, ANOTHER_QUESTION)
 
-    run(study, "dvc", "repro", LUNGTMB_SCHEDULER=cluster[0], PYTHONDONTWRITEBYTECODE="")
+    run(study, "dvc", "repro", "tiles", LUNGTMB_SCHEDULER=cluster[0], PYTHONDONTWRITEBYTECODE="")
+    run(study, "dvc", "repro", PYTHONDONTWRITEBYTECODE="")
 
     metrics = read_json(study / "metrics/tmb.json")
     assert metrics["target"] == read_json(study / "data/model/model.json")["target"] == "EGFR"
     assert 0 <= metrics["primary"]["with_spatial"]["test"]["auc"]["value"] <= 1
     assert "EGFR-positive" in (study / "data/report/report.html").read_text()
 
-    added = {path for path in study.glob("local/work/*/*") if path.is_dir()} - entries
+    added = stored(study) - entries
     assert Counter(path.parent.name for path in added) == {"tiles": 5, "maps": 5, "tile_scores": 5}
     now = read_frame(study / "data/split/cases.csv").set_index("case_id")
     assert now.held_out[cases.index].equals(cases.held_out)
