@@ -15,13 +15,14 @@ from lungtmb.pipeline.locations import working_in
 from lungtmb.pipeline.parallel import with_progress
 from lungtmb.prediction.inputs.case import Case
 from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
-from lungtmb.prediction.inputs.names import printable, safe_name
+from lungtmb.prediction.inputs.names import safe_name
 from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
 from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
 from lungtmb.prediction.outputs.folder import publish
 from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
 from lungtmb.prediction.result import Prediction
+from lungtmb.report.quoting import printable
 
 SUMMARY_CSV, SUMMARY_JSON = "predictions.csv", "predictions.json"
 CHECKSUMS_FOLDER = ".lungtmb-checksums"

@@ -7,7 +7,7 @@ from typing import Any
 from lungtmb.comparison.parameters import changes
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.params import lookup
-from lungtmb.study.profiles import synthetic_inputs
+from lungtmb.study.profiles import assign, synthetic_inputs
 
 Params = dict[str, Any]
 
@@ -71,9 +71,5 @@ def _with(params: Params, values: Params) -> Params:
     """Unchecked: a revision's own `check` stage knows its keys, and this code may not."""
     params = deepcopy(params)
     for dotted_key, value in deepcopy(values).items():
-        *parents, key = dotted_key.split(".")
-        section = params
-        for parent in parents:
-            section = section.setdefault(parent, {})
-        section[key] = value
+        assign(params, dotted_key, value)
     return params

@@ -68,14 +68,17 @@ def set_params(study: Path, changes: Mapping[str, Any]) -> None:
     )
     params = yaml.load(path)
     for dotted_key, value in changes.items():
-        *parents, key = dotted_key.split(".")
-        section = params
-        for parent in parents:
-            section = section.setdefault(parent, {})
-        section[key] = _on_one_line(value)
+        assign(params, dotted_key, _on_one_line(value))
     with replacing(path) as scratch:
         yaml.dump(params, scratch)
         parse(Parameters, read_yaml(scratch))
+
+
+def assign(params: dict[str, Any], dotted_key: str, value: Any) -> None:
+    *parents, key = dotted_key.split(".")
+    for parent in parents:
+        params = params.setdefault(parent, {})
+    params[key] = value
 
 
 def _on_one_line(value: Any) -> Any:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.prediction.inputs.names import printable
+from lungtmb.report.quoting import printable
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
 from lungtmb.tables import tcga

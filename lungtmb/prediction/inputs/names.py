@@ -9,11 +9,6 @@ LONGEST_NAME = 80
 WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
-def printable(name: str) -> str:
-    """A file's name may hold any bytes."""
-    return "".join(letter if letter.isprintable() else "?" for letter in name)
-
-
 def safe_name(text: str) -> str:
     """`text` if every file system takes it; otherwise its plain letters and a digest of it."""
     plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:LONGEST_NAME].strip(".-")
