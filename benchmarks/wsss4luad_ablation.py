@@ -31,16 +31,14 @@ IMAGENET = {
     "fit.batch_size": 4,
     "fit.learning_rate": 0.001,
 }
-TURNED = {"network.orientations": 8}
 ROWS = {  # changes to the demo's train_histology
+    "from scratch": SCRATCH,
+    "from scratch, 239 px": SCRATCH | {"network.context_px": 239},
+    "from scratch, probe": SCRATCH | PROBED,
+    "from scratch, probe, two replicas": SCRATCH | PROBED | {"replicas": 2},
+    "from scratch, probe, eight orientations": SCRATCH | PROBED | {"network.orientations": 8},
     "ImageNet": IMAGENET,
     "ImageNet, probe": IMAGENET | PROBED,
-    "from scratch": SCRATCH,
-    "from scratch, probe": SCRATCH | PROBED,
-    "from scratch, probe, eight orientations": SCRATCH | PROBED | TURNED,
-    "ImageNet, probe, eight orientations": IMAGENET | PROBED | TURNED,
-    "from scratch, probe, two replicas": SCRATCH | PROBED | {"replicas": 2},
-    "from scratch, 239 px": SCRATCH | {"network.context_px": 239},
 }
 
 

@@ -7,6 +7,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from lungtmb.errors import InputError
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.network import build_network, build_probe
 from lungtmb.histology.probe import regress, train_probe
@@ -23,7 +24,7 @@ def imagenet(profile, downloaded):
     return pretrained
 
 
-def test_the_map_is_the_mean_of_the_replica_and_a_linear_model_of_blurred_features(
+def test_the_map_is_the_geometric_mean_of_replicas_and_a_linear_model_of_blurred_features(
     imagenet, tiled, pink_noise, stored_pixels
 ):
     settings = ProbeSettings(pretrained=imagenet, radii_cells=[0, 2, 7], windows=2, penalty=1)
@@ -47,23 +48,37 @@ def test_the_map_is_the_mean_of_the_replica_and_a_linear_model_of_blurred_featur
     blurred = [gaussian_filter(features, r / 2, truncate=2, axes=(0, 1)) for r in (0, 2, 7)]
     probed = softmax(np.dstack(blurred)[7:-7, 7:-7].reshape(35, -1) @ slopes, axis=1)
     assert probed.std(axis=0).max() > 0.05
-    np.testing.assert_allclose(dense[:, 0], (probed + alone) / 2, rtol=0, atol=1e-4)
+    expected = softmax(np.log(probed * alone) / 2, axis=1)
+    np.testing.assert_allclose(dense[:, 0], expected, rtol=0, atol=1e-4)
 
 
-@pytest.mark.parametrize("present", [[0, 1, 2, 3], [0, 1, 3], [1, 2]])
-def test_the_classifier_gives_scikit_learns_probabilities(present):
+def fitted(features, targets, classes):
+    classifier = keras.layers.Conv2D(classes, 1)
+    classifier.build((None, None, None, features.shape[1]))
+    regress(classifier, np.float32(features), targets, penalty=0.01)
+    return lambda rows: softmax(np.asarray(classifier(np.float32(rows)[:, None, None]))[:, 0, 0], 1)
+
+
+@pytest.mark.parametrize("classes", [2, 4])
+def test_the_classifier_gives_scikit_learns_probabilities(classes):
     rng = np.random.default_rng(0)
-    targets = rng.choice(present, 400)
-    features = np.float32(rng.normal(5, [1, 3, 0.1], (400, 3)) + targets[:, None] * [1, -1, 0])
-    classifier = keras.layers.Conv2D(4, 1)
-    classifier.build((None, None, None, 3))
-    regress(classifier, features.copy(), targets, penalty=0.01)
-
+    targets = rng.choice(classes, 400)
+    features = rng.normal(5, [1, 3, 0.8], (400, 3)) + targets[:, None] * [1, -1, 0]
     oracle = make_pipeline(StandardScaler(), LogisticRegression(C=0.25, class_weight="balanced"))
-    expected = np.zeros((400, 4))
-    expected[:, present] = oracle.fit(features, targets).predict_proba(features)
-    found = softmax(np.asarray(classifier(features[:, None, None]))[:, 0, 0], axis=1)
-    np.testing.assert_allclose(found, expected, atol=1e-4)
+    expected = oracle.fit(features, targets).predict_proba(features)
+    np.testing.assert_allclose(fitted(features, targets, classes)(features), expected, atol=1e-4)
+
+
+def test_a_feature_that_was_silent_in_training_cannot_decide_later():
+    rng = np.random.default_rng(0)
+    targets = rng.choice(2, 400)
+    features = (rng.normal(size=(400, 3)) + targets[:, None]) * [1, 1, 1e-5]
+    assert np.ptp(fitted(features, targets, 2)([[0.5, 0.5, 0], [0.5, 0.5, 1]])[:, 1]) < 0.01
+
+
+def test_a_class_in_no_window_is_refused():
+    with pytest.raises(InputError, match=r"probe\.windows"):
+        fitted(np.eye(4), np.array([0, 1, 0, 1]), 3)
 
 
 def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(

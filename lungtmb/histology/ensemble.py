@@ -116,11 +116,11 @@ class Ensemble(Portable):
             return tf.stack([window[: -rows * CELL_PX], window[rows * CELL_PX :]])
 
         each = self._over_orientations(halves(self._network.context_px))
+        scores = tf.concat([tf.reduce_sum(each, 3, keepdims=True), each], axis=3)
         if self._probe and self._network.probe:  # it counts as much as all the replicas
             probed = tf.nn.softmax(self._probe(halves(self._network.probe.context_px)))
-            each += self._network.orientations * probed[..., None, :]
-        each = tf.concat([each[0], each[1]], axis=0)
-        scores = self._weights * tf.concat([tf.reduce_sum(each, 2, keepdims=True), each], axis=2)
+            scores = tf.sqrt(scores * probed[..., None, :])
+        scores = self._weights * tf.concat([scores[0], scores[1]], axis=0)
         return Block(
             scores / tf.reduce_sum(scores, axis=-1, keepdims=True), tf.argmax(scores, -1, tf.int32)
         )

@@ -11,8 +11,8 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
-from sklearn.preprocessing import StandardScaler
 
+from lungtmb.errors import InputError
 from lungtmb.histology.network import build_probe
 from lungtmb.histology.sampling import Windows, window_sampler
 from lungtmb.histology.settings import HistologySettings
@@ -30,7 +30,7 @@ from lungtmb.slides.tiles import TiledSlide
 
 BATCH_WINDOWS, LEAST_WINDOW_CELLS = 2, 16
 MOST_CELLS = 100_000  # 0.1 GB for each radius
-NEVER_LOGIT = -30.0
+LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would get a huge slope
 
 
 def train_probe(
@@ -84,15 +84,21 @@ def regress(
     targets: NDArray[np.int32],
     penalty: float,
 ) -> None:
-    """Sets the weights of a 1 x 1 convolution. A class that no window held is never predicted."""
-    scaler = StandardScaler(copy=False)
+    """Sets the weights of a 1 x 1 convolution. `features` are standardised in place."""
+    kernel, bias = map(np.zeros_like, classifier.get_weights())
+    if len(np.unique(targets)) < max(2, len(bias)):
+        raise InputError(
+            "The probe needs two classes or more, and a window of each. "
+            "Raise train_histology.network.probe.windows, or annotate more."
+        )
+    mean, spread = features.mean(axis=0), features.std(axis=0)
+    spread = np.maximum(spread, LEAST_SPREAD * np.median(spread))
+    features -= mean
+    features /= spread
     regression = LogisticRegression(
         C=1 / (penalty * len(targets)), class_weight="balanced", max_iter=1000
-    ).fit(scaler.fit_transform(features), targets)
-    kernel, bias = map(np.zeros_like, classifier.get_weights())
-    bias += NEVER_LOGIT
-    bias[regression.classes_] = 0
-    fitted = regression.classes_[-len(regression.coef_) :]  # of two classes, only the second
-    slopes = regression.coef_ / scaler.scale_
-    kernel[0, 0][:, fitted], bias[fitted] = slopes.T, regression.intercept_ - slopes @ scaler.mean_
+    ).fit(features, targets)
+    slopes = regression.coef_ / spread
+    fitted = slice(-len(slopes), None)  # of two classes, only the second has a row
+    kernel[0, 0, :, fitted], bias[fitted] = slopes.T, regression.intercept_ - slopes @ mean
     classifier.set_weights([kernel, bias])
