@@ -35,7 +35,8 @@ from lungtmb.slides.settings import ClassSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.stats.roc import one_vs_rest_aucs
 from lungtmb.weak.bags import LabelledCase
-from lungtmb.weak.training import bag_sampler
+from lungtmb.weak.folds import balanced_bags
+from lungtmb.weak.training import PixelTiles
 
 WANTED_AUC, LEARNING_RATE = 0.9, 0.003
 
@@ -67,7 +68,9 @@ def input_rates(tissue_dir: Path, scratch: Path) -> dict[str, float]:
     slide = tile_slide(SlideFile(path, file_md5(path), 0.5), paper.tiles)
     labels = np.zeros(slide.tissue().shape, np.int8)
     windows = window_sampler([slide], [labels], Windows.of_replicas(paper.train_histology))
-    bags = bag_sampler([LabelledCase([slide], high, 0) for high in (False, True)], paper.train_weak)
+    cases = [LabelledCase([slide], high, 0) for high in (False, True)]
+    tiles = PixelTiles(paper.train_weak.network, cases)
+    bags = balanced_bags([False, True], tiles, paper.train_weak)
     colors = partial(perturbed, limits=paper.train_histology.fit.perturbation)
     tf.random.set_seed(0)
     return {

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from lungtmb.histology.settings import MapSettings
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
@@ -16,7 +17,7 @@ from lungtmb.prediction.model.description import (
     ranked_targets,
     training_color,
 )
-from lungtmb.prediction.model.saved import ARCHITECTURE_FILE, save_model
+from lungtmb.prediction.model.saved import save_model
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.limits import area_limits

@@ -4,7 +4,7 @@ import shutil
 import subprocess
 import sys
 from contextlib import chdir
-from functools import cache, reduce
+from functools import cache
 from importlib import import_module
 from pathlib import Path
 
@@ -17,7 +17,7 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
-from lungtmb.pipeline.params import parse, read_yaml
+from lungtmb.pipeline.params import assign, parse, read_yaml
 from lungtmb.pipeline.stage import Stage, declared_paths
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
@@ -92,10 +92,7 @@ def profile(tmp_path_factory):
     def load(name, changes=None):
         params = read_yaml(written(name))
         for dotted_key, value in (changes or {}).items():
-            *parents, key = dotted_key.split(".")
-            reduce(lambda section, parent: section.setdefault(parent, {}), parents, params)[key] = (
-                value
-            )
+            assign(params, dotted_key, value)
         return parse(Parameters, params)
 
     return load

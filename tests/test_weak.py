@@ -6,9 +6,10 @@ from lungtmb.learning.batches import batches
 from lungtmb.learning.saved import save_members
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.weak.bags import LabelledCase, tile_corners, training_sets
+from lungtmb.weak.folds import balanced_bags
 from lungtmb.weak.network import bag_cross_entropy, build_network
 from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.training import bag_sampler, train_folds
+from lungtmb.weak.training import PixelTiles, train_folds
 
 pytestmark = pytest.mark.slow
 
@@ -34,7 +35,8 @@ def test_a_bag_is_drawn_evenly_from_the_slides_of_one_case(tiled, profile):
     ]
     settings = profile("smoke").train_weak
     high, low = [], []
-    for tiles, labels, _ in batches(bag_sampler(cases, settings), 0, 0, 40):
+    sample = balanced_bags([True, False, False], PixelTiles(settings.network, cases), settings)
+    for tiles, labels, _ in batches(sample, 0, 0, 40):
         bags = tiles.numpy()[..., 1].mean(axis=(1, 2)).round(-1).reshape(len(labels), -1)
         high += list(bags[labels.numpy() == 1])
         low += list(bags[labels.numpy() == 0])

@@ -4,6 +4,8 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lungtmb.pipeline.params import flattened
+
 ABSENT = "(absent)"
 
 
@@ -15,7 +17,7 @@ class Change:
 
 
 def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
-    a, b = _flattened(before), _flattened(after)
+    a, b = flattened(before), flattened(after)
     pairs = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
     return [pair for pair in pairs if pair.a != pair.b]
 
@@ -23,14 +25,4 @@ def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]
 def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
     """As `dvc.lock` has them. If these DVC stages ran with different values, the last counts."""
     values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
-    return {key: value for each in values for key, value in _flattened(each).items()}
-
-
-def _flattened(values: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    flat: dict[str, Any] = {}
-    for key, value in values.items():
-        if isinstance(value, Mapping):
-            flat |= _flattened(value, f"{prefix}{key}.")
-        else:
-            flat[f"{prefix}{key}"] = value
-    return flat
+    return {key: value for each in values for key, value in flattened(each).items()}

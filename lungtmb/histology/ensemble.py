@@ -15,12 +15,12 @@ from lungtmb.histology.network import build_network, build_probe, margin_px, win
 from lungtmb.histology.settings import PROBE_FILE, HistologyNetwork
 from lungtmb.learning.folding import folded
 from lungtmb.learning.saved import (
-    ARCHITECTURE_FILE,
     Portable,
     load_network,
     member_files,
     networks_key,
 )
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
 from lungtmb.pipeline.files import read_json
 from lungtmb.slides.settings import CELL_PX

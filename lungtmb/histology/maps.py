@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageColor
+from PIL import Image
 
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.palette import NOT_TISSUE, class_color
+from lungtmb.slides.palette import NOT_TISSUE, class_color, palette_bytes
 from lungtmb.slides.tiles import TiledSlide
 
 Map = NDArray[np.uint8]
@@ -45,9 +45,6 @@ def map_slide(slide: TiledSlide, model: Ensemble, block_cells: int) -> SlideMap:
 
 def save_picture(path: Path, pattern_map: Map, model_classes: list[str], names: list[str]) -> None:
     """A palette PNG, so that it both shows the colours and keeps the indices."""
-    colors = np.full((256, 3), 255, np.uint8)
-    for index, name in enumerate(model_classes):
-        colors[index] = ImageColor.getrgb(class_color(names.index(name)))
     image = Image.fromarray(pattern_map)
-    image.putpalette(colors.tobytes())
+    image.putpalette(palette_bytes(class_color(names.index(name)) for name in model_classes))
     image.save(path)

@@ -1,6 +1,5 @@
 """Starts a network from weights in timm's layout. Only training comes here."""
 
-import hashlib
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +11,7 @@ from safetensors.numpy import load_file
 
 from lungtmb.errors import InputError
 from lungtmb.learning.pretrained_settings import Pretrained
+from lungtmb.pipeline.files import file_sha256
 from lungtmb.pipeline.locations import local_folder
 
 HUB_FILE = "model.safetensors"
@@ -51,9 +51,7 @@ def weights_file(pretrained: Pretrained) -> Path:
         path = local_folder() / "inputs" / str(pretrained.file)
         if not path.is_file():
             raise InputError(f"{path} is not a file. Link the pretrained weights there.")
-    with path.open("rb") as file:
-        found = hashlib.file_digest(file, "sha256").hexdigest()
-    if found != pretrained.sha256:
+    if (found := file_sha256(path)) != pretrained.sha256:
         raise InputError(
             f"{path} has the SHA-256 {found}, not {pretrained.sha256}. Fetch it again; or, if "
             "these are the weights that you want, change `pretrained.sha256` in params.yaml."

@@ -9,12 +9,12 @@ import keras
 import pandas as pd
 
 from lungtmb.learning.runtime import arithmetic, inference_precision
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 
 WEIGHTS_FILE = "network.weights.h5"
 HISTORY_FILE = "history.csv"
-ARCHITECTURE_FILE = "architecture.json"
 
 
 class Portable:

@@ -4,6 +4,8 @@ from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
 from lungtmb.settings import Seed, Settings, ShareBelowOne
 
+ARCHITECTURE_FILE = "architecture.json"  # a network's settings, beside its weights
+
 
 class Perturbation(Settings):
     """The largest random change of each kind; 0 turns it off."""

@@ -1,5 +1,6 @@
 """Reads `params.yaml` into settings models, refusing bad keys and values by name."""
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
@@ -29,6 +30,24 @@ def lookup(params: Any, dotted_key: str, absent: Any = None) -> Any:
             return absent
         params = params[key]
     return params
+
+
+def assign(params: dict[str, Any], dotted_key: str, value: Any) -> None:
+    *parents, key = dotted_key.split(".")
+    for parent in parents:
+        params = params.setdefault(parent, {})
+    params[key] = value
+
+
+def flattened(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """By dotted key. An empty section has none."""
+    flat: dict[str, Any] = {}
+    for key, value in params.items():
+        if isinstance(value, Mapping):
+            flat |= flattened(value, f"{prefix}{key}.")
+        else:
+            flat[f"{prefix}{key}"] = value
+    return flat
 
 
 def parse(model: type[Model], values: object, *section: str) -> Model:

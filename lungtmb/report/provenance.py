@@ -5,12 +5,13 @@ import platform
 import subprocess
 import tomllib
 from collections.abc import Iterator
+from functools import partial
 from importlib.metadata import version
-from typing import Any
 
 import pandas as pd
 
 from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.params import flattened
 from lungtmb.report.blocks import Block, Table
 from lungtmb.report.wording import Row
 
@@ -49,16 +50,10 @@ def versions() -> Iterator[Block]:
 
 
 def parameters(params: Row) -> Iterator[Block]:
-    values = pd.DataFrame(_flattened(params), columns=["Parameter", "Value"])
+    shown = partial(json.dumps, ensure_ascii=False, default=str)
+    rows = [(key, shown(value)) for key, value in flattened(params).items()]
+    values = pd.DataFrame(rows, columns=["Parameter", "Value"])
     yield Table("parameters", "params.yaml", "", values, values)
-
-
-def _flattened(params: Any, *keys: str) -> Iterator[tuple[str, str]]:
-    if isinstance(params, dict) and params:
-        for key, value in params.items():
-            yield from _flattened(value, *keys, str(key))
-    else:
-        yield ".".join(keys), json.dumps(params, ensure_ascii=False, default=str)
 
 
 def _git(*arguments: str) -> str:

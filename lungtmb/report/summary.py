@@ -151,5 +151,7 @@ def _small_networks(results: Results) -> Iterator[str]:
         ]
         if smaller and not results.stage.why_not_run(f"train_{network}"):
             sentences.append(f"{name} is smaller than the paper's: {', '.join(smaller)}.")
+        if sizes.get("probe") and not results.stage.why_not_run(f"train_{network}"):
+            sentences.append(f"A linear probe of ImageNet features makes half of {name}'s scores.")
     if sentences:
         yield f"{' '.join(sentences)} So these figures are no measure of the paper's method."

@@ -6,8 +6,8 @@ from typing import Any
 
 from lungtmb.comparison.parameters import changes
 from lungtmb.pipeline.locations import SYNTHETIC
-from lungtmb.pipeline.params import lookup
-from lungtmb.study.profiles import assign, synthetic_inputs
+from lungtmb.pipeline.params import assign, lookup
+from lungtmb.study.profiles import synthetic_inputs
 
 Params = dict[str, Any]
 

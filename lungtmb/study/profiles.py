@@ -9,7 +9,7 @@ from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import replacing
-from lungtmb.pipeline.params import PARAMS_FILE, lookup, parse, read_yaml
+from lungtmb.pipeline.params import PARAMS_FILE, assign, lookup, parse, read_yaml
 from lungtmb.study.parameters import Parameters
 from lungtmb.tmb.settings import CLINICAL_BLOCK, EMBEDDINGS_BLOCK
 
@@ -72,13 +72,6 @@ def set_params(study: Path, changes: Mapping[str, Any]) -> None:
     with replacing(path) as scratch:
         yaml.dump(params, scratch)
         parse(Parameters, read_yaml(scratch))
-
-
-def assign(params: dict[str, Any], dotted_key: str, value: Any) -> None:
-    *parents, key = dotted_key.split(".")
-    for parent in parents:
-        params = params.setdefault(parent, {})
-    params[key] = value
 
 
 def _on_one_line(value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 from pydantic import Field
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.params import PARAMS_FILE, lookup, parse
+from lungtmb.pipeline.params import PARAMS_FILE, assign, lookup, parse
 from lungtmb.settings import Settings
 
 Section = TypeVar("Section", bound=Settings)
@@ -32,8 +32,7 @@ def candidates(base: Section, changes: list[Changes], place: str) -> dict[str, S
         for dotted_key, value in change.items():
             if lookup(values, dotted_key) is None:
                 raise InputError(f"{PARAMS_FILE}: {place}.{number}.{dotted_key}: unknown key")
-            parent, _, key = dotted_key.rpartition(".")
-            (lookup(values, parent) if parent else values)[key] = value
+            assign(values, dotted_key, value)
         description = ", ".join(f"{key}: {value}" for key, value in change.items()) or UNCHANGED
         found[description] = parse(type(base), values, place, str(number))
     return found

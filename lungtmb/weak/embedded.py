@@ -11,12 +11,12 @@ from numpy.typing import NDArray
 
 from lungtmb.learning.runtime import arithmetic
 from lungtmb.learning.saved import (
-    ARCHITECTURE_FILE,
     Portable,
     load_network,
     member_files,
     save_members,
 )
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached

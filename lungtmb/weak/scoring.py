@@ -10,12 +10,12 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from lungtmb.learning.saved import (
-    ARCHITECTURE_FILE,
     Portable,
     load_network,
     member_files,
     networks_key,
 )
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_squares, sources
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.store import cached

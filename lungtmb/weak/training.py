@@ -9,14 +9,13 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.learning.batches import Sampler
 from lungtmb.learning.pretrained import start_mobilenet, weights_file
 from lungtmb.learning.runtime import arithmetic
 from lungtmb.learning.windows import read_squares, sources
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached
 from lungtmb.weak.bags import LabelledCase, content_key, tile_places
-from lungtmb.weak.folds import balanced_bags, fit_fold
+from lungtmb.weak.folds import fit_fold
 from lungtmb.weak.network import build_network
 from lungtmb.weak.pooling import Outputs
 from lungtmb.weak.scoring import tile_scorer
@@ -40,12 +39,6 @@ def train_folds(sets: Sequence[Sequence[LabelledCase]], settings: WeakSettings) 
     if network.pretrained:  # fetched and checked once, where there is a network
         weights_file(network.pretrained)
     return map_training(fold_model, range(len(sets)), "Folds")
-
-
-def bag_sampler(cases: Sequence[LabelledCase], settings: WeakSettings) -> Sampler:
-    """The bags that WS-S1 would train on."""
-    labels = [case.label for case in cases]
-    return balanced_bags(labels, PixelTiles(settings.network, cases), settings)
 
 
 class PixelTiles:

@@ -1,6 +1,5 @@
 """Writes a model's folder, and checks all of it before any network is built."""
 
-import hashlib
 import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,7 +10,8 @@ from pydantic import TypeAdapter, ValidationError
 
 from lungtmb.errors import InputError
 from lungtmb.histology.settings import PROBE_FILE
-from lungtmb.pipeline.files import write_json
+from lungtmb.learning.settings import ARCHITECTURE_FILE
+from lungtmb.pipeline.files import file_sha256, write_json
 from lungtmb.pipeline.params import Model
 from lungtmb.prediction.model.description import (
     ARCHITECTURES,
@@ -21,7 +21,6 @@ from lungtmb.prediction.model.description import (
 )
 
 DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "MODEL_CARD.md"
-ARCHITECTURE_FILE = "architecture.json"
 
 
 def save_model(
@@ -36,7 +35,7 @@ def save_model(
         for file in [source / ARCHITECTURE_FILE, *sorted(source.glob("*.weights.h5"))]:
             shutil.copyfile(file, folder / network / file.name)
             names.append(f"{network}/{file.name}")
-    write_json(folder / CHECKSUMS_FILE, {name: _sha256(folder / name) for name in names})
+    write_json(folder / CHECKSUMS_FILE, {name: file_sha256(folder / name) for name in names})
 
 
 @dataclass(frozen=True)
@@ -50,7 +49,7 @@ class SavedModel:
         """Raises `InputError` if the folder is incomplete, damaged or of a newer format."""
         try:
             _check_version(folder)
-            return cls(folder, _checked_description(folder), _sha256(folder / CHECKSUMS_FILE))
+            return cls(folder, _checked_description(folder), file_sha256(folder / CHECKSUMS_FILE))
         except OSError as error:
             name = Path(error.filename or folder).relative_to(folder)
             raise damaged(folder, f"{name} cannot be read: {error.strerror}") from error
@@ -88,7 +87,7 @@ def _checked_description(folder: Path) -> Description:
     checksums = _read(folder, CHECKSUMS_FILE, dict[str, str])
 
     def verified(name: str) -> str:
-        if _sha256(folder / name) != checksums.get(name):
+        if file_sha256(folder / name) != checksums.get(name):
             raise damaged(folder, f"{name} does not match its checksum")
         return name
 
@@ -115,8 +114,3 @@ def _read(folder: Path, name: str, model: type[Model]) -> Model:
                 f"{folder}: {name} has {place}, which this lungtmb does not know. Upgrade lungtmb"
             ) from error
         raise damaged(folder, ": ".join(filter(None, [name, place, fault["msg"]]))) from error
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -7,6 +7,7 @@ import numpy as np
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.overlaps import Labels
+from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.slides.tissue.masks import Mask
@@ -33,7 +34,7 @@ def stored_tissue(file: SlideFile) -> Mask:
     def write_tissue(folder: Path) -> None:
         tissue = survey(Slide(file.path, file.mpp)).tissue
         np.savez_compressed(folder / "tissue.npz", tissue=tissue)
-        confirm_unchanged(file.path, file.md5)
+        confirm_unchanged(file.path, file.md5, companion_files(file.path))
 
     with np.load(cached("tissue", (file.md5, file.mpp), write_tissue) / "tissue.npz") as saved:
         return np.asarray(saved["tissue"])
