@@ -95,6 +95,7 @@ class Trainer:
         seed_keras(self.seed)
         self.network = task.build()
         self.optimizer = _optimizer(self.network, settings)
+        self._schedule = _schedule(settings)
         self.step = repeatable(self._step)
         self._batch_statistics = repeatable(self._measure_batch)
         self._statistics = []
@@ -123,17 +124,22 @@ class Trainer:
         with tf.GradientTape() as tape:
             loss = self.task.loss(targets, self.network(images, training=True))
             scaled = self.optimizer.scale_loss(loss)
+        # An optimiser that held the schedule would work it out again for every variable.
+        self.optimizer.learning_rate = self._schedule(self.optimizer.iterations)
         self.optimizer.apply(tape.gradient(scaled, self.network.trainable_variables))
         return loss
 
 
-def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
+def _schedule(settings: FitSettings) -> keras.optimizers.schedules.LearningRateSchedule:
     steps = settings.rounds * settings.steps_per_round
     warmup = int(WARMUP_SHARE * steps)
-    schedule = keras.optimizers.schedules.CosineDecay(
+    return keras.optimizers.schedules.CosineDecay(
         0.0, steps - warmup, warmup_target=settings.learning_rate, warmup_steps=warmup
     )
-    optimizer = keras.optimizers.AdamW(schedule, weight_decay=settings.weight_decay)
+
+
+def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
+    optimizer = keras.optimizers.AdamW(weight_decay=settings.weight_decay)
     optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
     if network.compute_dtype == "float16":  # whose small gradients would round to zero
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
