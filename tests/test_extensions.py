@@ -1,9 +1,7 @@
 """Another target, spatial features and nested cross-validation, from the tables to `predict`."""
 
 import re
-import runpy
 import shutil
-from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -38,7 +36,7 @@ STAGES += ["report"]
 
 
 @pytest.fixture(scope="module")
-def study(smoke, tmp_path_factory):
+def study(smoke, tmp_path_factory, run_stages):
     """The smoke study with an EGFR column in the place of its mutation counts."""
     folder = shutil.copytree(smoke, tmp_path_factory.mktemp("egfr") / "study", symlinks=True)
     path = folder / "data/synthesize/clinical.csv"
@@ -47,11 +45,7 @@ def study(smoke, tmp_path_factory):
     path.unlink()
     table.to_csv(path)
     set_params(folder, CHANGES)
-    with chdir(folder), pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DVC_ROOT", str(folder))
-        for stage in STAGES:
-            shutil.rmtree(f"data/{stage}", ignore_errors=True)
-            runpy.run_module(f"stages.{stage}", run_name="__main__")
+    run_stages(folder, *STAGES)
     return folder
 
 
