@@ -53,6 +53,7 @@ stages:
     deps:
       - data/check
       - data/synthesize
+      - lungtmb/cohort/embedding_table.py
       - lungtmb/cohort/inventory.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/slide_list.py
@@ -60,7 +61,7 @@ stages:
       - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/annotations/names.py
-      - lungtmb/slides/embeddings/encoder.py
+      - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
       - lungtmb/slides/settings.py
       - lungtmb/tables
@@ -135,7 +136,13 @@ stages:
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides
+      - lungtmb/slides/color.py
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/pictures/tissue.py
+      - lungtmb/slides/reading
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue
       - stages/tiles.py
     params: [inputs.source, tiles]
     outs: [data/tiles]

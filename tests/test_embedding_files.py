@@ -1,7 +1,9 @@
 """Files of tile embeddings, written as each tool writes them, and their place in a cohort."""
 
+import pickle
 import shutil
 import tracemalloc
+import zipfile
 
 import h5py
 import numpy as np
@@ -47,6 +49,33 @@ def stamp(path, features, **attributes):
         file["feats"], file["coords"] = np.float16(features), np.float32(GRID * 256)
         file.attrs.update({"extractor": "ctranspath"} | attributes)
     return path
+
+
+def tensor(path, numbers, shape, strides, offset=0, storage="FloatStorage", old=False):
+    """As torch.save writes a view of `numbers`, spelt out in pickle's text protocol."""
+
+    def whole_numbers(values):
+        return "(" + "".join(f"I{value}\n" for value in values) + "t"
+
+    pickled = (
+        f"ctorch._utils\n_rebuild_tensor_v2\n((Vstorage\nctorch\n{storage}\nV0\nVcuda:0\n"
+        f"I{numbers.size}\ntQI{offset}\n{whole_numbers(shape)}{whole_numbers(strides)}"
+        "I00\nccollections\nOrderedDict\n)RtR."
+    ).encode()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if old:
+        header = b"".join(map(pickle.dumps, [0x1950A86A20F9469CFC6C, 1001, {}]))
+        length = numbers.size.to_bytes(8, "little")
+        path.write_bytes(header + pickled + pickle.dumps(["0"]) + length + numbers.tobytes())
+    else:
+        archive(path, {"data.pkl": pickled, "data/0": numbers.tobytes(), "version": b"3"})
+    return path
+
+
+def archive(path, members):
+    with zipfile.ZipFile(path, "w") as file:
+        for name, content in members.items():
+            file.writestr(f"archive/{name}", content)
 
 
 def stored(path):
@@ -117,6 +146,72 @@ def test_a_faulty_file_is_named(tmp_path, write, message):
         stored(tmp_path / "a.h5")
 
 
+WHOLE = np.arange(30, dtype=np.float32).reshape(5, 6)
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "expected"),
+    [
+        ("a.npy", lambda p: np.save(p, WHOLE), WHOLE),
+        ("a.npy", lambda p: np.save(p, np.asfortranarray(WHOLE, ">f8")), WHOLE),
+        ("a.pt", lambda p: tensor(p, WHOLE, (5, 6), (6, 1)), WHOLE),
+        ("a.pt", lambda p: tensor(p, WHOLE, (5, 6), (6, 1), old=True), WHOLE),
+        ("a.pt", lambda p: tensor(p, WHOLE, (1, 5, 6), (30, 6, 1)), WHOLE),
+        ("a.pt", lambda p: tensor(p, WHOLE, (6, 4), (1, 6), offset=6), WHOLE[1:].T),
+        ("a.pt", lambda p: tensor(p, np.half(WHOLE), (5, 6), (6, 1), 0, "HalfStorage"), WHOLE),
+        (  # a bfloat16 is the upper half of a float32
+            "a.pt",
+            lambda p: tensor(p, WHOLE.view("u2")[:, 1::2], (5, 6), (6, 1), 0, "BFloat16Storage"),
+            WHOLE,
+        ),
+    ],
+)
+def test_a_bare_array_is_read_like_an_h5_without_coordinates(tmp_path, name, write, expected):
+    write(tmp_path / name)
+    slide = stored(tmp_path / name)
+    assert np.array_equal(slide.read(slice(None)), expected)
+    assert slide.encoder == stored(clam(tmp_path / "b.h5", expected, expected[:, :2])).encoder
+    assert not len(slide.corners())
+
+
+def test_hipts_published_tensors_equal_their_copies(real_data):
+    files = list((real_data / "hipt_files").glob("*.pt"))
+    assert files
+    for file in files:
+        with h5py.File(real_data / f"tcga_embeddings/luad/features/{file.stem}.h5") as copy:
+            assert np.array_equal(np.half(stored(file).read(slice(None))), copy["features"])
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "message"),
+    [
+        ("a.pt", lambda p: tensor(p, WHOLE, (6, 6), (6, 1)), "cut short"),
+        ("a.pt", lambda p: tensor(p, WHOLE[:2], (5, 6), (6, 1), old=True), "cut short"),
+        ("a.pt", lambda p: tensor(p, WHOLE, (10**9, 6), (0, 1)), "the limits are"),
+        ("a.pt", lambda p: tensor(p, WHOLE, (30,), (1,)), "whole slide"),
+        ("a.pt", lambda p: tensor(p, WHOLE * np.nan, (5, 6), (6, 1)), "NaN"),
+        ("a.pt", lambda p: tensor(p, WHOLE, (5, 2), (2, 1), 0, "LongStorage"), "of floats"),
+        ("a.pt", lambda p: archive(p, {"data.pkl": pickle.dumps({"x": 1})}), "holds a dict"),
+        ("a.pt", lambda p: p.write_bytes(b""), "not a PyTorch file"),
+        ("a.pt", lambda p: p.write_text("version https://git-lfs"), "Git LFS pointer"),
+        ("a.npy", lambda p: np.save(p, np.array([{}])), "not one NumPy array"),
+        ("a.npy", lambda p: np.save(p, np.int64(WHOLE)), "a row of floats"),
+    ],
+)
+def test_a_faulty_array_is_named(tmp_path, name, write, message):
+    write(tmp_path / name)
+    with pytest.raises(InputError, match=f"^{name}: .*{message}"):
+        stored(tmp_path / name)
+
+
+def test_nothing_that_a_pt_file_names_is_run(tmp_path):
+    made = tmp_path / "made"
+    archive(tmp_path / "a.pt", {"data.pkl": f"cos\nmkdir\n(V{made}\ntR.".encode()})
+    with pytest.raises(InputError, match=r"holds 'os\.mkdir'"):
+        stored(tmp_path / "a.pt")
+    assert not made.exists()
+
+
 def test_a_large_file_is_never_held_whole(tmp_path):
     only(tmp_path / "a.h5", features=(20_000, 1536))  # 123 MB of zeros, none of them on disk
     tracemalloc.start()
@@ -180,6 +275,23 @@ def test_tcga_names_need_no_list_and_keep_their_exclusions(tmp_path, assemble):
     assert cohort.embeddings.slide_id.tolist() == names[:1]
     assert set(cohort.slides.excluded.dropna()) == {"frozen section", "not in the manifest"}
     assert cohort.cases.excluded.notna().tolist() == [False, True]
+
+
+def test_a_manifest_picks_its_tensors_and_reads_no_other(tmp_path, assemble):
+    names = [f"TCGA-05-{4000 + number}-01Z-00-DX1.1F" for number in range(3)]
+    for seed, name in enumerate(names):
+        tensor(tmp_path / "h5" / f"{name}.pt", vectors(seed), (5, 6), (6, 1))
+    table = "case_id,mutation_count\n" + "".join(f"{name[:12]},9\n" for name in names)
+    cohort = assemble(table=table, manifest=f"filename\n{names[1]}.svs\n")
+    assert cohort.embeddings.slide_id.tolist() == [names[1]]
+    assert cohort.slides.md5.astype(bool).tolist() == [False, True, False]
+
+
+def test_clams_whole_folder_gives_the_files_with_coordinates(tmp_path, assemble):
+    for seed, name in enumerate("ab"):
+        tensor(tmp_path / f"h5/pt_files/{name}.pt", vectors(seed), (5, 6), (6, 1))
+    clam(tmp_path / "h5/h5_files/a.h5", vectors(0))
+    assert set(assemble().embeddings.path) == {"h5/h5_files/a.h5", "h5/pt_files/b.pt"}
 
 
 @pytest.mark.parametrize(

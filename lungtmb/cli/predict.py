@@ -26,7 +26,7 @@ def predict(
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
     slide: Annotated[
         list[Path] | None,
-        typer.Argument(help="The slides of one case, which are pooled, and any .h5 embeddings."),
+        typer.Argument(help="The slides of one case, which are pooled, and any embeddings."),
     ] = None,
     mpp: Annotated[
         float | None, typer.Option(help="Microns per pixel, if the files' are absent or wrong.")
@@ -69,7 +69,7 @@ def predict(
     if not cases and (table or slides):
         raise InputError("`--table` and `--slides` go with `--cases`.")
     if not cases and embeddings:
-        raise InputError("`--embeddings` goes with `--cases`. For one case, give its .h5 files.")
+        raise InputError("`--embeddings` goes with `--cases`. For one case, give its files.")
     features = _features(feature or [])
 
     from rich.console import Console

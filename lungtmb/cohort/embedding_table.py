@@ -1,20 +1,36 @@
 """Gives each slide its file of tile embeddings, and checks that the files go together."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from lungtmb.cohort.inventory import Digests
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
-from lungtmb.slides.embeddings.encoder import embedding_name
+from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
+from lungtmb.tables import tcga
 from lungtmb.tables.spelling import composed
 
 COLUMNS = ["slide_id", "path", "md5", "tiles"]
+
+
+class Manifest:
+    """The slides of a GDC manifest, which pick a cohort out of a larger folder."""
+
+    def __init__(self, path: Path) -> None:
+        self._slides = set(tcga.read_manifest(path))
+        self._embeddings = set(map(embedding_name, self._slides))
+
+    def leaves_out(self, file_name: str) -> bool:
+        """Whether this is a TCGA slide that it does not list, or such a slide's embeddings."""
+        if not tcga.case_of(file_name):
+            return False
+        if is_embedding_file(file_name):
+            return embedding_name(file_name) not in self._embeddings
+        return file_name not in self._slides
 
 
 class EmbeddingIndex:
@@ -32,7 +48,7 @@ class EmbeddingIndex:
 
 
 def read_embedding_files(
-    root: Path, digests: Digests, all_slides: pd.DataFrame, cases: pd.Series
+    root: Path, digests: Mapping[str, str], all_slides: pd.DataFrame, cases: pd.Series
 ) -> pd.DataFrame:
     """A row for each slide in use of `cases`. Files are read whole, so that faults show early."""
     slides = all_slides[all_slides.excluded.isna() & all_slides.case_id.isin(cases)]
@@ -44,8 +60,8 @@ def read_embedding_files(
         matches, name = index.matches(slide), PurePosixPath(embedding_name(slide)).name
         if not matches:
             raise InputError(
-                f"{slide}: inputs.embeddings has no {name}; encode the slide, or exclude it in "
-                "the slide list"
+                f"{slide}: inputs.embeddings has no {name}, nor a .pt or .npy of that name; "
+                "encode the slide, or exclude it in the slide list"
             )
         if len(matches) > 1:
             raise InputError(

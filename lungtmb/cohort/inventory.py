@@ -9,7 +9,11 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
 from lungtmb.slides.annotations.names import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
-from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, is_embedding_file
+from lungtmb.slides.embeddings.encoder import (
+    EMBEDDING_SUFFIXES,
+    is_embedding_file,
+    without_bare_copies,
+)
 from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
 
 Digests = dict[str, str]  # by path inside the inputs folder
@@ -17,7 +21,7 @@ Digests = dict[str, str]  # by path inside the inputs folder
 SUFFIXES = {
     "slides": SLIDE_SUFFIXES,
     "annotations": {*OUTLINE_SUFFIXES, *IMAGE_SUFFIXES},
-    "embeddings": {EMBEDDING_SUFFIX},
+    "embeddings": EMBEDDING_SUFFIXES,
 }
 NAME_THE_SOURCE = (
     f"While inputs.source is {SYNTHETIC}, the inputs are generated. To use those in local/inputs, "
@@ -48,6 +52,7 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
         files["slides"] = _listed_slides(root / inputs.slide_list)
     else:
         files["slides"] = one_file_per_slide(files["slides"])
+    files["embeddings"] = without_bare_copies(files["embeddings"])
     # Where one folder holds the other, an image belongs to the inner; in one folder, it is a slide.
     masks_inside = str(inputs.annotations).startswith(f"{inputs.slides}/")
     outer, inner = ("slides", "annotations") if masks_inside else ("annotations", "slides")
@@ -55,7 +60,8 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
 
     parts = {path: parts_of(path) for paths in files.values() for path in paths}
     # The cohort stage reports a broken link, unless the slide list excludes it.
-    present = [part for each in parts.values() for part in each if part.exists()]
+    unwanted = _outside_manifest(root, inputs, files["embeddings"])
+    present = [p for each in parts.values() for p in each if p not in unwanted and p.exists()]
     digests = defaultdict(str, remembered_md5s(present))
     joined = {path: joined_md5(digests[part] for part in each) for path, each in parts.items()}
     return {
@@ -121,6 +127,16 @@ def _why_unusable(path: Path, wanted: str) -> str:
         return f"{path} does not exist"
     remedy = "is its disk mounted?" if path.readlink().is_absolute() else "link it by its full path"
     return f"{path} links to {path.readlink()}, which is not there; {remedy}"
+
+
+def _outside_manifest(root: Path, inputs: InputSettings, files: list[Path]) -> set[Path]:
+    """The files that are counted but never read, since a folder may hold all of TCGA."""
+    if not (inputs.manifest and files):
+        return set()
+    from lungtmb.cohort.embedding_table import Manifest  # pandas is slow to import
+
+    manifest = Manifest(root / inputs.manifest)
+    return {file for file in files if manifest.leaves_out(file.name)}
 
 
 def _listed_slides(slide_list: Path) -> list[Path]:

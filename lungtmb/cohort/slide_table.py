@@ -6,12 +6,12 @@ from pathlib import Path, PurePosixPath
 
 import pandas as pd
 
-from lungtmb.cohort.embedding_table import EmbeddingIndex
+from lungtmb.cohort.embedding_table import EmbeddingIndex, Manifest
 from lungtmb.cohort.inventory import Digests, inventory_name
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import Entry, listed_file, read_slide_list
 from lungtmb.errors import InputError
-from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
+from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
 from lungtmb.tables.spelling import composed, lookalikes, loose_name
@@ -32,9 +32,7 @@ def read_slides(
     `digests` may be of embeddings in place of slides. Those rows have no `mpp`.
     """
     listed, problems = _entries_by_path(root, inputs, digests, case_column)
-    manifest = set(tcga.read_manifest(root / inputs.manifest)) if inputs.manifest else None
-    if manifest:
-        manifest |= set(map(embedding_name, manifest))
+    manifest = Manifest(root / inputs.manifest) if inputs.manifest else None
 
     def exclusion(path: str, entry: Entry) -> str | None:
         name = PurePosixPath(path).name
@@ -42,7 +40,7 @@ def read_slides(
             return "not in the slide list"
         if entry.exclude:  # the user's own wording may name a patient, and reasons reach Git
             return "excluded in the slide list"
-        if manifest is not None and tcga.case_of(name) and name not in manifest:
+        if manifest and manifest.leaves_out(name):
             return "not in the manifest"
         return tcga.slide_exclusion(name)
 

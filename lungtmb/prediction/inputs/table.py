@@ -17,7 +17,12 @@ from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.prediction.inputs.case import Case, GivenSlide
 from lungtmb.prediction.model.description import Description
-from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIX, embedding_name, is_embedding_file
+from lungtmb.slides.embeddings.encoder import (
+    EMBEDDING_SUFFIXES,
+    embedding_name,
+    is_embedding_file,
+    without_bare_copies,
+)
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables.cases import join_tables
 from lungtmb.tables.names import COLUMN_NAMES
@@ -64,7 +69,8 @@ def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Descripti
         raise InputError(f"{folder}: this model takes no tile embeddings")
     if folder and not folder.is_dir():
         raise InputError(f"{folder}: not a folder of embeddings")
-    index = EmbeddingIndex(_files_in(folder, {EMBEDDING_SUFFIX}))
+    files = without_bare_copies([Path(name) for name in _files_in(folder, EMBEDDING_SUFFIXES)])
+    index = EmbeddingIndex(file.as_posix() for file in files)
 
     def file_of(path: Path) -> Path:
         if not folder:

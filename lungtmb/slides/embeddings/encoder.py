@@ -1,6 +1,7 @@
 """What a file of tile embeddings says of how they were made, and what such a file is called."""
 
-from pathlib import PurePosixPath
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
 from typing import Literal
 
 from pydantic import Field
@@ -8,14 +9,15 @@ from pydantic import Field
 from lungtmb.settings import Settings
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 
-EMBEDDING_SUFFIX = ".h5"
+HDF5_SUFFIX = ".h5"
+EMBEDDING_SUFFIXES = {HDF5_SUFFIX, ".pt", ".npy"}
 MOST_NUMBERS = 16_384
 
 
 class Encoder(Settings):
     """Files go together only if all of this is equal. None means that they do not say."""
 
-    layout: Literal["TRIDENT", "CLAM", "STAMP"]
+    layout: Literal["TRIDENT", "CLAM", "STAMP"]  # CLAM's says nothing, and nor does a bare array
     width: int = Field(ge=2, le=MOST_NUMBERS)
     name: str | None
     tiling: str | None
@@ -23,15 +25,25 @@ class Encoder(Settings):
     def __str__(self) -> str:
         source = repr(self.name) if self.name else "an unnamed encoder"
         tiles = f" for tiles of {self.tiling}" if self.tiling else ""
-        return f"{self.width} numbers from {source}{tiles}, in {self.layout}'s layout"
+        layout = "" if self.layout == "CLAM" else f", in {self.layout}'s layout"
+        return f"{self.width} numbers from {source}{tiles}{layout}"
 
 
 def is_embedding_file(name: str) -> bool:
-    return name.lower().endswith(EMBEDDING_SUFFIX)
+    return PurePosixPath(name).suffix.lower() in EMBEDDING_SUFFIXES
 
 
-def embedding_name(slide: str) -> str:
-    """All three tools swap the slide's suffix. A name may lack one, and yet hold dots."""
-    suffix = PurePosixPath(slide).suffix
-    known = suffix.lower() in {*SLIDE_SUFFIXES, EMBEDDING_SUFFIX}
-    return (slide.removesuffix(suffix) if known else slide) + EMBEDDING_SUFFIX
+def embedding_name(name: str) -> str:
+    """The name of a slide's `.h5` file, by which its embeddings are found in any format.
+
+    Every tool swaps the slide's suffix. A name may lack one, and yet hold dots.
+    """
+    suffix = PurePosixPath(name).suffix
+    known = suffix.lower() in {*SLIDE_SUFFIXES, *EMBEDDING_SUFFIXES}
+    return (name.removesuffix(suffix) if known else name) + HDF5_SUFFIX
+
+
+def without_bare_copies(files: Sequence[Path]) -> list[Path]:
+    """The files, less those that repeat an `.h5`: CLAM saves each slide as a `.pt` as well."""
+    with_hdf5 = {file.stem for file in files if file.suffix.lower() == HDF5_SUFFIX}
+    return [f for f in files if f.suffix.lower() == HDF5_SUFFIX or f.stem not in with_hdf5]

@@ -1,4 +1,4 @@
-"""The HDF5 files in which TRIDENT, CLAM and STAMP save a vector for each tile of a slide."""
+"""Files with a vector for each tile of a slide: TRIDENT's, CLAM's, STAMP's, and bare arrays."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
-from lungtmb.slides.embeddings.encoder import MOST_NUMBERS, Encoder
+from lungtmb.slides.embeddings.encoder import HDF5_SUFFIX, MOST_NUMBERS, Encoder
+from lungtmb.slides.embeddings.tensors import STORAGE_TYPES, read_tensor
 
 MOST_TILES = 2_000_000
 BLOCK_NUMBERS = 2**22
@@ -23,10 +24,10 @@ class EmbeddingFile:
     """An open file."""
 
     encoder: Encoder
-    vectors: h5py.Dataset
-    corners: h5py.Dataset | None  # the x and y of each tile's top left
-    side: float | None  # of a tile
-    in_microns: bool  # otherwise both are in the pixels of the slide's finest level
+    vectors: h5py.Dataset | NDArray[Any]
+    corners: h5py.Dataset | None = None  # the x and y of each tile's top left
+    side: float | None = None  # of a tile
+    in_microns: bool = False  # otherwise both are in the pixels of the slide's finest level
 
     def blocks(self) -> Iterator[NDArray[np.floating[Any]]]:
         """The vectors, a few megabytes at a time."""
@@ -51,14 +52,30 @@ def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
     if not path.is_file():
         raise InputError(f"{path.name}: there is no such file of embeddings")
     try:
-        file = h5py.File(path, "r", locking=False)  # network drives may refuse locks
+        if path.suffix.lower() == HDF5_SUFFIX:
+            with _open_hdf5(path) as file:
+                yield _understood(file)
+        else:
+            vectors = read_tensor(path) if path.suffix.lower() == ".pt" else _read_npy(path)
+            _check_shapes(vectors)
+            unnamed = Encoder(layout="CLAM", width=vectors.shape[-1], name=None, tiling=None)
+            yield EmbeddingFile(unnamed, vectors)
+    except ValueError as error:
+        raise InputError(f"{path.name}: {error}") from error
+
+
+def _open_hdf5(path: Path) -> h5py.File:
+    try:
+        return h5py.File(path, "r", locking=False)  # network drives may refuse locks
     except OSError as error:
-        raise InputError(f"{path.name}: not an HDF5 file, cut short, or not readable") from error
-    with file:
-        try:
-            yield _understood(file)
-        except ValueError as error:
-            raise InputError(f"{path.name}: {error}") from error
+        raise ValueError("not an HDF5 file, cut short, or not readable") from error
+
+
+def _read_npy(path: Path) -> NDArray[Any]:
+    try:
+        return np.lib.format.open_memmap(path, "r")  # which never unpickles
+    except (OSError, ValueError) as error:
+        raise ValueError("not one NumPy array of numbers, cut short, or not readable") from error
 
 
 def _understood(file: h5py.File) -> EmbeddingFile:
@@ -92,14 +109,15 @@ def _understood(file: h5py.File) -> EmbeddingFile:
     return EmbeddingFile(encoder, vectors, corners, side, in_microns=False)
 
 
-def _check_shapes(vectors: h5py.Dataset, corners: Any, kind: str | None) -> None:
+def _check_shapes(vectors: Any, corners: Any = None, kind: str | None = None) -> None:
     shape: tuple[int, ...] = vectors.shape or ()
     if not vectors.size:
         raise ValueError("it has no tiles; encode the slide again, or leave it out")
     if len(shape) < 2 or kind not in (None, "tile"):
         raise ValueError("it has one vector for a whole slide or patient; use the tiles' features")
     *batch, tiles, width = shape
-    if batch not in ([], [1]) or vectors.dtype.kind != "f":
+    floats = vectors.dtype.kind == "f" or vectors.dtype in STORAGE_TYPES.values()
+    if batch not in ([], [1]) or not floats:
         raise ValueError(f"expected a row of floats for each tile, not {vectors.dtype} {shape}")
     if tiles > MOST_TILES or not 2 <= width <= MOST_NUMBERS:
         raise ValueError(

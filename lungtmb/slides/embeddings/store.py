@@ -44,7 +44,7 @@ def store_embeddings(path: Path, md5: str) -> Embeddings:
     def copy(folder: Path) -> None:
         digest = hashlib.sha256()
         with open_embeddings(path) as file, (folder / VECTORS_FILE).open("wb") as vectors:
-            dtype = "float16" if file.vectors.dtype.itemsize == 2 else "float32"
+            dtype = "float16" if file.vectors.dtype.char == "e" else "float32"
             try:
                 for block in file.blocks():
                     numbers = np.ascontiguousarray(block, dtype).data
