@@ -113,6 +113,7 @@ stages:
       - data/cohort
       - data/validate
       - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/gate.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/split_expectations.py
@@ -217,12 +218,13 @@ stages:
     outs: [data/map_slides]
 
   train_weak:
-    desc: Train WS-S1 for each fold
+    desc: Train WS-S1 for each fold, and on all of them
     cmd: python -m stages.train_weak
     deps:
       - data/validate
       - data/split/ws_train.csv
       - data/tiles/status.json
+      - lungtmb/cohort/folds.py
       - lungtmb/errors.py
       - lungtmb/learning/augment.py
       - lungtmb/learning/batches.py
@@ -271,6 +273,7 @@ stages:
     deps:
       - data/split/slides.csv
       - data/train_weak
+      - lungtmb/cohort/folds.py
       - lungtmb/errors.py
       - lungtmb/learning
       - lungtmb/pipeline
@@ -282,11 +285,12 @@ stages:
     outs: [data/score_weak]
 
   train_attention:
-    desc: Train attention pooling on tile embeddings, if there are any, and score every case
+    desc: Train the model on tile embeddings, if there are any, and score every case
     cmd: python -m stages.train_attention
     deps:
       - data/validate
       - data/split/embeddings.csv
+      - lungtmb/cohort/folds.py
       - lungtmb/errors.py
       - lungtmb/learning/augment.py
       - lungtmb/learning/batches.py
@@ -326,6 +330,75 @@ stages:
     params: [inputs.source, split.weak_folds, train_weak]
     outs: [data/train_attention]
 
+  cross_validate:
+    desc: Deal the folds of nested cross-validation, and train the networks again in each
+    cmd: python -m stages.cross_validate
+    deps:
+      - data/split
+      - data/train_weak/status.json
+      - data/train_attention/status.json
+      - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
+      - lungtmb/cohort/settings.py
+      - lungtmb/cohort/target.py
+      - lungtmb/errors.py
+      - lungtmb/learning/augment.py
+      - lungtmb/learning/batches.py
+      - lungtmb/learning/checkpoint.py
+      - lungtmb/learning/fit.py
+      - lungtmb/learning/pretrained.py
+      - lungtmb/learning/pretrained_settings.py
+      - lungtmb/learning/runtime.py
+      - lungtmb/learning/saved.py
+      - lungtmb/learning/settings.py
+      - lungtmb/learning/stain.py
+      - lungtmb/learning/startup.py
+      - lungtmb/learning/unpacking.py
+      - lungtmb/learning/windows.py
+      - lungtmb/pipeline/checksums.py
+      - lungtmb/pipeline/cluster.py
+      - lungtmb/pipeline/code.py
+      - lungtmb/pipeline/files.py
+      - lungtmb/pipeline/frames.py
+      - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/parallel.py
+      - lungtmb/pipeline/params.py
+      - lungtmb/pipeline/stage.py
+      - lungtmb/pipeline/store.py
+      - lungtmb/settings.py
+      - lungtmb/slides/embeddings
+      - lungtmb/slides/formats.py
+      - lungtmb/slides/palette.py
+      - lungtmb/slides/reading
+      - lungtmb/slides/settings.py
+      - lungtmb/slides/tiles.py
+      - lungtmb/slides/tissue
+      - lungtmb/stats/arrays.py
+      - lungtmb/stats/estimate.py
+      - lungtmb/stats/thresholds.py
+      - lungtmb/tables/fields.py
+      - lungtmb/tables/settings.py
+      - lungtmb/tmb/blocks.py
+      - lungtmb/tmb/design.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/model.py
+      - lungtmb/tmb/nested.py
+      - lungtmb/tmb/regression.py
+      - lungtmb/tmb/selection.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/tmb/spatial.py
+      - lungtmb/tmb/training.py
+      - lungtmb/weak
+      - stages/cross_validate.py
+    params:
+      - inputs.source
+      - tables
+      - thresholds.primary
+      - tiles
+      - train_weak
+      - stage_two.nested
+    outs: [data/cross_validate]
+
   features:
     desc: Gather one row of features a case
     cmd: python -m stages.features
@@ -336,6 +409,7 @@ stages:
       - data/map_slides
       - data/score_weak
       - data/train_attention
+      - data/cross_validate
       - lungtmb/cohort/clinical.py
       - lungtmb/cohort/settings.py
       - lungtmb/errors.py
@@ -358,6 +432,7 @@ stages:
     deps:
       - data/features
       - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
@@ -383,6 +458,7 @@ stages:
       - data/split/cases.csv
       - data/features
       - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
@@ -461,11 +537,13 @@ stages:
     deps:
       - data/stage_two
       - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/nested.py
+      - lungtmb/evaluation/rows.py
       - lungtmb/evaluation/tmb.py
       - lungtmb/pipeline
       - lungtmb/settings.py
@@ -474,7 +552,10 @@ stages:
       - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb
+      - lungtmb/tmb/blocks.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/tmb/spatial.py
       - stages/evaluate_tmb.py
     params: [inputs.source, statistics]
     outs:
@@ -544,7 +625,11 @@ stages:
       - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb
+      - lungtmb/tmb/design.py
+      - lungtmb/tmb/features.py
+      - lungtmb/tmb/regression.py
+      - lungtmb/tmb/settings.py
+      - lungtmb/tmb/spatial.py
       - stages/analyze_tmb.py
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
@@ -556,10 +641,12 @@ stages:
       - data/split/histo_train.csv
       - data/train_histology/status.json
       - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/rows.py
       - lungtmb/histology/ensemble.py
       - lungtmb/histology/network.py
@@ -615,11 +702,11 @@ stages:
     deps:
       - data/split/ws_train.csv
       - data/train_weak/status.json
-      - lungtmb/cohort/clinical.py
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
-      - lungtmb/cohort/splits.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/rows.py
       - lungtmb/learning/augment.py
       - lungtmb/learning/batches.py
@@ -658,7 +745,6 @@ stages:
       - lungtmb/stats/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tables/spelling.py
       - lungtmb/tuning/settings.py
       - lungtmb/tuning/weak.py
       - lungtmb/weak/bags.py
@@ -679,9 +765,11 @@ stages:
       - data/split/cases.csv
       - data/split/slides.csv
       - data/train_weak/status.json
+      - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
       - lungtmb/evaluation/rows.py
       - lungtmb/learning/augment.py
       - lungtmb/learning/batches.py
@@ -804,6 +892,7 @@ stages:
       - data/features
       - data/stage_two
       - data/evaluate_histology
+      - data/evaluate_tmb
       - data/analyze_tmb
       - data/search_histology
       - data/search_weak

@@ -10,7 +10,7 @@ inputs:
   slide_list: slide_list.csv # case, source and scale of each slide; TCGA names need none
   annotations: annotations # a folder of outlines or masks, with a subfolder for each rater; or null
   features: {} # further blocks for stage two, such as {genes: {file: genes.csv, columns: [TP53]}}
-  embeddings: null # or a folder of TRIDENT, CLAM or STAMP features, for one more model
+  embeddings: null # or a folder of tile features (.h5, .pt or .npy), for two more models
 
 tables:
   unit: count # or per_megabase; nothing converts between them
@@ -50,7 +50,7 @@ split:
     oicr: ["75", "80"]
     abs: ["91", "J2"]
   calibration_share: 0.105 # of annotated development cases: 8 of 76 in the paper
-  weak_folds: 3
+  weak_folds: 3 # for out-of-fold scores of WS-S1 and embeddings; of whole sites, if there are enough
   stage_two_folds: 10
 
 # The store of decoded tissue at 1 µm/px.
@@ -119,11 +119,13 @@ train_weak:
       hue: 0.01
       stain: 0.15
       blur_px: 0.7
-  embeddings: # the network on inputs.embeddings; WS-S1 ignores these. See docs/embeddings.md
+  embeddings: # the model on inputs.embeddings; WS-S1 ignores these. See docs/embeddings.md
     network:
       hidden_units: 128
       attention_units: 64 # 0 takes the mean
       dropout: 0.25
+    replicas: 2 # attention networks, each stopped early on other cases
+    inverse_penalty: 2.0 # of the linear model beside them: scikit-learn's C times the vectors' width
     bag_tiles: 512
     validation_share: 0.2
     validation_tiles: 4096
@@ -156,10 +158,12 @@ stage_two:
     ws_tmb: [ws_s1, clinical]
     hybrid: [ws_s1, patterns, clinical]
   select_features: true # adds the model `selected`, whose inputs cross-validation picks from these
-  nested: # cross-validation of all this over development cases, with whole sites left out
-    repeats: 0 # 0 is off
+  nested: # cross-validation of the whole study, with whole sites left out
+    repeats: null # 0 is off; null is one repeat if the study has embeddings, and otherwise off
     folds: 5
     seed: 0
+    cases: development # or all, which spends the held-out cases too
+    retrain_ws_s1: false # true includes its models, for up to 15 more networks a repeat
 
 analyze_tmb:
   calibration_bins: 5

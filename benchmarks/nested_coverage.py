@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import expit
 
 from lungtmb.evaluation.nested import nested_metrics
-from lungtmb.tmb.nested import nested_predictions
+from lungtmb.tmb.nested import nested_predictions, outer_folds
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 
 CASES, SITES = 280, 20
@@ -37,9 +37,17 @@ def draw_cohort(rng: np.random.Generator, signal: tuple[float, float]) -> pd.Dat
         site=site,
         high=rng.random(CASES) < expit(log_odds),
         tmb_train=True,
+        ws_train=True,
+        tmb_test=False,
+        weak_fold=np.nan,
         histo_train=False,
         histo_calibration=False,
     )
+
+
+def cross_validated(cases: pd.DataFrame) -> dict:
+    dealt = pd.concat(outer_folds(cases, SETTINGS.nested)).drop(columns="high")
+    return nested_metrics(nested_predictions(cases, dealt, INPUTS, SETTINGS), MODELS)
 
 
 def coverage(estimates: list[dict[str, float]]) -> str:
@@ -54,10 +62,7 @@ if __name__ == "__main__":
     cohorts, rng = parser.parse_args().cohorts, np.random.default_rng(1)
     print("| Signal | Mean AUC | Held | Mean difference | Held |\n|---|---|---|---|---|")
     for name, signal in SIGNALS.items():
-        results = [
-            nested_metrics(nested_predictions(draw_cohort(rng, signal), INPUTS, SETTINGS), MODELS)
-            for _ in range(cohorts)
-        ]
+        results = [cross_validated(draw_cohort(rng, signal)) for _ in range(cohorts)]
         aucs = [each["models"]["model"]["auc"] for each in results]
         gains = [each["paired"]["model_vs_clinical"]["auc_difference"] for each in results]
         print(f"| {name} | {coverage(aucs)} | {coverage(gains)} |", flush=True)

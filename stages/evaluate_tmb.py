@@ -1,9 +1,11 @@
 """Measures and compares the TMB models."""
 
-from lungtmb.evaluation.nested import nested_metrics
+import pandas as pd
+
+from lungtmb.evaluation.nested import compared_rows, nested_metrics, pooled_predictions, site_rows
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.files import read_json
-from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.stats.settings import StatisticsSettings
 
@@ -14,8 +16,14 @@ def evaluate_tmb(stage: Stage) -> None:
     statistics = stage.settings("statistics", StatisticsSettings)
     fitted = read_json(stage_two / "models.json")
     metrics = tmb_metrics(predictions, fitted, statistics)
+    pooled = []
     for name, rows in read_frame(stage_two / "nested.csv").groupby("threshold"):
         metrics.setdefault("nested", {})[name] = nested_metrics(rows, fitted[name]["models"])
+        pooled.append(pooled_predictions(compared_rows(rows, fitted[name]["models"])))
+    if pooled:
+        write_frame(stage.folder / "nested_predictions.csv", pd.concat(pooled))
+        if sites := list(site_rows(pd.concat(pooled), statistics)):
+            write_frame(stage.folder / "nested_sites.csv", pd.DataFrame(sites))
     named = {"target": column} if (column := fitted["primary"]["column"]) else {}
     stage.write_metrics(named | metrics)
     primary = metrics["primary"]

@@ -26,6 +26,10 @@ def features(stage: Stage) -> None:
         logits = read_json(stage.output_of("train_attention") / "logits.json")
         cases = with_embedding_scores(cases, logits)
     write_frame(stage.folder / "cases.csv", cases)
+    dealt = pd.DataFrame(columns=["case_id"])
+    if not stage.why_not_run("cross_validate"):
+        dealt = read_frame(stage.output_of("cross_validate") / "folds.csv")
+    write_frame(stage.folder / "nested.csv", dealt)
     reasons = map(stage.why_not_run, ["map_slides", "score_weak", "train_attention"])
     blocks = feature_blocks(cases[cases.tmb_train], declared, *reasons)
     write_json(stage.folder / "blocks.json", blocks)

@@ -1,4 +1,4 @@
-"""Scores every case with each fold's WS-S1."""
+"""Scores every case with each fold's WS-S1, and with the final one."""
 
 import pandas as pd
 

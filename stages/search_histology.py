@@ -42,7 +42,9 @@ def search_histology(stage: Stage) -> None:
             print(f"Cross-validating LungCNN-Histo ({changes})")
             cells = out_of_fold(slides, fold_of_case, settings, classes.names, tiles, block_cells)
             estimate = cells.mean_auc(stage.settings("statistics", StatisticsSettings))
-        results.append({"changes": changes, **estimate_columns(estimate)})
+        results.append(
+            {"changes": changes, "cases": len(fold_of_case), **estimate_columns(estimate)}
+        )
     write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 
 

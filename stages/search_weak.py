@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from lungtmb.cohort.splits import hashed_folds
+from lungtmb.cohort.folds import network_folds
 from lungtmb.evaluation.rows import estimate_columns
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -26,16 +26,18 @@ def search_weak(stage: Stage) -> None:
 
     rows = read_frame(stage.output_of("split") / "ws_train.csv")
     folds, tiles = stage.settings("search.folds", int), stage.settings("tiles", TileSettings)
-    rows["weak_fold"] = hashed_folds(rows, "search fold", folds, stage.settings("split.seed", int))
+    by_case = rows.groupby("case_id")[["site", "high"]].first()
+    seed = stage.settings("split.seed", int)
+    dealt = network_folds(by_case.site, by_case.high.to_numpy(), folds, seed)
+    rows["weak_fold"] = rows.case_id.map(pd.Series(dealt, by_case.index))
     statistics = stage.settings("statistics", StatisticsSettings)
     results = []
     for changes, settings in compared.items():
         print(f"Cross-validating WS-S1 ({changes})")
-        cases = labelled_cases(rows, stage.inputs, tiles, settings.network)
-        aucs = weak_aucs(training_sets(cases, folds), {DEVELOPMENT: cases}, settings, statistics)
-        results.append(
-            {"changes": changes, "cases": len(cases), **estimate_columns(aucs[DEVELOPMENT])}
-        )
+        cases = list(labelled_cases(rows, stage.inputs, tiles, settings.network).values())
+        *sets, _final = training_sets(cases, folds)
+        auc = weak_aucs(sets, {DEVELOPMENT: cases}, settings, statistics)[DEVELOPMENT]
+        results.append({"changes": changes, "cases": len(cases), **estimate_columns(auc)})
     write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 
 

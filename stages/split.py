@@ -41,7 +41,7 @@ def split(stage: Stage) -> None:
         rows = annotations[annotations.case_id.isin(cases.case_id[cases[name]])]
         write_frame(stage.folder / f"{name}.csv", rows)
     high = target.is_high(cases)
-    weak = cases.assign(high=high).loc[cases.ws_train, ["case_id", "high", "weak_fold"]]
+    weak = cases.assign(high=high).loc[cases.ws_train, ["case_id", "site", "high", "weak_fold"]]
     write_frame(stage.folder / "ws_train.csv", slides.merge(weak, on="case_id"))
     write_frame(stage.folder / "embeddings.csv", embedded.merge(weak, "left", "case_id"))
 

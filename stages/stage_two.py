@@ -21,7 +21,10 @@ def stage_two(stage: Stage) -> None:
     fitted, predictions = fit_at_thresholds(cases, blocks, thresholds, settings, column)
     write_json(stage.folder / "models.json", fitted)
     write_frame(stage.folder / "predictions.csv", predictions)
-    write_frame(stage.folder / "nested.csv", nested_at_thresholds(cases, blocks, fitted, settings))
+    nested = nested_at_thresholds(
+        cases, read_frame(features / "nested.csv"), blocks, fitted, settings
+    )
+    write_frame(stage.folder / "nested.csv", nested)
 
 
 if __name__ == "__main__":

@@ -28,13 +28,14 @@ def titration(stage: Stage) -> None:
 
     cases = read_frame(stage.output_of("split") / "cases.csv")
     cases["high"] = primary_target(stage).is_high(cases)
+    cases["weak_fold"] = cases.weak_fold.fillna(-1)  # the last network, which is the final one
     rows = read_frame(stage.output_of("split") / "slides.csv").merge(cases, on="case_id")
     settings, tiles = (
         stage.settings("train_weak", WeakSettings),
         stage.settings("tiles", TileSettings),
     )
     subsets = {
-        subset: labelled_cases(rows[rows[split]], stage.inputs, tiles, settings.network)
+        subset: [*labelled_cases(rows[rows[split]], stage.inputs, tiles, settings.network).values()]
         for subset, split in SPLIT_OF_SUBSET.items()
     }
     results = []
@@ -42,10 +43,11 @@ def titration(stage: Stage) -> None:
         print(f"WS-S1 on {share:.0%} of its training cases")
         kept = share_of(subsets[DEVELOPMENT], share, settings.fit.seed)
         sets = training_sets(kept, stage.settings("split.weak_folds", int))
-        sizes = {"share": share, "cases_per_model": np.mean([len(each) for each in sets])}
+        sizes = {"share": share, "cases_per_model": np.mean([len(each) for each in sets[:-1]])}
         aucs = weak_aucs(sets, subsets, settings, stage.settings("statistics", StatisticsSettings))
         results += [
-            {**sizes, "subset": name, **estimate_columns(auc)} for name, auc in aucs.items()
+            {**sizes, "subset": name, "cases": len(subsets[name]), **estimate_columns(auc)}
+            for name, auc in aucs.items()
         ]
     write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 

@@ -1,4 +1,4 @@
-"""Trains attention pooling on the user's tile embeddings for each fold, and scores every case."""
+"""Trains the model on tile embeddings for each fold and on all of them, and scores every case."""
 
 import pandas as pd
 
@@ -19,7 +19,7 @@ def train_attention(stage: Stage) -> None:
 
     settings = stage.settings("train_weak", WeakSettings).embeddings
     folds = stage.settings("split.weak_folds", int)
-    sets = training_sets(embedded_cases(rows, stage.inputs), folds)
+    sets = training_sets(embedded_cases(rows, stage.inputs).values(), folds)
     if reason := why_untrainable(sets):
         raise NotRun(reason)
 
@@ -35,9 +35,8 @@ def train_attention(stage: Stage) -> None:
         slides, fold = stored_embeddings(of_case, stage.inputs), of_case.weak_fold.iloc[0]
         outputs = [models.tile_outputs(slide) for slide in slides]
         # A training case's map, like its score, comes from the one model that never saw it.
-        levels = attention_levels(
-            outputs if pd.isna(fold) else [each[:, [int(fold)]] for each in outputs]
-        )
+        own = -1 if pd.isna(fold) else int(fold)
+        levels = attention_levels([each[:, [own]] for each in outputs])
         for slide_id, slide, values in zip(of_case.slide_id, slides, levels, strict=True):
             write_attention_map(stage.folder / "maps" / f"{slide_id}.png", slide, values)
         return pooled_logits(outputs)

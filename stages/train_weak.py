@@ -1,4 +1,4 @@
-"""Trains one WS-S1 for each fold of WS-Train."""
+"""Trains one WS-S1 for each fold of WS-Train, and a final one on all of it."""
 
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
@@ -15,16 +15,17 @@ def train_weak(stage: Stage) -> None:
         raise NotRun("no development case has a label")
     settings = stage.settings("train_weak", WeakSettings)
     tiles, folds = stage.settings("tiles", TileSettings), stage.settings("split.weak_folds", int)
-    sets = training_sets(labelled_cases(rows, stage.inputs, tiles, settings.network), folds)
+    cases = labelled_cases(rows, stage.inputs, tiles, settings.network)
+    sets = training_sets(cases.values(), folds)
     if reason := why_untrainable(sets):
         raise NotRun(reason)
 
     start_tensorflow()
     from lungtmb.learning.saved import save_members
-    from lungtmb.weak.training import train_folds
+    from lungtmb.weak.training import train_networks
 
-    fits = train_folds(sets, settings)
-    save_members(fits, {"network": settings.network.model_dump()}, stage.folder)
+    fits = train_networks(sets, settings)
+    save_members(fits, {"network": settings.network.model_dump(), "final": True}, stage.folder)
 
 
 if __name__ == "__main__":

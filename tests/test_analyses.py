@@ -127,7 +127,7 @@ def test_site_alone_predicts_only_where_sites_differ_and_were_seen(cases):
 
 
 def test_single_features_and_their_correlations(cases):
-    cases = cases.assign(ws_s1=np.nan, ws_s1_fold_0=cases.model, ws_s1_fold_1=cases.fraction_acinar)
+    cases = cases.assign(ws_s1=cases.model + cases.fraction_acinar, ws_s1_fold_0=cases.model)
     cases.loc[0, "smoking"] = "former"
     rows = pd.DataFrame(feature_auc_rows(cases, ["smoking", "stage", "ws_s1"], STATISTICS))
     aucs = rows.set_index("feature").value

@@ -1,22 +1,33 @@
 """Gated attention against its formula, and against the mean on synthetic bags."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tensorflow as tf
 from scipy.special import expit, softmax
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 from benchmarks.bags import write_bag
 from lungtmb.learning.saved import save_members
 from lungtmb.pipeline.files import file_md5
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.weak.bags import EmbeddedCase, LabelledCase
-from lungtmb.weak.embedded import EmbeddedTiles, EmbeddingModels, train_and_save
-from lungtmb.weak.network import bag_cross_entropy, build_embedding_network
+from lungtmb.weak.bags import EmbeddedCase, LabelledCase, training_sets
+from lungtmb.weak.embedded import EmbeddedTiles, EmbeddingModels, fit_linear, train_and_save
+from lungtmb.weak.nested import scores_without_each_fold
+from lungtmb.weak.network import (
+    bag_cross_entropy,
+    build_embedding_network,
+    join_embedding_model,
+    rescale_logits,
+)
 from lungtmb.weak.pooling import attention_levels, pooled_logits
 from lungtmb.weak.scoring import FoldModels
 from lungtmb.weak.settings import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
-from lungtmb.weak.training import train_folds
+from lungtmb.weak.training import train_networks
 
 TELLING = 8
 
@@ -48,6 +59,68 @@ def test_the_network_pools_as_the_published_formula_does():
     assert np.concatenate(attention_levels(two_slides)) == pytest.approx(a / (a + 1 / 9), rel=1e-3)
     loss = bag_cross_entropy(tf.constant([1.0, 0.0]), tf.constant(np.vstack([outputs, outputs])))
     assert loss.numpy() == pytest.approx(np.logaddexp(0, [-logit, logit]).mean(), rel=1e-4)
+
+
+@pytest.mark.parametrize("units", [0, 3])
+def test_the_model_adds_its_networks_to_a_linear_model_of_the_mean(units):
+    rng, settings = (
+        np.random.default_rng(0),
+        EmbeddingNetwork(hidden_units=5, attention_units=units),
+    )
+    replicas = [build_embedding_network(settings, 7) for _ in range(2)]
+    model, tiles = join_embedding_model(replicas), rng.normal(size=(9, 7)).astype(np.float32)
+    model.set_weights([rng.normal(size=each.shape) for each in model.get_weights()])
+
+    def logit(network):
+        return pooled_logits([network(tiles).numpy()[:, None]])[0]
+
+    kernel, bias = model.get_layer("logit").get_weights()
+    expected = sum(map(logit, replicas)) + (tiles.mean(axis=0) @ kernel + bias).item()
+    assert logit(model) == pytest.approx(expected, rel=1e-4)
+    rescale_logits(model, 3, 4)
+    assert logit(model) == pytest.approx((expected - 3) / 4, rel=1e-4)
+
+
+def test_the_linear_model_is_scikit_learns_and_ignores_a_dead_number():
+    rng = np.random.default_rng(0)
+    means, labels = rng.normal(5, 3, (80, 20)), rng.random(80) < 0.3
+    kernel, bias = fit_linear(means, labels, 2)
+    oracle = make_pipeline(StandardScaler(), LogisticRegression(C=2 / 20)).fit(means, labels)
+    logits = (means @ kernel + bias)[:, 0]  # a little smaller, for the floor on variances
+    assert logits == pytest.approx(oracle.decision_function(means), rel=0.01, abs=0.01)
+    means[:, 0] = 1e-9 * labels
+    assert abs(fit_linear(means, labels, 2)[0][0]) < 1e-6
+
+
+@pytest.mark.slow
+def test_every_folds_model_and_the_final_one_share_one_scale(bag, tmp_path):
+    cases = [EmbeddedCase([bag(seed, 20)], bool(seed % 2), seed % 3) for seed in range(30)]
+    sets = training_sets(cases, 3)[2:]
+    train_and_save(sets, EmbeddingSettings(fit=EmbeddingFit(rounds=1)), tmp_path)
+    models = EmbeddingModels.load(tmp_path)
+    assert [len(each) for each in sets] == [20, 30]
+    for member, trained_on in enumerate(sets):
+        logits = np.array([models.case_logits(case.slides)[member] for case in trained_on])
+        high = np.array([case.label for case in trained_on])
+        assert logits.std() == pytest.approx(1, abs=1e-3)
+        assert logits[high].mean() == pytest.approx(-logits[~high].mean(), abs=1e-3)
+
+
+def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one(tmp_path):
+    cases = {f"c{n}": EmbeddedCase([], bool(n % 2), n // 8) for n in range(32)}
+
+    def train(sets):
+        return [tmp_path / str(sum({2**case.fold for case in each})) for each in sets]
+
+    def load(files):  # a model whose score is the folds that it saw, as bits
+        return SimpleNamespace(case_logits=lambda _: [int(files[0].parent.name)])
+
+    scores = scores_without_each_fold(cases, train, load)
+    assert scores.to_numpy().tolist() == [
+        [15 - sum({2**case.fold, 2**tested}) for tested in range(4)] for case in cases.values()
+    ]
+    few = dict(list(cases.items())[::3])
+    assert scores_without_each_fold(few, train, load).isna().all(axis=None)
 
 
 def test_tiles_are_numbered_across_a_cases_slides(bag):
@@ -84,7 +157,7 @@ def test_ws_s1_can_pool_by_attention(tiled, pink_noise, profile, tmp_path):
     for pixels in slides[:2]:
         pixels[:, :64, 1] += 30
     cases = [LabelledCase([tiled(pixels)], n < 2, 1) for n, pixels in enumerate(slides)]
-    fits = train_folds([cases], settings)
+    fits = train_networks([cases], settings)
     save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
     models = FoldModels.load(tmp_path)
 
@@ -92,4 +165,4 @@ def test_ws_s1_can_pool_by_attention(tiled, pink_noise, profile, tmp_path):
     assert scores[0] != scores[1]
     assert models.case_logits(cases[0].slides) == pytest.approx([softmax(scores) @ logits])
     other = settings.model_copy(update={"embeddings": EmbeddingSettings(bag_tiles=7)})
-    assert train_folds([cases], other) == fits
+    assert train_networks([cases], other) == fits

@@ -30,6 +30,7 @@ CHANGES = {
     "split.stage_two_folds": 3,
     "stage_two.models": {"clinical": ["clinical"], "both": ["embeddings", "clinical"]},
     "stage_two.select_features": False,
+    "stage_two.nested.folds": 3,
     "stage_two.inverse_penalties": [1],
     "statistics.draws": 50,
     "train_weak.embeddings.bag_tiles": 32,
@@ -84,8 +85,10 @@ def test_a_training_case_has_the_score_of_the_fold_that_never_saw_it(study):
     cases = read_frame(study / "data/features/cases.csv").set_index("case_id")
     logits = read_json(study / "data/train_attention/logits.json")
     training = cases[cases.ws_train]
-    own = [logits[case][fold] for case, fold in training.weak_fold.items()]
+    own = [logits[case][int(fold)] for case, fold in training.weak_fold.items()]
     assert training.embeddings.tolist() == pytest.approx(own)
+    held_out = cases.embeddings[cases.held_out]
+    assert held_out.tolist() == pytest.approx([logits[case][2] for case in held_out.index])
     listed = read_frame(study / "data/split/embeddings.csv")
     assert set(listed.case_id[listed.high.notna()]) == set(cases.index[~cases.held_out])
 

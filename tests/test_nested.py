@@ -11,8 +11,9 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from lungtmb.evaluation.nested import nested_metrics
-from lungtmb.tmb.nested import nested_predictions
+from lungtmb.evaluation.nested import nested_metrics, pooled_predictions, site_rows
+from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.tmb.nested import nested_at_thresholds, nested_predictions, outer_folds
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 
 INPUTS = {"clinical": ["age"], "both": ["age", "fraction_solid"]}
@@ -20,25 +21,36 @@ INPUTS = {"clinical": ["age"], "both": ["age", "fraction_solid"]}
 
 def cohort(sites=12, count=120):
     rng = np.random.default_rng(0)
-    cases = pd.DataFrame(rng.normal(size=(count, 3)), columns=["age", "fraction_solid", "ws_s1"])
+    cases = pd.DataFrame(rng.normal(size=(count, 3)), columns=["age", "fraction_solid", "noise"])
     return cases.assign(
         case_id=[f"c{number}" for number in range(count)],
         site=rng.choice([f"s{number}" for number in range(sites)], count) if sites else None,
         high=rng.random(count) < expit(cases.age / 2 + 2 * cases.fraction_solid),
         tmb_train=True,
+        tmb_test=False,
+        weak_fold=np.nan,
         histo_train=cases.index < 7,
         histo_calibration=cases.index == 7,
     )
 
 
-def predict(cases, inputs=INPUTS, penalties=(1.0,), repeats=2):
-    settings = StageTwoSettings(
+def settings_of(penalties=(1.0,), repeats=2, models=None, **nested):
+    return StageTwoSettings(
         inverse_penalties=list(penalties),
-        models={"unused": ["clinical"]},
-        select_features=True,
-        nested=NestedSettings(repeats=repeats, folds=3),
+        models=models or {"unused": ["clinical"]},
+        select_features=False,
+        nested=NestedSettings(repeats=repeats, folds=3, **nested),
     )
-    return nested_predictions(cases, inputs, settings)
+
+
+def deal(cases, settings):
+    cases = cases.assign(ws_train=cases.tmb_train)
+    return pd.concat(outer_folds(cases, settings.nested)).drop(columns="high")
+
+
+def predict(cases, /, inputs=INPUTS, *options, **nested):
+    settings = settings_of(*options, **nested)
+    return nested_predictions(cases, deal(cases, settings), inputs, settings)
 
 
 def measure(rows, inputs=INPUTS):
@@ -79,8 +91,8 @@ def test_each_fold_is_predicted_as_scikit_learn_would():
 
 
 def test_neither_a_folds_own_labels_nor_held_out_cases_reach_its_penalty_or_inputs():
-    cases = cohort().assign(tmb_train=np.arange(120) < 100)
-    options = {"selected": ["age", "fraction_solid", "ws_s1"]}, (0.001, 0.1, 10), 1
+    cases = cohort().assign(tmb_train=np.arange(120) < 100, tmb_test=np.arange(120) >= 100)
+    options = {"selected": ["age", "fraction_solid", "noise"]}, (0.001, 0.1, 10), 1
     before = predict(cases, *options)
     first = before.fold == 0
     flipped = cases.index.isin(before.index[first]) | ~cases.tmb_train
@@ -88,6 +100,56 @@ def test_neither_a_folds_own_labels_nor_held_out_cases_reach_its_penalty_or_inpu
     assert len(after) == 100
     assert after.probability[first].equals(before.probability[first])
     assert (after.probability[~first] != before.probability[~first]).all()
+
+
+def test_held_out_cases_take_part_only_on_request():
+    cases = cohort().assign(tmb_train=np.arange(120) < 100, tmb_test=np.arange(120) >= 100)
+    counts = [measure(predict(cases, INPUTS, cases=which)) for which in ("development", "all")]
+    assert [(each["cases"], each["held_out_cases"]) for each in counts] == [(100, 0), (120, 20)]
+
+
+def test_each_fold_uses_the_scores_of_networks_trained_without_it():
+    cases = cohort()
+    cases = cases.assign(ws_s1=cases.high * 1.0, ws_s1_fold_0=cases.high * 1.0)  # as if leaked
+    settings = settings_of(
+        repeats=1, models={"clinical": ["clinical"], "ws": ["ws_s1", "clinical"]}
+    )
+    dealt, blocks = deal(cases, settings), {"clinical": ["age"], "ws_s1": ["ws_s1"]}
+    inputs = {"clinical": ["age"], "ws": ["ws_s1", "age"]}
+    cases["burden"] = 1 + cases.high
+    fitted = {"primary": {"threshold": 2, "column": None, "models": inputs}}
+
+    alone = measure(nested_at_thresholds(cases, dealt, blocks, fitted, settings), inputs)
+    assert alone["models"]["clinical"]["cases"] == 120
+    assert "retrain_ws_s1" in alone["models"]["ws"]["auc"]["reason"]
+
+    scores = np.random.default_rng(1).normal(cases.high, 2, (3, 120))
+    dealt = dealt.assign(**{f"ws_s1_fold_{fold}": each for fold, each in enumerate(scores)})
+    rows = nested_at_thresholds(cases, dealt, blocks, fitted, settings).query("model == 'ws'")
+    for fold, score in enumerate(scores):
+        x, tested = np.column_stack([score, cases.age]), rows.fold == fold
+        model = make_pipeline(StandardScaler(), LogisticRegression(tol=1e-10))
+        expected = model.fit(x[~tested], cases.high[~tested]).predict_proba(x[tested])[:, 1]
+        assert rows.probability[tested].tolist() == pytest.approx(expected, abs=1e-5)
+
+
+def test_the_first_repeat_takes_the_networks_folds_if_they_keep_sites_whole():
+    cases = cohort()
+    by_site, by_case = cases.site.str[1:].astype(int) % 3, cases.index % 3
+    for folds, taken in ((by_site, True), (by_case, False), (by_site % 2, False)):
+        dealt = deal(cases.assign(weak_fold=folds), settings_of()).query("repeat == 0")
+        assert (dealt.fold == folds).all() == taken
+
+
+def test_each_site_has_the_auc_of_its_pooled_predictions():
+    rows = predict(cohort(sites=4)).assign(threshold="primary")
+    found = list(site_rows(pooled_predictions(rows), StatisticsSettings(seed=0, draws=20)))
+    assert len(found) == 8
+    for row in found:
+        own = rows[(rows.site == row["site"]) & (rows.model == row["model"])]
+        own = own.groupby("case_id")[["high", "probability"]].mean()
+        assert row["cases"] == len(own)
+        assert row["value"] == pytest.approx(roc_auc_score(own.high, own.probability))
 
 
 def test_the_penalty_is_chosen_inside():

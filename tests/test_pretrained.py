@@ -18,9 +18,9 @@ from lungtmb.learning.pretrained import start_inception, start_mobilenet, weight
 from lungtmb.learning.pretrained_settings import Pretrained
 from lungtmb.learning.saved import save_members
 from lungtmb.weak import network as weak
-from lungtmb.weak.bags import LabelledCase, training_sets
+from lungtmb.weak.bags import LabelledCase
 from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.training import train_folds
+from lungtmb.weak.training import train_networks
 
 FOLDER = Path(__file__).with_name("pretrained")
 TIMM = np.load(FOLDER / "reference.npz")
@@ -130,7 +130,7 @@ def test_ws_s1_trains_from_the_start_and_loads_without_it(
     path = downloaded(MOBILENET)
     settings = profile("smoke", briefly("train_weak", local(path.read_bytes()))).train_weak
     cases = [LabelledCase([tiled(pink_noise(64, 64, seed))], seed < 2, 1) for seed in range(4)]
-    fits = train_folds(training_sets(cases, 1), settings)
+    fits = train_networks([cases], settings)
     save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
     (tmp_path / "local/inputs/start.safetensors").unlink()
 

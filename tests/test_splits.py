@@ -52,8 +52,35 @@ def test_new_cases_annotations_and_labels_move_no_case(split):
     before = split(cohort(100))
     grown = cohort(300).assign(burden=5.0).sample(frac=1, random_state=0)
     after = split(grown, {f"c{number}": {"solid"} for number in range(0, 300, 3)}).loc[before.index]
-    for column in ("held_out", "weak_fold", "stage_two_fold"):
+    for column in ("held_out", "stage_two_fold"):
         assert before[column].equals(after[column])
+
+
+def test_the_networks_folds_keep_sites_whole_and_owe_nothing_to_held_out_cases(split):
+    sites = [f"s{int(number**0.6)}" for number in range(400)]  # of uneven sizes
+    cases = split(cohort(400, site=sites))
+    training = cases[cases.ws_train]
+    assert (training.groupby("site").weak_fold.nunique() == 1).all()
+    assert training.weak_fold.value_counts().min() > 0.9 * len(training) / 5
+    alone = split(cohort(400, site=sites)[~cases.held_out].sample(frac=1, random_state=0))
+    assert alone.weak_fold.sort_index().equals(training.weak_fold)
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"site": None},
+        {"site": [f"s{number % 3}" for number in range(200)]},
+        {"site": [f"s{max(number - 150, 0)}" for number in range(200)]},
+        {"burden": [500.0 if number % 5 == 0 else 5.0 for number in range(200)], "sites": 5},
+    ],
+    ids=["no sites", "few sites", "one huge site", "a class at one site"],
+)
+def test_the_networks_folds_are_by_case_where_sites_will_not_do(split, columns):
+    cases = split(cohort(200, **columns).assign(split="development"))
+    by_fold = (cases.burden >= 323).groupby(cases.weak_fold).agg(["size", "sum"])
+    assert by_fold["size"].tolist() == [40] * 5
+    assert np.ptp(by_fold["sum"]) <= 1
 
 
 def test_each_case_lands_where_its_data_allow(split):

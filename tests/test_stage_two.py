@@ -170,7 +170,15 @@ def test_former_smokers_merge_where_training_has_no_times(cases):
     assert len(set(model.probabilities(Design.of(levels, ["smoking"])))) == 2
 
 
-def test_a_test_case_gets_the_mean_probability_of_the_fold_models(cases):
+def test_a_test_case_is_scored_with_the_final_network(cases):
+    cases = cases.fillna({"ws_s1": -cases.ws_s1_fold_1})
+    result = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS)
+    model, tested = result.models["ws_tmb"].regression, cases[cases.tmb_test]
+    expected = model.probabilities(Design.of(tested, model.inputs))
+    assert result.probabilities.ws_tmb[tested.index].tolist() == pytest.approx(expected)
+
+
+def test_without_a_final_network_it_gets_the_mean_probability_of_the_folds(cases):
     result = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS)
     model, tested = result.models["ws_tmb"].regression, cases[cases.tmb_test]
     by_fold = [
@@ -213,9 +221,10 @@ LIMITS = FeatureSettings(min_tissue_mm2=0.01, min_tumor_mm2=0.001)
 
 def test_patterns_are_shares_of_tumour_and_the_rest_shares_of_tissue(profile):
     cells = {"acinar": 30, "solid": 90, "lepidic": 0, "necrosis": 20, "other": 60}
-    features = image_features(1.0, cells, [0.5], profile("smoke").classes, LIMITS)
+    features = image_features(1.0, cells, [0.5, 0.7], profile("smoke").classes, LIMITS)
     assert {name: value for name, value in features.items() if value is not None} == {
         "ws_s1_fold_0": 0.5,
+        "ws_s1": 0.7,
         "fraction_acinar": 0.25,
         "fraction_solid": 0.75,
         "fraction_lepidic": 0,

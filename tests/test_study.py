@@ -55,12 +55,14 @@ def test_every_model_is_measured_with_an_interval(smoke):
     assert 0.5 < metrics(smoke, "concordance")["kappa"]["all"]["value"] < 1
 
 
-def test_training_cases_carry_their_own_folds_score(smoke):
+def test_training_cases_carry_their_own_folds_score_and_others_the_final_networks(smoke):
     cases = read_frame(smoke / "data/features/cases.csv").dropna(subset="ws_s1")
     logits = read_json(smoke / "data/score_weak/logits.json")
     assert cases.weak_fold.nunique() > 1
-    assert not cases.held_out.any()
-    assert cases.ws_s1.tolist() == [logits[c.case_id][c.weak_fold] for c in cases.itertuples()]
+    assert cases.weak_fold.isna().equals(cases.held_out)
+    members = cases.weak_fold.fillna(2).astype(int)  # two folds, and then the final network
+    own = [logits[case][member] for case, member in zip(cases.case_id, members, strict=True)]
+    assert cases.ws_s1.tolist() == pytest.approx(own)
 
 
 def test_every_output_says_synthetic(smoke):

@@ -9,7 +9,7 @@ from lungtmb.weak.bags import LabelledCase, tile_corners, training_sets
 from lungtmb.weak.folds import balanced_bags
 from lungtmb.weak.network import bag_cross_entropy, build_network
 from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.training import PixelTiles, train_folds
+from lungtmb.weak.training import PixelTiles, train_networks
 
 pytestmark = pytest.mark.slow
 
@@ -66,12 +66,14 @@ def test_each_folds_model_learns_from_the_other_folds_alone(tiled, profile, tmp_
         for number in range(3)
     ]
     settings = profile("smoke", {"train_weak.fit.rounds": 1}).train_weak
-    fits = train_folds(training_sets(cases, 2), settings)
+    fits = train_networks(training_sets(cases, 2)[:-1], settings)
     save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
     models = FoldModels.load(tmp_path)
     for case in cases:
         calls = np.greater(models.case_logits(case.slides), 0)
         assert calls[case.fold] != case.label == calls[1 - case.fold]
+    learnt = [models.case_logits(case.slides)[0] for case in cases if case.fold == 1]
+    assert (np.mean(learnt), np.std(learnt)) == pytest.approx((0, 1), abs=1e-3)
 
 
 def test_the_paper_network_trains_and_scores_at_full_size(
@@ -83,7 +85,7 @@ def test_the_paper_network_trains_and_scores_at_full_size(
     cases = [LabelledCase([slide], number < 2, 1) for number, slide in enumerate(slides)]
 
     save_members(
-        train_folds(training_sets(cases, 1), settings),
+        train_networks([cases], settings),
         {"network": settings.network.model_dump()},
         tmp_path,
     )

@@ -6,6 +6,7 @@ from collections import Counter
 import pandas as pd
 
 from lungtmb.cohort.clinical import CLINICAL
+from lungtmb.cohort.folds import network_folds
 from lungtmb.cohort.settings import SplitSettings
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
@@ -51,11 +52,14 @@ def split_cases(
         tmb_train=development & counted & complete,
         ws_train=development & counted,
         tmb_test=testing & ~has_labels & counted & complete,
-        weak_fold=hashed_folds(cases, "weak fold", settings.weak_folds, settings.seed),
         stage_two_fold=hashed_folds(
             cases, "stage two fold", settings.stage_two_folds, settings.seed
         ),
     )
+    weak = cases[cases.ws_train].sort_values("case_id")
+    high = target.is_high(weak).to_numpy()
+    folds = network_folds(weak.site, high, settings.weak_folds, settings.seed)
+    cases["weak_fold"] = pd.Series(folds, weak.index, "Int64")
     learnt_from = cases[DEVELOPMENT_SPLITS].any(axis=1)
     if not cases.histo_train.any() and target.is_high(cases[cases.ws_train]).nunique() < 2:
         raise InputError(

@@ -9,11 +9,11 @@ from lungtmb.comparison.networks import Network
 from lungtmb.comparison.revision import Revision
 from lungtmb.comparison.verdicts import UnmeasuredError
 from lungtmb.evaluation.tmb import compared_cases, core_models
-from lungtmb.tmb.blocks import fold_scores, with_mean_of_folds
+from lungtmb.tmb.blocks import fold_scores
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation
-from lungtmb.tmb.settings import SELECTED_MODEL
+from lungtmb.tmb.settings import FOLD_BLOCKS, SELECTED_MODEL
 
 THRESHOLD = "primary"
 
@@ -58,9 +58,9 @@ class Predictions:
 
     @cached_property
     def _features(self) -> pd.DataFrame:
-        return with_mean_of_folds(
-            self._revision.frame("features", "cases.csv").set_index("case_id")
-        )
+        cases = self._revision.frame("features", "cases.csv").set_index("case_id")
+        # A revision from 0.3.0 has no final networks, and scored held-out cases with the folds'.
+        return cases.fillna({name: fold_scores(cases, name).mean(axis=1) for name in FOLD_BLOCKS})
 
     def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
         if "replicas.csv" not in self._revision.files("features"):

@@ -9,7 +9,6 @@ from lungtmb.evaluation.few_cases import case_auc
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.blocks import with_mean_of_folds
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import FRACTION_PREFIX
 
@@ -20,7 +19,6 @@ def feature_auc_rows(
     cases: pd.DataFrame, inputs: list[str], statistics: StatisticsSettings
 ) -> Iterator[Row]:
     """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
-    cases = with_mean_of_folds(cases)
     for name in inputs:
         known = cases.dropna(subset=name)
         design = Design.of(known, [name])

@@ -1,44 +1,49 @@
 """AUCs of nested cross-validation, with intervals over sites and the spread over repeats."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from lungtmb.evaluation.few_cases import guarded
+from lungtmb.cohort.folds import units
+from lungtmb.evaluation.few_cases import case_auc, guarded
+from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.evaluation.tmb import BASELINE, core_models
 from lungtmb.stats.arrays import Floats
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import TAIL, ratio
+from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tmb.blocks import is_from_maps
-from lungtmb.tmb.nested import units
-from lungtmb.tmb.settings import FOLD_BLOCKS, PATTERNS_BLOCK
+from lungtmb.tmb.settings import PATTERNS_BLOCK
 
 # A case is tested once and also trains the other folds' models. The jackknife sees only the
 # first part, and the second is as large when there is no signal.
 VARIANCE_FACTOR = 2
+NOT_RETRAINED = "it needs WS-S1 trained in each fold; set stage_two.nested.retrain_ws_s1"
 
 
 def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, Any]:
-    """From stage two's `nested.csv` and its fitted models, at one threshold."""
-    case_ids = {model: set(own.case_id) for model, own in rows.groupby("model")}
-    compared = set(rows.case_id).intersection(*(case_ids[name] for name in core_models(models)))
-    rows, by_site = rows[rows.case_id.isin(compared)], bool(rows.by_site.all())
+    """The results at one threshold, from stage two's `nested.csv` and its fitted models."""
+    rows, by_site = compared_rows(rows, models), bool(rows.by_site.all())
     cases = rows.drop_duplicates("case_id")
     unit = units(cases.site) if by_site else np.arange(len(cases))
     rows = rows.assign(unit=rows.case_id.map(dict(zip(cases.case_id, unit, strict=True))))
     of_model = {model: rows[rows.model == model] for model in models}
+    inputs = [name for model in set(rows.model) for name in models[model]["regression"]["inputs"]]
+    # LungCNN-Histo is the one network that is not trained again, since it never sees TMB.
+    annotated = {PATTERNS_BLOCK: int(cases.annotated.sum())}
     return {
         "cases": len(cases),
         "high": int(cases.high.sum()),
+        "held_out_cases": int(cases.tmb_test.sum()),
         "sites": cases.site.nunique(),
         "cases_without_site": int(cases.site.isna().sum()),
         "by_site": by_site,
         "folds": rows.fold.nunique(),
         "repeats": rows.repeat.nunique(),
-        "cases_that_trained_inputs": _cases_that_trained_inputs(cases, models),
+        "cases_that_trained_inputs": annotated if any(map(is_from_maps, inputs)) else {},
         "models": {model: _summary(own, "auc") for model, own in of_model.items()},
         "paired": {
             f"{model}_vs_{BASELINE}": _paired(own, of_model[BASELINE])
@@ -48,14 +53,25 @@ def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, A
     }
 
 
-def _cases_that_trained_inputs(cases: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, int]:
-    """The networks are not trained again in each fold."""
-    inputs = {name for saved in models.values() for name in saved["regression"]["inputs"]}
-    counts = {}
-    if any(map(is_from_maps, inputs)):
-        counts[PATTERNS_BLOCK] = int(cases.annotated.sum())
-    counts |= {block: len(cases) for block in FOLD_BLOCKS if block in inputs}
-    return counts
+def compared_rows(rows: pd.DataFrame, models: Mapping[str, Any]) -> pd.DataFrame:
+    """The rows of the cases that every built-in model among them scored."""
+    core = rows[rows.model.isin(core_models(models))].groupby("model").case_id.agg(set)
+    return rows[rows.case_id.isin(set(rows.case_id).intersection(*core))]
+
+
+def pooled_predictions(rows: pd.DataFrame) -> pd.DataFrame:
+    """A row for each case and model, with its out-of-fold probability averaged over the repeats."""
+    keys = ["threshold", "model", "case_id", "site", "high"]
+    return rows.groupby(keys, dropna=False, sort=False).probability.mean().reset_index()
+
+
+def site_rows(pooled: pd.DataFrame, statistics: StatisticsSettings) -> Iterator[Row]:
+    """Each model's AUC within each site, from `pooled_predictions`."""
+    keys = ["threshold", "site", "model"]
+    for names, cases in pooled.dropna(subset="probability").groupby(keys, sort=False):
+        counts = {"cases": len(cases), "high": int(cases.high.sum())}
+        estimate = case_auc(cases.high, cases.probability, statistics)
+        yield dict(zip(keys, names, strict=True)) | counts | estimate_columns(estimate)
 
 
 def _paired(rows: pd.DataFrame, baseline: pd.DataFrame) -> dict[str, Any]:
@@ -72,6 +88,8 @@ def _summary(rows: pd.DataFrame, measure: str) -> dict[str, Any]:
     Across folds a pair would compare two models' scales, not two cases.
     """
     counts = {"cases": rows.case_id.nunique()}
+    if rows.empty:
+        return counts | {measure: Estimate.undefined(NOT_RETRAINED).to_json()}
     if rows.filter(["probability", "rival"]).isna().any(axis=None):
         reason = "without one of the folds, too few cases of a class remain"
         return counts | {measure: Estimate.undefined(reason).to_json()}

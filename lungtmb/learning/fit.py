@@ -110,6 +110,8 @@ class Trainer:
 
     def renormalize(self) -> None:
         """Measures batch-norm statistics afresh, as a moving average lags behind the weights."""
+        if not self._statistics:
+            return
         measured = [self._batch_statistics(images) for images, *_ in self._normalization_batches]
         for variable, values in zip(self._statistics, zip(*measured, strict=True), strict=True):
             variable.assign(np.mean(values, axis=0))

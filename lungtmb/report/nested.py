@@ -6,10 +6,15 @@ import pandas as pd
 
 from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.evaluation.tmb import BASELINE
-from lungtmb.report.blocks import Block, Table
+from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import Row, counted, estimate, label, number, target
-from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK
+from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, PATTERNS_BLOCK
+
+ALL_CASES = (
+    "As stage_two.nested.cases asks, these include the held-out cases. Choosing settings by this "
+    "result spends the test set."
+)
 
 
 def nested_table(tmb: TmbResults) -> Iterator[Block]:
@@ -36,33 +41,53 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
             for measure, result in results.items()
         ]
     caption = (
-        f"{_design(nested).capitalize()}, over {_cases(nested)}. Penalties and selected features "
-        "are chosen inside each fold's training cases. Intervals allow for the luck of the "
-        "cohort; the range over repeats shows only the luck of the split."
+        f"{_design(nested).capitalize()}, over {_cases(nested)}. All that learns from "
+        f"{target().name} status is trained again without each fold. Intervals allow for the luck "
+        "of the cohort; the range over repeats shows only the luck of the split."
     )
     title = "Nested cross-validation beside the held-out result"
     shown = pd.DataFrame(lines).fillna("")
     yield Table(f"nested_{tmb.threshold}", title, caption, shown, pd.DataFrame(values))
     if cautions := list(_cautions(tmb, nested)):
-        yield " ".join(["Only the regressions were fitted again in each fold.", *cautions])
+        yield " ".join(cautions)
+    if nested["by_site"]:
+        yield folded("Cross-validated AUC at each site", _site_table(tmb))
 
 
 def nested_finding(tmb: TmbResults) -> Iterator[str]:
     """For the summary. It concerns a model that was fixed beforehand."""
     if not (nested := tmb.nested):
         return
-    others = [name for name in [tmb.lead, *tmb.models] if name != BASELINE]
-    model = others[0] if others else BASELINE
+    ran = [name for name in [tmb.lead, *tmb.models] if nested["models"][name]["cases"]]
+    model = next((name for name in ran if name != BASELINE), BASELINE)
     result = nested["models"][model]
     text = (
         f"In nested cross-validation ({_design(nested)}), the AUC of {label(model)} on "
-        f"{counted(result['cases'], 'development case')} was {estimate(result['auc'])}"
+        f"{counted(result['cases'], _kind_of_case(nested))} was {estimate(result['auc'])}"
     )
     if gain := nested["paired"].get(f"{model}_vs_{BASELINE}"):
         text += f", a difference from the clinical model of {estimate(gain['auc_difference'])}"
-    seen = any(nested["cases_that_trained_inputs"].values())
-    caution = " The networks had seen cases among these, which may flatter it." if seen else ""
-    yield f"{text}.{caution}"
+    yield f"{text}. {ALL_CASES}" if nested["held_out_cases"] else f"{text}."
+
+
+def _site_table(tmb: TmbResults) -> Iterator[Block]:
+    values = tmb.table("nested_sites", "evaluate_tmb")
+    lines: dict[str, dict[str, str]] = {}
+    for row in values.sort_values("cases", ascending=False, kind="stable").to_dict("records"):
+        cases = f"{row['cases']} ({row['high']})"
+        line = lines.setdefault(row["site"], {"Site": row["site"], "Cases": cases})
+        own = "" if cases == line["Cases"] else f"\non {row['cases']} cases"
+        line[label(row["model"])] = estimate(row) + own
+    caption = (
+        "Each site is scored by models that never saw it. The number in parentheses after the "
+        f"cases is of those that are {target().high}."
+    )
+    shown = pd.DataFrame(lines.values()).fillna("")
+    yield Table(f"nested_sites_{tmb.threshold}", "AUC at each site", caption, shown, values)
+
+
+def _kind_of_case(nested: Row) -> str:
+    return "case" if nested["held_out_cases"] else "development case"
 
 
 def _design(nested: Row) -> str:
@@ -71,7 +96,7 @@ def _design(nested: Row) -> str:
 
 
 def _cases(nested: Row) -> str:
-    text = f"{counted(nested['cases'], 'development case')} ({nested['high']} {target().high})"
+    text = f"{counted(nested['cases'], _kind_of_case(nested))} ({nested['high']} {target().high})"
     if nested["by_site"]:
         text += f" from {counted(nested['sites'], 'site')}"
         if unknown := nested["cases_without_site"]:
@@ -83,30 +108,21 @@ def _cell(result: Row, measure: str, nested: Row) -> str:
     lines = [estimate(result[measure])]
     if nested["repeats"] > 1 and (spread := result.get("over_repeats")):
         lines.append(f"repeats: {number(spread['lowest'])} to {number(spread['highest'])}")
-    if result["cases"] != nested["cases"]:
+    if result["cases"] not in (0, nested["cases"]):
         lines.append(f"on {result['cases']} cases")
     return "\n".join(lines)
 
 
 def _cautions(tmb: TmbResults, nested: Row) -> Iterator[str]:
-    trained = nested["cases_that_trained_inputs"]
-    if annotated := trained.get(PATTERNS_BLOCK):
+    if nested["held_out_cases"]:
+        yield ALL_CASES
+    if annotated := nested["cases_that_trained_inputs"].get(PATTERNS_BLOCK):
         yield (
             f"LungCNN-Histo, which draws the maps, learnt from annotations on {annotated} of "
             f"these cases, though never from their {target().name} status."
         )
-    if WEAK_BLOCK in trained:
-        yield (
-            "WS-S1 learnt from these cases and their status. Each score comes from a network "
-            "that did not train on that case, but that did train on others from its site and "
-            "fold, so models that use WS-S1 may look better here than at a new site."
-        )
-    if EMBEDDINGS_BLOCK in trained:
-        yield (
-            "The network on embeddings learnt from these cases and their status. Each score is "
-            "from one that never saw that case, but saw others from its site and fold. The "
-            "encoder itself may have been pretrained on these slides; the study cannot tell."
-        )
-    inputs = (name for saved in tmb.models.values() for name in saved["regression"]["inputs"])
+    inputs = {name for saved in tmb.models.values() for name in saved["regression"]["inputs"]}
+    if EMBEDDINGS_BLOCK in inputs:
+        yield "The encoder may have been pretrained on these slides; the study cannot tell."
     if any(DECLARED_MARK in name for name in inputs):
         yield "Declared features may come from a model that saw these cases; the study cannot tell."

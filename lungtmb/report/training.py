@@ -14,14 +14,17 @@ PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
 
 
 def training_curves(results: Results, network: str) -> Iterator[Block]:
-    points = loss_points(results.table(f"train_{network}", "history"))
+    history = results.table(f"train_{network}", "history")
+    if "replica" in history:  # several networks make up each member
+        history["member"] = history.groupby(["member", history.pop("replica")]).ngroup()
+    points = loss_points(history)
     figure, (axes,) = panels(1, 1, 2.6, 6)
     lines = {}
     for (part, _), rows in points.groupby(["part", "member"]):
         (lines[part],) = axes.plot(rows.step, rows.loss, ".-", color=PART_COLORS[part])
     axes.legend(lines.values(), lines.keys())
     axes.set(xlabel="Step", ylabel="Cross-entropy")
-    caption = f"One line for each {'replica' if network == 'histology' else 'fold'}."
+    caption = "One line for each network."
     yield Picture(f"training_{network}", f"Loss of {TITLES[network]}", caption, figure, points)
 
 
@@ -30,8 +33,15 @@ def search(results: Results, network: str) -> Iterator[Block]:
     yield Table(
         f"search_{network}",
         f"Settings of {NETWORKS[network]}",
-        "Cross-validated by case among development cases. The study applies none of the changes.",
-        tabulate(values, lambda row: {"Changes": row["changes"], "AUC": estimate(row, 3)}),
+        "Cross-validated among development cases. The study applies none of the changes.",
+        tabulate(
+            values,
+            lambda row: {
+                "Changes": row["changes"],
+                "Cases": f"{row['cases']}",
+                "AUC": estimate(row, 3),
+            },
+        ),
         values,
     )
 
@@ -50,6 +60,9 @@ def titration(results: Results) -> Iterator[Block]:
         yield Picture("titration", title, "Points are set slightly apart.", figure)
     shown = by_subset(
         values,
-        lambda row: {"Share": f"{row['share']:.0%}", "Cases": f"{row['cases_per_model']:.0f}"},
+        lambda row: {"Share": f"{row['share']:.0%}", "Trained on": f"{row['cases_per_model']:.0f}"},
+        lambda row: f"{estimate(row)}\nn = {row['cases']}",
     )
-    yield Table("titration", title, "Cases are the mean for one fold's model.", shown, values)
+    yield Table(
+        "titration", title, "The training cases are the mean for one fold's network.", shown, values
+    )

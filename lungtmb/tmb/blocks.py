@@ -10,7 +10,6 @@ from lungtmb.tmb.features import FOLD_MARK, FRACTION_PREFIX, fold_features
 from lungtmb.tmb.settings import (
     CLINICAL_BLOCK,
     EMBEDDINGS_BLOCK,
-    FOLD_BLOCKS,
     PATTERNS_BLOCK,
     SPATIAL_BLOCK,
     WEAK_BLOCK,
@@ -62,20 +61,12 @@ def with_embedding_scores(
 
 
 def with_out_of_fold_score(cases: pd.DataFrame, block: str) -> pd.DataFrame:
-    """A training case gets the score of the one fold model that never saw it."""
+    """`cases`, where one that the final model trained on has its own fold's score instead."""
     scores = [
-        case.get(f"{block}{FOLD_MARK}{case['weak_fold']}") if case["ws_train"] else None
+        case.get(f"{block}{FOLD_MARK}{case['weak_fold']:.0f}" if case["ws_train"] else block)
         for case in cases.to_dict("records")
     ]
     return cases.assign(**{block: scores})
-
-
-def with_mean_of_folds(cases: pd.DataFrame) -> pd.DataFrame:
-    """A case that no fold model trained on gets the mean of their scores."""
-    means = {
-        block: fold_scores(cases, block).mean(axis=1) for block in FOLD_BLOCKS if block in cases
-    }
-    return cases.assign(**{block: cases[block].fillna(mean) for block, mean in means.items()})
 
 
 def fold_scores(cases: pd.DataFrame, block: str) -> pd.DataFrame:

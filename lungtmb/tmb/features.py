@@ -41,7 +41,9 @@ def image_features(
 
 
 def fold_features(block: str, logits: Sequence[float]) -> Features:
-    return {f"{block}{FOLD_MARK}{fold}": logit for fold, logit in enumerate(logits)}
+    """A block's features from the logits of its fold models, followed by its final model's."""
+    names = [*(f"{block}{FOLD_MARK}{fold}" for fold in range(len(logits) - 1)), block]
+    return dict(zip(names, logits, strict=False))
 
 
 def fractions(cells: Mapping[str, int], classes: ClassSettings) -> Features:

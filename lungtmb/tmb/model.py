@@ -21,43 +21,51 @@ class TmbModel:
 
 
 def score_case(features: Mapping[str, Any], models: Mapping[str, TmbModel]) -> dict[str, float]:
-    """The probability of TMB-high from each model whose inputs the case has.
-
-    Stage two learnt from the scores of single fold models, which spread wider than their mean.
-    So it is applied to each fold's score, and the probabilities are averaged.
-    """
+    """The probability of TMB-high from each model whose inputs the case has."""
+    versions = _versions(features)
     return {
-        name: float(np.mean(fold_probabilities(features, model)))
+        name: float(np.mean(_probabilities(versions, model)))
         for name, model in models.items()
         if not missing_inputs(features, model)
     }
 
 
 def missing_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
-    first = _by_fold(features)[0]
+    first = _versions(features)[0]
     return [name for name in model.regression.inputs if pd.isna(first.get(name))]
 
 
 def fold_probabilities(features: Mapping[str, Any], model: TmbModel) -> list[float]:
-    return [model.regression.probabilities(each).item() for each in _designs(features, model)]
+    """The probability with each fold's networks in place of the final ones."""
+    return _probabilities(_by_fold(features), model)
 
 
 def contributions(features: Mapping[str, Any], model: TmbModel) -> dict[str, float]:
-    """Each input's log odds against the average training case, as a mean over the folds."""
-    by_fold = [model.regression.contributions(each) for each in _designs(features, model)]
-    return {name: float(np.mean([fold[name] for fold in by_fold])) for name in by_fold[0]}
+    """Each input's log odds against the average training case."""
+    parts = [model.regression.contributions(each) for each in _designs(_versions(features), model)]
+    return {name: float(np.mean([part[name] for part in parts])) for name in parts[0]}
 
 
 def deviations(features: Mapping[str, Any], model: TmbModel) -> dict[str, float]:
     """How many training standard deviations each numeric input lies above the training mean."""
-    regression = model.regression
-    by_fold = np.vstack([regression.standardised(each) for each in _designs(features, model)])
-    columns = zip(regression.coefficients, by_fold.mean(axis=0).tolist(), strict=True)
+    regression, designs = model.regression, _designs(_versions(features), model)
+    means = np.vstack([regression.standardised(each) for each in designs]).mean(axis=0)
+    columns = zip(regression.coefficients, means.tolist(), strict=True)
     return {name: deviation for name, deviation in columns if name in regression.inputs}
 
 
-def _designs(features: Mapping[str, Any], model: TmbModel) -> list[Design]:
-    return [Design.of(version, model.regression.inputs) for version in _by_fold(features)]
+def _probabilities(versions: list[dict[str, Any]], model: TmbModel) -> list[float]:
+    return [model.regression.probabilities(each).item() for each in _designs(versions, model)]
+
+
+def _designs(versions: list[dict[str, Any]], model: TmbModel) -> list[Design]:
+    return [Design.of(version, model.regression.inputs) for version in versions]
+
+
+def _versions(features: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The features as they are; or for a model saved without final networks, each fold's."""
+    has_final = any(pd.notna(features.get(block)) for block in FOLD_BLOCKS)
+    return [dict(features)] if has_final else _by_fold(features)
 
 
 def _by_fold(features: Mapping[str, Any]) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""Repeats all of stage two on parts of TMB-Train, and predicts the sites that each part lacks."""
+"""Repeats the study on parts of its cases, and predicts the sites that each part lacks."""
 
 from collections.abc import Iterator, Mapping
 from itertools import product
@@ -6,61 +6,78 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from lungtmb.cohort.folds import Folds, Labels, case_folds, site_folds, smaller_class, units
 from lungtmb.cohort.target import Target
 from lungtmb.pipeline.parallel import with_progress
+from lungtmb.tmb.blocks import fold_scores
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.settings import StageTwoSettings
+from lungtmb.tmb.features import FOLD_MARK
+from lungtmb.tmb.settings import FOLD_BLOCKS, NestedSettings, StageTwoSettings
 from lungtmb.tmb.training import Blocks, model_inputs, tune
-
-Folds = NDArray[np.int64]
-Labels = NDArray[np.bool_]
 
 MIN_SITES = 3  # fewer give no interval worth having
 MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
-KEPT_COLUMNS = ["case_id", "site", "annotated", "high"]
+KEPT_COLUMNS = ["case_id", "site", "annotated", "tmb_test", "high", "by_site", "repeat", "fold"]
+
+
+def outer_folds(cases: pd.DataFrame, plan: NestedSettings) -> Iterator[pd.DataFrame]:
+    """For each repeat, the cases that take part, with their `fold`. `cases` needs `high`."""
+    cases = cases[cases.ws_train | (cases.tmb_test & (plan.cases == "all"))]
+    by_site = cases.site.nunique() >= MIN_SITES
+    # With a fold for each site, every repeat would be the same.
+    fixed = by_site and len(set(units(cases.site))) <= plan.folds
+    for repeat in range(1 if fixed else plan.repeats or 0):
+        rng = np.random.default_rng([plan.seed, repeat])
+        if repeat == 0 and _networks_folds_suit(cases, plan.folds, by_site):
+            folds = cases.weak_fold.to_numpy(int)  # whose models are trained already
+        elif by_site:
+            folds = site_folds(cases.site, plan.folds, rng)
+        else:
+            folds = case_folds(cases.high.to_numpy(), plan.folds, rng)
+        yield cases[["case_id", "high"]].assign(by_site=by_site, repeat=repeat, fold=folds)
 
 
 def nested_at_thresholds(
-    cases: pd.DataFrame, blocks: Blocks, fitted: Mapping[str, Any], settings: StageTwoSettings
+    cases: pd.DataFrame,
+    dealt: pd.DataFrame,
+    blocks: Blocks,
+    fitted: Mapping[str, Any],
+    settings: StageTwoSettings,
 ) -> pd.DataFrame:
-    """For the models that `fit_at_thresholds` fitted. With no repeats there are no rows."""
+    """`nested_predictions` for the models that `fit_at_thresholds` fitted, if any was dealt."""
     parts, offered = [], model_inputs(blocks, settings)
+    stale = {block for block in FOLD_BLOCKS if fold_scores(dealt, block).columns.empty}
     for name, each in fitted.items():
-        if settings.nested.repeats and each["models"]:
+        # A network that was not trained again has seen every fold's labels.
+        inputs = {m: list(offered[m]) for m in each["models"] if stale.isdisjoint(offered[m])}
+        if inputs and len(dealt):
             high = Target(each["threshold"], each["column"]).is_high(cases)
-            inputs = {model: list(offered[model]) for model in each["models"]}
-            rows = nested_predictions(cases.assign(high=high), inputs, settings)
+            rows = nested_predictions(cases.assign(high=high), dealt, inputs, settings)
             parts.append(rows.assign(threshold=name))
     return pd.concat(parts) if parts else pd.DataFrame(columns=["threshold"])
 
 
 def nested_predictions(
-    cases: pd.DataFrame, inputs: Mapping[str, list[str]], settings: StageTwoSettings
+    cases: pd.DataFrame,
+    dealt: pd.DataFrame,
+    inputs: Mapping[str, list[str]],
+    settings: StageTwoSettings,
 ) -> pd.DataFrame:
-    """A row for each repeat, model and case of TMB-Train that has the model's `inputs`.
+    """A row for each repeat, model and case that was dealt a fold and has the model's `inputs`.
 
-    `cases` needs `high`. All models share the outer folds. The probability is empty if the
-    other folds held too few cases of a class.
+    `cases` needs `high`. `dealt` holds the `outer_folds`, and for each network its scores without
+    each fold. The probability is empty if the other folds held too few cases of a class.
     """
-    plan, training = settings.nested, cases[cases.tmb_train]
-    training = training.assign(annotated=training.histo_train | training.histo_calibration)
-    by_site = training.site.nunique() >= MIN_SITES
-    # With a fold for each site, every repeat would be the same.
-    fixed = by_site and len(set(units(training.site))) <= plan.folds
-    repeats, parts = range(1 if fixed else plan.repeats), []
-    tasks = list(product(repeats, inputs))
-    for repeat, model in with_progress(tasks, len(tasks), "Nested cross-validation"):
-        rng = np.random.default_rng([plan.seed, repeat])
-        if by_site:
-            folds = site_folds(training.site, plan.folds, rng)
-        else:
-            folds = case_folds(training.high.to_numpy(), plan.folds, rng)
-        usable = training.assign(fold=folds).dropna(subset=inputs[model])
+    own_scores = [name for block in FOLD_BLOCKS for name in fold_scores(cases, block)]
+    cases = cases[cases.tmb_train | cases.tmb_test].drop(columns=own_scores)
+    cases = cases.assign(annotated=cases.histo_train | cases.histo_calibration)
+    parts, tasks = [], list(product(dealt.groupby("repeat"), inputs))
+    for (repeat, folds), model in with_progress(tasks, len(tasks), "Nested cross-validation"):
+        usable = cases.dropna(subset=inputs[model]).merge(folds, on="case_id")
+        rng = np.random.default_rng([settings.nested.seed, repeat, 1])
         predicted = pd.concat(_out_of_fold(model, usable, inputs[model], settings, rng))
-        keys = {"by_site": by_site, "repeat": repeat, "model": model}
-        parts.append(usable[[*KEPT_COLUMNS, "fold"]].assign(**keys, probability=predicted))
+        parts.append(usable[KEPT_COLUMNS].assign(model=model, probability=predicted))
     return pd.concat(parts)
 
 
@@ -71,10 +88,14 @@ def _out_of_fold(
     settings: StageTwoSettings,
     rng: np.random.Generator,
 ) -> Iterator[pd.Series]:
-    for fold, tested in cases.groupby("fold"):
-        kept = cases[cases.fold != fold]
+    retrained = [block for block in FOLD_BLOCKS if block in inputs]
+    for fold in cases.fold.unique():
+        scored = cases.assign(
+            **{block: cases.get(f"{block}{FOLD_MARK}{fold}") for block in retrained}
+        )
+        kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]
         labels = kept.high.to_numpy()
-        if min(labels.sum(), (~labels).sum()) < MIN_CASES_PER_CLASS:
+        if smaller_class(labels) < MIN_CASES_PER_CLASS or scored[inputs].isna().any(axis=None):
             yield pd.Series(np.nan, tested.index)
             continue
         inner = _inner_folds(kept.site, labels, settings.nested.folds, rng)
@@ -89,29 +110,8 @@ def _inner_folds(sites: pd.Series, labels: Labels, count: int, rng: np.random.Ge
     return folds if fits and sites.nunique() >= MIN_SITES else case_folds(labels, count, rng)
 
 
-def units(sites: pd.Series) -> NDArray[np.intp]:
-    """Numbers the sites from 0. A case without a site is a site of its own."""
-    numbers: NDArray[np.intp] = pd.factorize(sites)[0]
-    alone = numbers < 0
-    numbers[alone] = numbers.max() + 1 + np.arange(alone.sum())
-    return numbers
-
-
-def site_folds(sites: pd.Series, count: int, rng: np.random.Generator) -> Folds:
-    """Each site, in random order, joins the smallest fold.
-
-    scikit-learn's StratifiedGroupKFold deals in a nearly fixed order, so its repeats are alike.
-    """
-    numbers = units(sites)
-    sizes, filled = np.bincount(numbers), np.zeros(count, int)
-    fold_of = np.empty(len(sizes), np.int64)
-    for site in rng.permutation(len(sizes)):
-        fold_of[site] = filled.argmin()
-        filled[fold_of[site]] += sizes[site]
-    return fold_of[numbers]
-
-
-def case_folds(labels: Labels, count: int, rng: np.random.Generator) -> Folds:
-    """Deals out the shuffled cases of one class, and then those of the other."""
-    order = np.lexsort((rng.random(len(labels)), labels))
-    return np.argsort(order) % count
+def _networks_folds_suit(cases: pd.DataFrame, count: int, by_site: bool) -> bool:
+    """Whether the networks' own folds are as many, cover every case, and treat sites alike."""
+    sites_are_whole = (cases.groupby("site").weak_fold.nunique() == 1).all()
+    complete = cases.weak_fold.notna().all() and cases.weak_fold.nunique() == count
+    return bool(complete and (sites_are_whole or not by_site))

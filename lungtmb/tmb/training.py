@@ -15,7 +15,13 @@ from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import TmbModel, score_case
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
-from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, FOLD_BLOCKS, SELECTED_MODEL, StageTwoSettings
+from lungtmb.tmb.settings import (
+    EMBEDDINGS_BLOCK,
+    EMBEDDINGS_MODELS,
+    FOLD_BLOCKS,
+    SELECTED_MODEL,
+    StageTwoSettings,
+)
 
 # For each block of features, its columns or the reason why the study lacks it.
 Blocks = Mapping[str, list[str] | str]
@@ -85,8 +91,10 @@ def fit_stage_two(
 def model_inputs(blocks: Blocks, settings: StageTwoSettings) -> dict[str, list[str] | str]:
     """For each model, the columns that it may use or the reason why the study lacks them."""
     recipes = dict(settings.models)
-    if blocks.get(EMBEDDINGS_BLOCK) == [EMBEDDINGS_BLOCK]:  # so that naming their folder is enough
-        recipes.setdefault(EMBEDDINGS_BLOCK, [EMBEDDINGS_BLOCK])
+    if blocks.get(EMBEDDINGS_BLOCK) == [EMBEDDINGS_BLOCK]:
+        for name, own in EMBEDDINGS_MODELS.items():
+            if name == EMBEDDINGS_BLOCK or set(own) not in map(set, recipes.values()):
+                recipes.setdefault(name, own)
     used = dict.fromkeys(block for names in recipes.values() for block in names)
     if settings.select_features and (pool := [b for b in used if isinstance(blocks[b], list)]):
         recipes[SELECTED_MODEL] = pool

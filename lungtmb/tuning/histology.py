@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from lungtmb.evaluation.few_cases import guarded_over_cells
 from lungtmb.histology.ensemble import Ensemble
 from lungtmb.histology.probe import train_probe
 from lungtmb.histology.reference import score_consensus
@@ -31,7 +32,8 @@ class OutOfFold(NamedTuple):
 
     def mean_auc(self, statistics: StatisticsSettings) -> Estimate:
         cells = self.labels, self.probabilities, self.groups
-        return one_vs_rest_aucs(*cells, **statistics.model_dump())[1]
+        mean = one_vs_rest_aucs(*cells, **statistics.model_dump())[1]
+        return guarded_over_cells(mean, len(np.unique(self.groups)))
 
 
 def out_of_fold(

@@ -2,19 +2,19 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
+import pandas as pd
 
+from lungtmb.evaluation.few_cases import case_auc
 from lungtmb.learning.saved import WEIGHTS_FILE
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.roc import auc
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.weak.bags import LabelledCase, why_untrainable
 from lungtmb.weak.scoring import FoldModels
 from lungtmb.weak.settings import WeakSettings
-from lungtmb.weak.training import train_folds
+from lungtmb.weak.training import train_networks
 
 DEVELOPMENT = "development"
 
@@ -25,21 +25,20 @@ def weak_aucs(
     settings: WeakSettings,
     statistics: StatisticsSettings,
 ) -> dict[str, Estimate]:
-    """Development cases are scored out of fold, and others by the mean over the fold models."""
+    """Each subset's AUC. A case is scored by the network of the set that its `fold` numbers."""
     if reason := why_untrainable(sets):
         return dict.fromkeys(subsets, Estimate.undefined(reason))
-    weights = [fit / WEIGHTS_FILE for fit in train_folds(sets, settings)]
+    weights = [fit / WEIGHTS_FILE for fit in train_networks(sets, settings)]
     models = FoldModels.of(weights, settings.network)
 
-    def score(subset: str, case: LabelledCase) -> float:
-        logits = models.case_logits(case.slides)
-        return logits[case.fold] if subset == DEVELOPMENT else float(np.mean(logits))
+    def score(case: LabelledCase) -> float:
+        return models.case_logits(case.slides)[case.fold]
 
     return {
-        subset: auc(
-            [case.label for case in cases],
-            map_inference(partial(score, subset), cases, f"WS-S1 scores, {subset}"),
-            **statistics.model_dump(),
+        subset: case_auc(
+            pd.Series([case.label for case in cases], dtype=bool),
+            pd.Series(map_inference(score, cases, f"WS-S1 scores, {subset}"), dtype=float),
+            statistics,
         )
         for subset, cases in subsets.items()
     }

@@ -1,6 +1,6 @@
-"""A case's tiles of tissue, pooled over its slides."""
+"""A case's bag of tiles, pooled over its slides, and the sets of cases that models learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
@@ -9,12 +9,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from lungtmb.cohort.folds import MIN_CASES_PER_CLASS
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.slides.settings import CELL_PX, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tiled_slides
 from lungtmb.weak.settings import WeakNetwork
-
-MIN_CASES_PER_CLASS = 3  # early stopping holds some back
 
 
 @dataclass(frozen=True)
@@ -36,22 +35,22 @@ Case = TypeVar("Case", bound=LabelledCase | EmbeddedCase)
 
 def labelled_cases(
     rows: pd.DataFrame, inputs: Path, tiles: TileSettings, network: WeakNetwork
-) -> list[LabelledCase]:
-    """From rows of slides with `high` and `weak_fold`. A case without a tile is left out."""
-    cases = []
-    for (_, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"]):
+) -> dict[str, LabelledCase]:
+    """The cases that have a tile, by ID, from rows of slides with `high` and `weak_fold`."""
+    cases = {}
+    for (case_id, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"]):
         slides = tiled_slides(group, inputs, tiles)
         if any(len(tile_corners(slide, network)) for slide in slides):
-            cases.append(LabelledCase(slides, bool(high), int(fold)))
+            cases[case_id] = LabelledCase(slides, bool(high), int(fold))
     return cases
 
 
-def embedded_cases(rows: pd.DataFrame, inputs: Path) -> list[EmbeddedCase]:
-    """From rows of embedding files. A case without `high` and `weak_fold` is left out."""
-    return [
-        EmbeddedCase(stored_embeddings(group, inputs), bool(high), int(fold))
-        for (_, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"])
-    ]
+def embedded_cases(rows: pd.DataFrame, inputs: Path) -> dict[str, EmbeddedCase]:
+    """The cases that have `high` and `weak_fold`, by ID, from rows of embedding files."""
+    return {
+        case_id: EmbeddedCase(stored_embeddings(group, inputs), bool(high), int(fold))
+        for (case_id, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"])
+    }
 
 
 def stored_embeddings(rows: pd.DataFrame, inputs: Path) -> list[Embeddings]:
@@ -59,13 +58,14 @@ def stored_embeddings(rows: pd.DataFrame, inputs: Path) -> list[Embeddings]:
 
 
 def content_key(cases: Sequence[Case]) -> object:
-    """For the work store: all that a network learns from."""
+    """All that a model learns from, as a key for the work store. Folds are no part of it."""
     return [([slide.key for slide in case.slides], case.label) for case in cases]
 
 
-def training_sets(cases: Sequence[Case], folds: int) -> list[list[Case]]:
-    """For each fold, the cases of the other folds."""
-    return [[case for case in cases if case.fold != fold] for fold in range(folds)]
+def training_sets(cases: Iterable[Case], folds: int) -> list[list[Case]]:
+    """For each fold the cases of the other folds, and last, for the final model, all cases."""
+    cases = list(cases)
+    return [*([case for case in cases if case.fold != fold] for fold in range(folds)), cases]
 
 
 def why_untrainable(sets: Sequence[Sequence[Case]]) -> str | None:

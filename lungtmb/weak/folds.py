@@ -1,5 +1,9 @@
-"""Trains one fold's network on bags of tiles, be they pixels or embeddings."""
+"""Trains a model on bags of tiles, be they pixels or embeddings, and sets the scale of its score.
 
+Each fold's model and the final one come from the same steps, so their scores can be pooled.
+"""
+
+import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
@@ -13,9 +17,11 @@ from sklearn.utils.class_weight import compute_sample_weight
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import EarlyStopping, Task, fit
 from lungtmb.weak.bags import Case
-from lungtmb.weak.network import bag_cross_entropy
+from lungtmb.weak.network import bag_cross_entropy, rescale_logits
 from lungtmb.weak.pooling import Outputs, pooled_logits
 from lungtmb.weak.settings import BagSettings
+
+Bags = Sequence[NDArray[np.int64]]  # for each case, the numbers of some of its tiles
 
 
 class CaseTiles(Protocol):
@@ -24,26 +30,51 @@ class CaseTiles(Protocol):
     counts: NDArray[np.int32]
 
     def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
-        """For a case and a row of tile numbers a bag: the network's inputs, bag after bag."""
+        """The network's inputs, bag after bag, given a case and a row of tile numbers a bag."""
 
-    def outputs(self, network: keras.Model, case: int, tiles: NDArray[np.int64]) -> Outputs: ...
+    def outputs(self, network: keras.Model, bags: Bags) -> Outputs:
+        """The network's outputs, bag after bag."""
 
 
-def fit_fold(
+def fit_network(
     name: str,
-    fold: int,
     cases: Sequence[Case],
     tiles_of: Callable[[Sequence[Case]], CaseTiles],
     build: Callable[[], keras.Model],
     settings: BagSettings,
     folder: Path,
+    replica: int = 0,
 ) -> None:
-    """Early stopping stays inside `cases`."""
-    training, validation = _hold_back(cases, settings, fold)
-    loss = _validation_loss([case.label for case in validation], tiles_of(validation), settings)
+    """Trains one network into `folder`. Each replica stops early on another part of `cases`."""
+    # Other cases get another seed. A fold's number would do too, but then two folds of nested
+    # cross-validation could not share the model that both need.
+    member = zlib.crc32(bytes(case.label for case in cases))
+    training, validation = _hold_back(cases, settings, member, replica)
+    labels, held_back = [case.label for case in validation], tiles_of(validation)
+
+    def validation_loss(network: keras.Model) -> float:
+        logits = _logits(network, held_back, settings)
+        losses = np.logaddexp(0, np.where(labels, -logits, logits))
+        return float(np.average(losses, weights=compute_sample_weight("balanced", labels)))
+
     sample = balanced_bags([case.label for case in training], tiles_of(training), settings)
-    stopping = EarlyStopping(loss, settings.patience_rounds)
-    fit(Task(name, fold, build, sample, bag_cross_entropy, stopping), settings.fit, folder)
+    stopping = EarlyStopping(validation_loss, settings.patience_rounds)
+    folder.mkdir(exist_ok=True)
+    task = Task(name, member + replica, build, sample, bag_cross_entropy, stopping)
+    fit(task, settings.fit, folder)
+
+
+def standardize_scores(
+    model: keras.Model, labels: Sequence[bool], tiles: CaseTiles, settings: BagSettings
+) -> None:
+    """Rescales a model, so that over its training cases 0 parts the classes and the SD is 1.
+
+    As trained, a model that stopped early gives nearly one score to all and a later one spreads
+    them widely. Pooled over folds, such scores would rank the folds more than the cases.
+    """
+    logits, high = _logits(model, tiles, settings), np.array(labels)
+    midpoint = (logits[high].mean() + logits[~high].mean()) / 2
+    rescale_logits(model, float(midpoint), float(logits.std()) or 1.0)
 
 
 def balanced_bags(case_labels: Sequence[bool], tiles: CaseTiles, settings: BagSettings) -> Sampler:
@@ -52,44 +83,37 @@ def balanced_bags(case_labels: Sequence[bool], tiles: CaseTiles, settings: BagSe
     bags = settings.fit.batch_size
     labels = np.arange(bags, dtype=np.int32) % 2
     case_counts = np.bincount(case_labels).astype(np.int32)
+    # Where cases have few tiles, a larger bag would only repeat them.
+    bag_tiles = min(settings.bag_tiles, int(np.quantile(tiles.counts, 0.9, method="higher")))
 
     def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         keys = tf.random.split(key)
         place = labels * case_counts[0] + random_indices(keys[0], [bags], case_counts[labels])
         cases = tf.gather(low_first, place)
-        chosen = random_indices(
-            keys[1], [bags, settings.bag_tiles], tf.gather(tiles.counts, cases)[:, None]
-        )
+        chosen = random_indices(keys[1], [bags, bag_tiles], tf.gather(tiles.counts, cases)[:, None])
         return tiles.read(cases, chosen), tf.cast(labels, tf.float32)
 
     return sample
 
 
 def _hold_back(
-    cases: Sequence[Case], settings: BagSettings, fold: int
+    cases: Sequence[Case], settings: BagSettings, member: int, replica: int
 ) -> tuple[list[Case], list[Case]]:
     """Cases for training and cases for early stopping, with both classes in each."""
-    rng = np.random.default_rng([settings.fit.seed, fold])
+    rng = np.random.default_rng([settings.fit.seed, member])
     training, validation = [], []
     for label in (False, True):
         shuffled = [cases[i] for i in rng.permutation(len(cases)) if cases[i].label == label]
         held = max(1, round(settings.validation_share * len(shuffled)))
+        shuffled = [shuffled[i] for i in np.roll(range(len(shuffled)), -replica * held)]
         validation += shuffled[:held]
         training += shuffled[held:]
     return training, validation
 
 
-def _validation_loss(
-    labels: Sequence[bool], tiles: CaseTiles, settings: BagSettings
-) -> Callable[[keras.Model], float]:
-    """Class-balanced, like the training loss, on the same tiles every round."""
+def _logits(network: keras.Model, tiles: CaseTiles, settings: BagSettings) -> NDArray[np.float64]:
+    """Each case's logit from a sample of its tiles, which is the same at every call."""
     rng = np.random.default_rng(settings.fit.seed)
     bags = [rng.permutation(int(n))[: settings.validation_tiles].copy() for n in tiles.counts]
-
-    def loss(network: keras.Model) -> float:
-        outputs = (tiles.outputs(network, case, bag) for case, bag in enumerate(bags))
-        logits = np.array([pooled_logits([each])[0] for each in outputs], np.float32)
-        losses = np.logaddexp(0, np.where(labels, -logits, logits))
-        return float(np.average(losses, weights=compute_sample_weight("balanced", labels)))
-
-    return loss
+    by_case = np.split(tiles.outputs(network, bags), np.cumsum([len(bag) for bag in bags])[:-1])
+    return np.array([pooled_logits([outputs])[0] for outputs in by_case])

@@ -1,6 +1,8 @@
 """From the outputs of a case's tiles to the case's logit, and to what each tile weighs.
 
-A network gives each tile a logit and, if it pools by attention, an attention score after that.
+A model gives each tile a pair of numbers for each of its attention heads, a logit and an attention
+score, and then at most one more logit, which is pooled by the mean. The case's logit is the sum
+of all these pooled logits.
 """
 
 from collections.abc import Sequence
@@ -9,27 +11,32 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
-Outputs = NDArray[np.float32]  # tiles by networks by those one or two numbers
+# One row a tile, one column a model, and along the last axis the numbers described above.
+# A study's models are those of its folds, followed by its final model.
+Outputs = NDArray[np.float32]
 
-LOGIT, ATTENTION = 0, 1
+LOGIT, ATTENTION = 0, 1  # within a head's pair
 
 
 def pooled_logits(slides: Sequence[Outputs]) -> list[float]:
-    """One for each network, or none at all without a tile."""
+    """A case's logit from each model, or no logits at all if it has no tile."""
     outputs = np.concatenate(slides)
     if not len(outputs):
         return []
-    if not has_attention(outputs):
-        return [float(network.mean()) for network in outputs[..., LOGIT].T]
-    return [float(logit) for logit in (_shares(outputs) * outputs[..., LOGIT]).sum(axis=0)]
+    logits, shares = outputs[..., LOGIT::2], _shares(outputs)
+    heads = shares.shape[-1]
+    attended = (shares * logits[..., :heads]).sum(axis=(0, 2))
+    return [float(logit) for logit in attended + logits[..., heads:].mean(axis=0).sum(axis=1)]
 
 
-def has_attention(outputs: Outputs) -> bool:
-    return bool(outputs.shape[-1] > ATTENTION)
+def final_outputs(outputs: Outputs) -> Outputs:
+    """The final model's outputs. Where it is absent, as NaN, those of the folds stand in."""
+    return outputs[:, :-1] if np.isnan(outputs[:, -1]).any() else outputs[:, -1:]
 
 
 def tile_probabilities(outputs: Outputs) -> NDArray[np.float64]:
-    return np.asarray(expit(outputs[..., LOGIT].mean(axis=1)), float)
+    """Each tile's own score from 0 to 1, as if it were a whole case."""
+    return np.asarray(expit(outputs[..., LOGIT::2].sum(axis=2).mean(axis=1)), float)
 
 
 def attention_levels(slides: Sequence[Outputs]) -> list[NDArray[np.float64]]:
@@ -37,12 +44,12 @@ def attention_levels(slides: Sequence[Outputs]) -> list[NDArray[np.float64]]:
 
     Ranks would make the slightest differences look like a pattern.
     """
-    outputs = np.concatenate(slides)
-    ratios = np.ones(len(outputs))
-    if has_attention(outputs):
-        ratios = _shares(outputs).mean(axis=1) * len(outputs)
+    shares = _shares(np.concatenate(slides))
+    ratios = shares.mean(axis=(1, 2)) * len(shares) if shares.size else np.ones(len(shares))
     return np.split(ratios / (1 + ratios), np.cumsum([len(each) for each in slides])[:-1])
 
 
 def _shares(outputs: Outputs) -> NDArray[np.float64]:
-    return np.asarray(softmax(outputs[..., ATTENTION].astype(float), axis=0))
+    """Each tile's share of the attention of each model's each head."""
+    scores = outputs[..., ATTENTION::2].astype(float)
+    return np.asarray(softmax(scores, axis=0)) if scores.size else scores

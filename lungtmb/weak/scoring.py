@@ -1,4 +1,4 @@
-"""Scores all of a case's tissue with each fold's WS-S1."""
+"""Scores all of a case's tissue with the WS-S1 of each fold, and with the final one."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -82,5 +82,5 @@ class FoldModels(Portable):
         return np.asarray(np.load(folder / "outputs.npy"))
 
     def case_logits(self, slides: Sequence[TiledSlide]) -> list[float]:
-        """One logit a fold, or none at all if no tile holds enough tissue."""
+        """One logit a network, or none at all if no tile holds enough tissue."""
         return pooled_logits([self.tile_outputs(slide) for slide in slides])

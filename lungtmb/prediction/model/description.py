@@ -17,7 +17,7 @@ from lungtmb.tables.fields import Unit
 from lungtmb.tables.settings import TargetName
 from lungtmb.tmb.model import TmbModel
 from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK, FeatureSettings
-from lungtmb.weak.settings import EmbeddingNetwork, WeakNetwork
+from lungtmb.weak.settings import MOST_REPLICAS, EmbeddingNetwork, WeakNetwork
 
 FORMAT_VERSION: Final = 1
 HEADLINE_TARGET = "primary"
@@ -34,13 +34,20 @@ class HistologyArchitecture(Architecture):
     network: HistologyNetwork
 
 
-class WeakArchitecture(Architecture):
+class FoldArchitecture(Architecture):
+    """A member for each fold. Without a final one, stage two averages their probabilities."""
+
+    final: bool = False  # whether a last member was trained on all the folds
+
+
+class WeakArchitecture(FoldArchitecture):
     network: WeakNetwork
 
 
-class EmbeddingArchitecture(Architecture):
+class EmbeddingArchitecture(FoldArchitecture):
     network: EmbeddingNetwork
     encoder: Encoder
+    replicas: int = Field(default=0, ge=0, le=MOST_REPLICAS)  # 0 is one network and no linear model
 
 
 # Each network has a subfolder of this name.

@@ -5,16 +5,26 @@ from contextlib import contextmanager
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from lungtmb.errors import InputError
 from lungtmb.export.view import TileScores
+from lungtmb.learning.settings import ARCHITECTURE_FILE
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.pipeline.files import read_json
 from lungtmb.prediction.model.description import EMBEDDINGS, HISTOLOGY, WEAK
 from lungtmb.prediction.model.saved import SavedModel, damaged
 from lungtmb.slides.embeddings.store import Embeddings
 from lungtmb.slides.palette import class_color
 from lungtmb.slides.tiles import TiledSlide
 from lungtmb.weak.bags import tile_corners
-from lungtmb.weak.pooling import Outputs, attention_levels, tile_probabilities
+from lungtmb.weak.pooling import (
+    Outputs,
+    attention_levels,
+    final_outputs,
+    pooled_logits,
+    tile_probabilities,
+)
 
 if TYPE_CHECKING:
     from lungtmb.histology.ensemble import Ensemble
@@ -44,13 +54,17 @@ class Networks:
         return {name: class_color(self._model.classes.index(name)) for name in pattern_map.cells}
 
     def fold_logits(self, slides: Sequence[TiledSlide]) -> list[float] | None:
-        return self._weak.case_logits(slides) if WEAK in self._model.networks else None
+        """WS-S1's logit from each fold's network, and last from the final one."""
+        if WEAK not in self._model.networks:
+            return None
+        return pooled_logits([self._weak_outputs(slide) for slide in slides])
 
     def tile_scores(self, slides: Sequence[TiledSlide]) -> list[list[TileScores]]:
         """For each slide of a case: WS-S1's scores, and its attention if it has any."""
         if WEAK not in self._model.networks or not slides:
             return [[] for _ in slides]
-        settings, outputs = self._weak.settings, list(map(self._weak.tile_outputs, slides))
+        settings = self._weak.settings
+        outputs = [final_outputs(self._weak_outputs(slide)) for slide in slides]
         layers = {"WS-S1 score": list(map(tile_probabilities, outputs))}
         if settings.attention_units:
             layers[f"WS-S1 attention ({EVEN_SHARE})"] = attention_levels(outputs)
@@ -63,7 +77,16 @@ class Networks:
         ]
 
     def embedding_outputs(self, slide: Embeddings) -> Outputs:
-        return self._embeddings.tile_outputs(slide)
+        return self._with_final(EMBEDDINGS, self._embeddings.tile_outputs(slide))
+
+    def _weak_outputs(self, slide: TiledSlide) -> Outputs:
+        return self._with_final(WEAK, self._weak.tile_outputs(slide))
+
+    def _with_final(self, network: str, outputs: Outputs) -> Outputs:
+        """The outputs, with NaN for the final network of a model that was saved without one."""
+        if read_json(self._folder / network / ARCHITECTURE_FILE).get("final"):
+            return outputs
+        return np.pad(outputs, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
 
     @cached_property
     def _histology(self) -> "Ensemble":

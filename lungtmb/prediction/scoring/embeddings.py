@@ -15,7 +15,7 @@ from lungtmb.prediction.model.networks import EVEN_SHARE, Networks
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.slides.pictures.attention import tile_side, write_attention_map
 from lungtmb.slides.reading.reader import Slide, SlideFile
-from lungtmb.weak.pooling import Outputs, attention_levels, tile_probabilities
+from lungtmb.weak.pooling import Outputs, attention_levels, final_outputs, tile_probabilities
 
 
 @dataclass(frozen=True)
@@ -36,8 +36,8 @@ class EmbeddedSlide:
         write_attention_map(folder / picture, self.stored, self.attention)
         unit = "um" if self.stored.in_microns else "px"
         tiles = pd.DataFrame(self.stored.corners(), columns=[f"x_{unit}", f"y_{unit}"])
-        tiles = tiles.assign(attention=self.attention, score=tile_probabilities(self.outputs))
-        tiles.to_csv(folder / table, index=False)
+        scores = tile_probabilities(final_outputs(self.outputs))
+        tiles.assign(attention=self.attention, score=scores).to_csv(folder / table, index=False)
 
     def layers(self, file: SlideFile) -> list[TileScores]:
         """For the slide's page, which starts at the scanned area and not at the whole scan."""
@@ -59,5 +59,5 @@ def examine_embeddings(
         if (other := first.setdefault(each.key, file)) is not file:
             raise InputError(f"{file.name}: the same embeddings as {other.name}; give them once")
     outputs = list(map(networks.embedding_outputs, stored))
-    levels = attention_levels(outputs) if outputs else []
+    levels = attention_levels(list(map(final_outputs, outputs))) if outputs else []
     return [EmbeddedSlide(*parts) for parts in zip(files, stored, outputs, levels, strict=True)]

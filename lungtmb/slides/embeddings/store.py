@@ -14,7 +14,8 @@ from lungtmb.pipeline.store import cached
 from lungtmb.slides.embeddings.encoder import Encoder
 from lungtmb.slides.embeddings.files import open_embeddings
 
-VECTORS_FILE, CORNERS_FILE, FACTS_FILE = "vectors.bin", "corners.npy", "facts.json"
+VECTORS_FILE, MEAN_FILE = "vectors.bin", "mean.npy"
+CORNERS_FILE, FACTS_FILE = "corners.npy", "facts.json"
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,10 @@ class Embeddings:
         vectors = np.memmap(self.folder / VECTORS_FILE, self.dtype, "r", shape=shape)
         return np.array(vectors[rows], np.float32)
 
+    def mean(self) -> NDArray[np.float64]:
+        """The mean of the tiles' vectors."""
+        return np.asarray(np.load(self.folder / MEAN_FILE))
+
     def corners(self) -> NDArray[np.float64]:
         """The x and y of each tile's top left, or no rows if the file does not say."""
         return np.asarray(np.load(self.folder / CORNERS_FILE))
@@ -45,16 +50,19 @@ def store_embeddings(path: Path, md5: str) -> Embeddings:
         digest = hashlib.sha256()
         with open_embeddings(path) as file, (folder / VECTORS_FILE).open("wb") as vectors:
             dtype = "float16" if file.vectors.dtype.char == "e" else "float32"
+            total = np.zeros(file.encoder.width)
             try:
                 for block in file.blocks():
-                    numbers = np.ascontiguousarray(block, dtype).data
-                    digest.update(numbers)
-                    vectors.write(numbers)
+                    numbers = np.ascontiguousarray(block, dtype)
+                    digest.update(numbers.data)
+                    vectors.write(numbers.data)
+                    total += numbers.sum(axis=0, dtype=float)
                 corners = file.read_corners()
             except OSError as error:
                 if error.errno:  # the system's, such as a full disk, and not HDF5's
                     raise
                 raise InputError(f"{path.name}: the file is damaged ({error})") from error
+            np.save(folder / MEAN_FILE, total / file.vectors.shape[-2])
             facts = {
                 "encoder": file.encoder.model_dump(),
                 "key": digest.hexdigest(),
