@@ -1,6 +1,7 @@
 import struct
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import openslide
@@ -10,7 +11,7 @@ from PIL import ExifTags, Image
 
 from lungtmb.errors import InputError
 from lungtmb.slides import Slide
-from lungtmb.slides.formats import companion_files, one_file_per_slide
+from lungtmb.slides.formats import bare_name, companion_files, one_file_per_slide
 from lungtmb.slides.reading import opening, reader
 
 
@@ -59,6 +60,30 @@ def test_a_doubtful_scale_is_refused_until_one_is_given(
     with pytest.raises(InputError, match=f"odd.svs: .*{message}.*`mpp`"):
         Slide(path)
     assert Slide(path, mpp=0.5).width == 64
+
+
+def write_scaled(path, pixels, mpp, power):
+    notes = f"Aperio Image Library\n|MPP = {mpp}" + (f"|AppMag = {power}" if power else "")
+    tifffile.imwrite(path, pixels, tile=(64, 64), description=notes, metadata=None)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("mpp", "power"), [(0.025, None), (0.05, None), (0.0504, 20), (0.055, 40), (0.1, 10)]
+)
+def test_a_tenth_of_the_true_scale_is_refused_until_one_is_given(tmp_path, pink_noise, mpp, power):
+    path = write_scaled(tmp_path / "a.svs", pink_noise(256, 256), mpp, power)
+    with pytest.raises(InputError, match=f"a.svs: its scale of {mpp} µm/px .* tenth .*--mpp"):
+        Slide(path)
+    assert Slide(path, 10 * mpp).width == int(2560 * mpp)
+    assert Slide(path, 0.055).width == 14
+
+
+@pytest.mark.parametrize(
+    ("mpp", "power"), [(0.055, 100), (0.069, None), (0.091, 60), (0.1, None), (0.12, 20)]
+)
+def test_the_finest_real_scales_open(tmp_path, pink_noise, mpp, power):
+    assert Slide(write_scaled(tmp_path / "a.svs", pink_noise(256, 256), mpp, power)).mpp == mpp
 
 
 def test_a_file_that_is_no_slide_is_refused_by_name(tmp_path):
@@ -194,6 +219,11 @@ def test_a_slide_that_spans_files_is_listed_once(tmp_path):
         "v.vms": ["u.jpg"],
         "w.svs": [],
     }
+
+
+def test_the_two_parts_of_an_ome_suffix_go_together():
+    names = ["S.1.svs", "S.1.ome.tif", "S.1.OME.BTF", "S.1.home.tif"]
+    assert [bare_name(Path(name)) for name in names] == ["S.1", "S.1", "S.1", "S.1.home"]
 
 
 def test_listing_files_imports_nothing_heavy():

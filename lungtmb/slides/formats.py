@@ -3,12 +3,23 @@
 import re
 from collections.abc import Iterable
 from functools import cache
-from pathlib import Path
+from pathlib import Path, PurePath
 
 from lungtmb.errors import InputError
 
-PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff"}
-SCANNER_SUFFIXES = {".svs", ".ndpi", ".scn", ".bif", ".czi", ".mrxs", ".vms", ".vmu", ".dcm"}
+PLAIN_SUFFIXES = {".png", ".jpg", ".jpeg", ".tif", ".tiff", ".btf", ".tf2", ".tf8"}
+SCANNER_SUFFIXES = {
+    ".svs",
+    ".ndpi",
+    ".scn",
+    ".bif",
+    ".czi",
+    ".avs",
+    ".mrxs",
+    ".vms",
+    ".vmu",
+    ".dcm",
+}
 SLIDE_SUFFIXES = PLAIN_SUFFIXES | SCANNER_SUFFIXES
 
 HEADER_BYTES = 1 << 18
@@ -23,6 +34,11 @@ def require_file(path: Path) -> None:
         raise InputError(f"{path}: links to {path.readlink()}, which is missing")
     if not path.is_file():
         raise InputError(f"{path}: no such file")
+
+
+def bare_name(path: PurePath) -> str:
+    """A slide's name without its suffix, which for OME-TIFF has two parts."""
+    return re.sub(r"(?<=.)\.ome$", "", path.stem, flags=re.IGNORECASE)
 
 
 def companion_files(path: Path) -> list[Path]:

@@ -1,5 +1,6 @@
 """Reads through OpenSlide from any number of threads."""
 
+import math
 import threading
 from pathlib import Path
 
@@ -8,9 +9,10 @@ import openslide
 from numpy.typing import NDArray
 from PIL import Image
 
-from lungtmb.slides.reading.opening import open_file
+from lungtmb.slides.reading.opening import open_with_openslide
 
 MOST_HANDLES = 8
+LONGEST_LEAD_PX, UNNOTICED_SHIFT_PX = 64, 0.02
 
 
 class Handles:
@@ -24,14 +26,27 @@ class Handles:
 
     def region(self, level: int, left: int, top: int, width: int, height: int) -> NDArray[np.uint8]:
         """The arguments are in the pixels of `level`. What was not scanned is white."""
-        x, y = (round(edge * self._downsamples[level]) for edge in (left, top))
+        downsample = self._downsamples[level]
+        right, down = _lead_px(left, downsample), _lead_px(top, downsample)
+        x, y = round((left - right) * downsample), round((top - down) * downsample)
         with self._turn:
             try:
                 handle = self._idle.pop()
             except IndexError:
-                handle = open_file(self._path)
-            region = handle.read_region((x, y), level, (width, height))
+                handle = open_with_openslide(self._path)
+            region = handle.read_region((x, y), level, (width + right, height + down))
             self._idle.append(handle)  # only one that has not failed
         opaque = Image.new("RGB", region.size, "white")
         opaque.paste(region, mask=region)
-        return np.asarray(opaque)
+        return np.asarray(opaque)[down:, right:]
+
+
+def _lead_px(edge: int, downsample: float) -> int:
+    """How much earlier to start a read, so that it starts on a whole pixel of the finest level.
+
+    OpenSlide takes no other place, and blurs a level to shift it by the remainder.
+    """
+    for lead in range(min(edge, LONGEST_LEAD_PX) + 1):
+        if abs(math.remainder((edge - lead) * downsample, 1)) < UNNOTICED_SHIFT_PX * downsample:
+            return lead
+    return 0

@@ -15,6 +15,7 @@ class Jpeg:
     shape: tuple[int, int]
     ycbcr: bool
     tables: bytes  # what the file's tiles share, between a start and an end marker
+    exact: bool = True  # or else a tile may be grey, cropped, or mark its own colour space
 
     def most_halvings(self, tile: bytes) -> int:
         return 3
@@ -23,13 +24,18 @@ class Jpeg:
         """A reduced pixel is centred on the pixels that it stands for."""
         return 0
 
-    def decode(self, tile: bytes, halvings: int) -> NDArray[np.uint8]:
+    def decode(self, tile: bytes, halvings: int, number: int = 0) -> NDArray[np.uint8]:
         """Raises `ValueError` even for damage that libjpeg could paint over, as OpenSlide does."""
         whole = tile[:2] + COLOR_MARKER + bytes([self.ycbcr]) + self.tables[2:-2] + tile[2:]
         height, width, colors, _ = simplejpeg.decode_jpeg_header(whole)
-        if (height, width) != self.shape or colors != ("YCbCr" if self.ycbcr else "RGB"):
+        as_tagged = (height, width) == self.shape and colors == ("YCbCr" if self.ycbcr else "RGB")
+        if (self.exact and not as_tagged) or height > self.shape[0] or width > self.shape[1]:
             raise ValueError("the tile contradicts the file's tags")
         pixels = simplejpeg.decode_jpeg(
-            whole, min_height=height >> halvings, min_width=width >> halvings, strict=True
+            whole,
+            "GRAY" if colors == "Gray" else "RGB",
+            min_height=-(-height >> halvings),
+            min_width=-(-width >> halvings),
+            strict=True,
         )
         return np.asarray(pixels)

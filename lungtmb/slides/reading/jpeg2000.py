@@ -41,7 +41,7 @@ class Jpeg2000:
         """A reduced pixel is centred on the first of the pixels that it stands for."""
         return 0.5 - 0.5 / (1 << halvings)
 
-    def decode(self, tile: bytes, halvings: int) -> NDArray[np.uint8]:
+    def decode(self, tile: bytes, halvings: int, number: int = 0) -> NDArray[np.uint8]:
         """Raises `ValueError` for damage."""
         header, body = _split(tile)
         height, width = self.shape

@@ -1,7 +1,9 @@
 """Opens a slide file and settles its scale, or refuses it before any pixel is decoded."""
 
+import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 
 import openslide
@@ -9,8 +11,11 @@ from PIL import ExifTags, Image
 
 from lungtmb.errors import InputError
 from lungtmb.slides.formats import SCANNER_SUFFIXES, SLIDE_SUFFIXES, require_file
+from lungtmb.slides.reading.ome import OmeTiff, open_ome_tiff
 
 FINEST_MPP, COARSEST_MPP = 0.05, 1.25
+# A converter that takes millimetres for centimetres makes 20x scans as fine as the finest 100x.
+FINEST_USUAL_MPP, OIL_POWER, LOW_POWER = 0.06, 60, 10
 SQUARENESS_TOLERANCE = 0.02
 LARGEST_DECODE_MPX = 80  # of a plain image or one stored tile, which are decoded whole
 PLAIN_FORMATS = ("PNG", "JPEG", "TIFF")  # Pillow would also claim HDF5 and PostScript
@@ -19,13 +24,31 @@ UNREADABLE = (openslide.OpenSlideError, OSError, SyntaxError, Image.Decompressio
 SCALE_REMEDY = "give the true microns per pixel with `--mpp`, or as `mpp` in a study's slide list"
 
 
-def open_file(path: Path) -> openslide.AbstractSlide:
+def open_file(path: Path) -> openslide.AbstractSlide | OmeTiff:
     require_file(path)
-    try:
+    with _refusing_unreadable(path):
+        # A scanner's own format may carry OME-XML too.
+        if openslide.OpenSlide.detect_format(path) in {None, "generic-tiff"} and (
+            ome := open_ome_tiff(path)
+        ):
+            if any(math.prod(each.codec.shape) > LARGEST_DECODE_MPX * 1e6 for each in ome.stored):
+                raise _too_large(path)
+            return ome
+    return open_with_openslide(path)
+
+
+def open_with_openslide(path: Path) -> openslide.AbstractSlide:
+    with _refusing_unreadable(path):
         # Pillow would take a scanner's truncated file for a plain TIFF.
         if path.suffix.lower() in SCANNER_SUFFIXES or openslide.OpenSlide.detect_format(path):
             return _open_scan(path)
         return _open_plain(path)
+
+
+@contextmanager
+def _refusing_unreadable(path: Path) -> Iterator[None]:
+    try:
+        yield
     except Image.DecompressionBombError as error:
         raise _too_large(path) from error
     except UNREADABLE as error:
@@ -38,7 +61,7 @@ def open_file(path: Path) -> openslide.AbstractSlide:
 
 
 def checked_mpp(name: str, properties: Mapping[str, str], given: float | None) -> float:
-    """Magnification is never consulted: scanners disagree on what 20x means."""
+    """Magnification never gives the scale: scanners disagree on what 20x means."""
     mpp = _stated_mpp(name, properties) if given is None else float(given)
     if not FINEST_MPP <= mpp <= COARSEST_MPP:
         raise InputError(
@@ -46,6 +69,14 @@ def checked_mpp(name: str, properties: Mapping[str, str], given: float | None) -
             f"({FINEST_MPP} to {COARSEST_MPP} can be used); if that scale is wrong, {SCALE_REMEDY}"
         )
     return mpp
+
+
+def tile_size(properties: Mapping[str, str]) -> tuple[int, int]:
+    """The width and height of the finest level's tiles, or zeros if it has none."""
+    width, height = (
+        int(properties.get(f"openslide.level[0].tile-{side}", 0)) for side in ("width", "height")
+    )
+    return width, height
 
 
 def _stated_mpp(name: str, properties: Mapping[str, str]) -> float:
@@ -58,16 +89,21 @@ def _stated_mpp(name: str, properties: Mapping[str, str]) -> float:
             f"{name}: its pixels are not square ({across:g} by {down:g} µm); "
             f"resample it, or if that scale is wrong, {SCALE_REMEDY}"
         )
+    power = float(properties.get("openslide.objective-power", 0))
+    if (across < FINEST_USUAL_MPP and power < OIL_POWER) or (
+        across * 10 <= COARSEST_MPP and 1 < power <= LOW_POWER
+    ):
+        source = f"a {power:g}x objective gives" if power else "bright-field scanners give"
+        raise InputError(
+            f"{name}: its scale of {across:g} µm/px is too fine, finer than {source}; "
+            f"converters often write a tenth of the true scale, so {SCALE_REMEDY}"
+        )
     return across
 
 
 def _open_scan(path: Path) -> openslide.OpenSlide:
     scan = openslide.OpenSlide(path)
-    width, height = (
-        int(scan.properties.get(f"openslide.level[0].tile-{side}", 0))
-        for side in ("width", "height")
-    )
-    if width * height > LARGEST_DECODE_MPX * 1e6:
+    if math.prod(tile_size(scan.properties)) > LARGEST_DECODE_MPX * 1e6:
         raise _too_large(path)
     return scan
 

@@ -1,4 +1,4 @@
-"""Reads any slide that OpenSlide opens, or a plain image, at a physical scale.
+"""Reads any slide that OpenSlide opens, an OME-TIFF or a plain image, at a physical scale.
 
 Colours are the stored values, as OpenSlide gives them. No ICC profile is applied or passed on.
 """
@@ -6,7 +6,7 @@ Colours are the stored values, as OpenSlide gives them. No ICC profile is applie
 import bisect
 import math
 import operator
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -18,9 +18,17 @@ from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.slides.reading.handles import Handles
-from lungtmb.slides.reading.opening import SCALE_REMEDY, UNREADABLE, checked_mpp, open_file
+from lungtmb.slides.reading.levels import downsamples, stated_in_dicom, stated_in_tiff
+from lungtmb.slides.reading.ome import OmeTiff
+from lungtmb.slides.reading.opening import (
+    SCALE_REMEDY,
+    UNREADABLE,
+    checked_mpp,
+    open_file,
+    tile_size,
+)
 from lungtmb.slides.reading.resampling import Axis, resample
-from lungtmb.slides.reading.stored import VENDORS, StoredLevel, stored_levels
+from lungtmb.slides.reading.stored import STRIP_READ_ROWS, VENDORS, StoredLevel, stored_levels
 from lungtmb.slides.reading.threads import on_all_cores
 from lungtmb.slides.settings import CELL_PX
 
@@ -72,8 +80,9 @@ class Slide:
         self._check_size()
         self.missing = np.zeros(self.cell_shape, bool)  # the cells found damaged so far
         self._failed_reads = 0
-        self._sizes, self._downsamples = file.level_dimensions, file.level_downsamples
-        self._handles = Handles(self.path, file)
+        self._sizes, self._presumed_downsamples = file.level_dimensions, file.level_downsamples
+        self._tile = tile_size(properties)
+        self._source = file if isinstance(file, OmeTiff) else Handles(self.path, file)
 
     @property
     def cell_shape(self) -> tuple[int, int]:
@@ -82,8 +91,8 @@ class Slide:
 
     @property
     def levels(self) -> list[tuple[int, int, float]]:
-        """The width, height and microns per pixel of each level in the file."""
-        stored = zip(self._sizes, self._downsamples, strict=True)
+        """The width, height and microns per pixel of each level whose scale is known."""
+        stored = zip(self._sizes, self._downsamples, strict=False)
         return [(width, height, self.mpp * downsample) for (width, height), downsample in stored]
 
     def read(
@@ -135,7 +144,9 @@ class Slide:
         coarsest = um_per_px * LEVEL_TOLERANCE / self.mpp
         level = max(bisect.bisect(self._downsamples, coarsest) - 1, 0)
         scale = um_per_px / (self.mpp * self._downsamples[level])
-        if max(width, height) * scale <= LARGEST_READ_PX:
+        in_strips = bool(self._stored) and self._stored[level].has_wide_strips
+        too_tall = in_strips and height > max(1, STRIP_READ_ROWS / scale)
+        if max(width, height) * scale <= LARGEST_READ_PX and not too_tall:
             try:
                 self._resample(pixels, x, y, level, scale, quick=um_per_px == 1)
                 return
@@ -145,11 +156,11 @@ class Slide:
                 rows, columns = _cells(y, height, um_per_px), _cells(x, width, um_per_px)
                 self.missing[rows, columns], pixels[:] = True, 255
                 return
-        for half, right, down in _halves(pixels):
+        for half, right, down in _halves(pixels, side_by_side=width > height and not too_tall):
             self._fill(half, x + right, y + down, um_per_px, skip_damage)
 
     def _tolerate(self, error: Exception, skip_damage: bool) -> None:
-        if not skip_damage or self._handles.is_plain_image:
+        if not skip_damage or self._source.is_plain_image:
             raise self.damaged(error) from error
         self._failed_reads += 1
         lost = np.count_nonzero(self.missing) / self.missing.size
@@ -157,7 +168,22 @@ class Slide:
             raise self.damaged(f"too much cannot be read: {error}") from error
 
     @cached_property
+    def _downsamples(self) -> Sequence[float]:
+        presumed = self._presumed_downsamples
+        if isinstance(self._source, OmeTiff):
+            stated = self._source.stated_mpp
+        elif self.vendor == "dicom":
+            stated, presumed = stated_in_dicom(self.path), [0] * len(presumed)
+        elif self.vendor in VENDORS:
+            stated = stated_in_tiff(self.path)
+        else:  # OpenSlide knows the other scanners' ways, Philips's padded TIFF among them
+            return presumed
+        return downsamples(self._sizes, self._tile, presumed, stated)
+
+    @cached_property
     def _stored(self) -> list[StoredLevel]:
+        if isinstance(self._source, OmeTiff):
+            return self._source.stored
         return stored_levels(self.path, self._sizes) if self.vendor in VENDORS else []
 
     def _resample(
@@ -184,16 +210,18 @@ class Slide:
             wanted = 1 if quick and level == 0 and possible == 1 else max(possible - 1, 0)
             halvings = min(wanted, stored.most_halvings)
             source = partial(stored.region, halvings=halvings)
-            with suppress(ValueError, OSError):  # OpenSlide judges what is unusual or damaged
+            with suppress(ValueError, OSError):  # the source judges what is unusual or damaged
                 shift_px = stored.codec.shift_px(halvings)
                 return resample(source, *axes(halvings, shift_px), pixels, quick=quick)
-        return resample(partial(self._handles.region, level), *axes(0, 0), pixels, quick=False)
+        return resample(partial(self._source.region, level), *axes(0, 0), pixels, quick=False)
 
 
-def _halves(pixels: NDArray[np.uint8]) -> Iterator[tuple[NDArray[np.uint8], int, int]]:
+def _halves(
+    pixels: NDArray[np.uint8], *, side_by_side: bool
+) -> Iterator[tuple[NDArray[np.uint8], int, int]]:
     """Views of both halves, each with its x and y."""
     height, width, _ = pixels.shape
-    if width > height:
+    if side_by_side:
         yield from ((pixels[:, : width // 2], 0, 0), (pixels[:, width // 2 :], width // 2, 0))
     else:
         yield from ((pixels[: height // 2], 0, 0), (pixels[height // 2 :], 0, height // 2))

@@ -1,6 +1,7 @@
-"""Reads the tiles of an Aperio or generic TIFF pyramid straight from the file.
+"""Reads the tiles or strips of a TIFF pyramid straight from the file.
 
-Whatever is unusual or damaged raises `ValueError` here, and is left to OpenSlide to judge.
+Whatever is unusual or damaged raises `ValueError` here. In an Aperio or generic TIFF, it is then
+left to OpenSlide to judge.
 """
 
 import functools
@@ -11,11 +12,14 @@ import struct
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Protocol
 
+import cv2
 import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
+from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
 from lungtmb.slides.reading.jpeg import Jpeg
 from lungtmb.slides.reading.jpeg2000 import Jpeg2000
 
@@ -24,36 +28,68 @@ JPEG, APERIO_JPEG2000_YCBCR, APERIO_JPEG2000_RGB = 7, 33003, 33005
 RGB, YCBCR = 2, 6
 CACHE_BYTES = 32 * 2**20  # of decoded tiles, so that neighbouring reads share those between them
 LARGEST_TILE_PX = 2048
+STRIP_READ_ROWS = 128  # strips span the slide, so reads must be flat to share them
+MOST_STRIP_CACHE_BYTES = 512 * 2**20
 # tifffile passes on a tag of the wrong type or count, which OpenSlide may ignore.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, OSError, struct.error)
 
+Size = tuple[int, int]  # width and height, in pixels
+
+
+class Codec(Protocol):
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The rows and columns of a tile or strip."""
+
+    def most_halvings(self, tile: bytes) -> int: ...
+
+    def shift_px(self, halvings: int) -> float: ...
+
+    def decode(self, tile: bytes, halvings: int, number: int) -> NDArray[np.uint8]: ...
+
 
 class StoredLevel:
-    """One level of the pyramid. Any number of threads may read it."""
+    """One level of the pyramid. Any number of threads may read it.
 
-    def __init__(self, path: Path, page: tifffile.TiffPage, present: NDArray[np.bool_]) -> None:
-        self.codec = codec = _codec(page)
-        self._present = present
-        offsets, lengths = np.array(page.dataoffsets), np.array(page.databytecounts)
+    `offsets` and `lengths` have a row for each plane of colour. `present` has a value for each
+    tile, in rows and columns.
+    """
+
+    def __init__(
+        self,
+        path: Path,
+        codec: Codec,
+        offsets: NDArray[np.int64],
+        lengths: NDArray[np.int64],
+        present: NDArray[np.bool_],
+    ) -> None:
+        self.codec, self._present = codec, present
+        rows, columns = codec.shape
+        self.has_wide_strips = present.shape[1] == 1 and columns > LARGEST_TILE_PX
+        cache_bytes = CACHE_BYTES
+        if self.has_wide_strips:  # each thread needs the rows of a read and of its filter's reach
+            all_rows = min(thread_count(), MOST_THREADS) * 2 * max(STRIP_READ_ROWS, rows)
+            cache_bytes = min(max(3 * all_rows * columns, CACHE_BYTES), MOST_STRIP_CACHE_BYTES)
         descriptor = os.open(path, os.O_RDONLY)
         weakref.finalize(self, os.close, descriptor)
 
         # These hold no reference to the level, so its memory is freed with it.
-        def stored(number: int) -> bytes:
-            return os.pread(descriptor, lengths[number], offsets[number])
+        def stored(number: int) -> list[bytes]:
+            places = zip(lengths[:, number], offsets[:, number], strict=True)
+            return [os.pread(descriptor, length, offset) for length, offset in places]
 
         @functools.cache
         def decoder(halvings: int) -> Callable[[int], NDArray[np.uint8]]:
-            capacity: int = CACHE_BYTES * 4**halvings // (3 * math.prod(codec.shape))
+            capacity: int = max(cache_bytes * 4**halvings // (3 * rows * columns), 1)
 
             @functools.lru_cache(capacity)
             def tile(number: int) -> NDArray[np.uint8]:
-                return codec.decode(stored(number), halvings)
+                return _as_rgb([codec.decode(plane, halvings, number) for plane in stored(number)])
 
             return tile
 
         self._decoder = decoder
-        self.most_halvings = codec.most_halvings(stored(int(present.argmax())))
+        self.most_halvings = codec.most_halvings(stored(int(present.argmax()))[0])
 
     def region(
         self, left: int, top: int, width: int, height: int, halvings: int
@@ -71,7 +107,7 @@ class StoredLevel:
         return pixels
 
 
-def stored_levels(path: Path, sizes: Sequence[tuple[int, int]]) -> list[StoredLevel]:
+def stored_levels(path: Path, sizes: Sequence[Size]) -> list[StoredLevel]:
     """The levels of these widths and heights, finest first, or none if any is unusual."""
     levels: list[StoredLevel] = []
     try:
@@ -86,11 +122,19 @@ def stored_levels(path: Path, sizes: Sequence[tuple[int, int]]) -> list[StoredLe
                     merged = np.maximum(np.round(_extent(finer[0]) / _extent(page)), 1).astype(int)
                     covering = np.argwhere(~finer[1]) // merged
                     present[*np.minimum(covering, np.subtract(present.shape, 1)).T] = False
-                levels.append(StoredLevel(path, page, present))
+                offsets, lengths = np.array([page.dataoffsets]), np.array([page.databytecounts])
+                levels.append(StoredLevel(path, _codec(page), offsets, lengths, present))
                 finer = page, present
     except MALFORMED:
         return []
     return levels
+
+
+def _as_rgb(planes: list[NDArray[np.uint8]]) -> NDArray[np.uint8]:
+    pixels = planes[0] if len(planes) == 1 else np.asarray(cv2.merge(planes), np.uint8)
+    if pixels.shape[2] == 4:  # what is transparent is white
+        return np.asarray(255 - (255 - pixels[..., :3]) * (pixels[..., 3:] / 255) + 0.5, np.uint8)
+    return pixels
 
 
 def _codec(page: tifffile.TiffPage) -> Jpeg | Jpeg2000:
