@@ -4,6 +4,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from lungtmb.slides.tissue.glass import glass_color
 from lungtmb.slides.tissue.ink import Absorbance, ink_mask, smooth_mask
 from lungtmb.slides.tissue.masks import Mask, by_bands, pieces_holding, widened, without_gaps
 
@@ -13,7 +14,7 @@ FAINT_STAIN, CLEAR_STAIN = 0.018, 0.036
 GREY_TINT = 0.08  # of its absorbance, the colour that a grey shadow may seem to have
 AIR_SPACE_UM = 80  # narrower gaps, such as lumens, belong to the tissue
 DEBRIS_UM2 = 5000
-USUAL_GLASS, DARKEST_GLASS, MAX_GLASS_TINT, MAX_GLASS_NOISE = 245, 180, 20, 4  # grey levels
+USUAL_GLASS = 245  # grey levels
 
 Channel = NDArray[np.float32]
 
@@ -67,18 +68,8 @@ def _shows_eosin(red: Channel, green: Channel, blue: Channel) -> Mask:
 
 def _absorbance(rgb: NDArray[np.uint8]) -> Absorbance:
     """Natural logarithms of the light through glass over that through each pixel, by channel."""
-    tables = np.log((_glass_color(rgb)[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
+    glass = np.array(glass_color(rgb) or [USUAL_GLASS] * 3)
+    tables = np.log((glass[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
     return lambda rows: np.stack(
         [cv2.LUT(*pair) for pair in zip(cv2.split(rgb[rows]), tables, strict=True)]
     )
-
-
-def _glass_color(rgb: NDArray[np.uint8]) -> NDArray[np.float64]:
-    """The usual colour of bright, even, nearly grey pixels. Pure white was never scanned."""
-    step = 1 + max(rgb.shape) // 256
-    pixels = rgb[::step, :-1:step].astype(np.int16)
-    even = np.abs(pixels - rgb[::step, 1::step]).max(axis=-1) <= MAX_GLASS_NOISE
-    darkest, tint = pixels.min(axis=-1), np.ptp(pixels, axis=-1)
-    glass = even & (darkest >= DARKEST_GLASS) & (darkest < 255) & (tint <= MAX_GLASS_TINT)
-    shows_glass = glass.sum() > glass.size / 50
-    return np.asarray(np.median(pixels[glass], axis=0) if shows_glass else [USUAL_GLASS] * 3)

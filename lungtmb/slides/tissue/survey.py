@@ -7,15 +7,16 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from lungtmb.errors import InputError
 from lungtmb.slides.reading.reader import MAX_MISSING_SHARE, Slide
 from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX
 from lungtmb.slides.tissue.detection import tissue_mask
+from lungtmb.slides.tissue.glass import color_fault, is_dark_field
 from lungtmb.slides.tissue.masks import Mask
 
 # These reach Git, so they are fixed words that name no slide.
 NO_TISSUE = "no H&E tissue found"
 DARK_FIELD = "not a bright-field H&E slide"
-BLACK_LEVEL, LIT_LEVEL = 40, 150
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,12 @@ class Survey:
 
 
 def survey(slide: Slide) -> Survey:
+    """Raises `InputError` if the file's colours are wrong, as no mask could then be right."""
     overview = slide.overview()
-    if _is_dark_field(overview):
+    if is_dark_field(overview):
         return Survey(overview, np.zeros(slide.cell_shape, bool), DARK_FIELD)
+    if fault := color_fault(overview):
+        raise InputError(f"{slide.path.name}: {fault}")
     tissue = without_damage(tissue_mask(overview, CELL_PX), slide)
     return Survey(overview, tissue, None if tissue.any() else NO_TISSUE)
 
@@ -51,12 +55,3 @@ def in_sight_of(tissue: Mask) -> Mask:
     """The cells that a network can see from some cell of tissue."""
     span = 2 * math.ceil(WIDEST_CONTEXT_PX / 2 / CELL_PX) + 1
     return np.asarray(cv2.dilate(tissue.view(np.uint8), np.ones((span, span), np.uint8))).view(bool)
-
-
-def _is_dark_field(overview: NDArray[np.uint8]) -> bool:
-    """Fluorescence glows on black. A scan that is only padded with black also shows lit glass."""
-    step = 1 + max(overview.shape) // 256
-    pixels = overview[::step, ::step].reshape(-1, 3)
-    scanned = pixels[pixels.min(axis=1) < 255]
-    black, lit = scanned.max(axis=1) < BLACK_LEVEL, scanned.min(axis=1) > LIT_LEVEL
-    return bool(black.sum() > len(scanned) / 4 and lit.sum() < len(scanned) / 50)
