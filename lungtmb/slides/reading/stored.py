@@ -6,6 +6,7 @@ left to OpenSlide to judge.
 
 import functools
 import itertools
+import logging
 import math
 import os
 import struct
@@ -32,6 +33,9 @@ STRIP_READ_ROWS = 128  # strips span the slide, so reads must be flat to share t
 MOST_STRIP_CACHE_BYTES = 512 * 2**20
 # tifffile passes on a tag of the wrong type or count, which OpenSlide may ignore.
 MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, OSError, struct.error)
+
+# tifffile would print its own terms for a broken file, ahead of our message.
+logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 Size = tuple[int, int]  # width and height, in pixels
 
