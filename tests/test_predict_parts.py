@@ -7,19 +7,15 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 from filelock import FileLock
-from PIL import Image
-from skimage.data import immunohistochemistry
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.locations import work_folder
+from lungtmb.pipeline.names import distinct, safe_name
 from lungtmb.prediction.inputs.case import parse_values
-from lungtmb.prediction.inputs.names import distinct, safe_name
 from lungtmb.prediction.inputs.table import read_case_table
 from lungtmb.prediction.outputs.folder import LOCK_FILE, publish
 from lungtmb.prediction.outputs.sheet import write_sheet
 from lungtmb.prediction.scoring.patterns import percent_steps
-from lungtmb.prediction.scoring.stain import why_not_h_and_e
-from lungtmb.slides import Slide
 
 MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])
 
@@ -52,28 +48,6 @@ def test_a_spreadsheet_sees_no_formula(tmp_path):
     write_sheet(tmp_path / "s.csv", [{"a": "=1+1", "b": " @x", "c": -0.5, "d": None, "e": "x;=1"}])
     _, row = csv.reader((tmp_path / "s.csv").read_text().splitlines())
     assert row == ["'=1+1", "' @x", "-0.5", "", "x;=1"]
-
-
-def stain_of(pixels, tmp_path):
-    Image.fromarray(pixels).save(tmp_path / "field.png", compress_level=0)
-    slide = Slide(tmp_path / "field.png", 1)
-    return why_not_h_and_e(slide, np.ones(slide.cell_shape, bool))
-
-
-def test_brown_and_blue_stains_are_not_h_and_e_but_blood_is(pink_noise, tmp_path):
-    assert "brown" in stain_of(immunohistochemistry(), tmp_path)
-    pixels = pink_noise(200, 200)
-    pixels[::3] = (215, 90, 70)
-    assert stain_of(pixels, tmp_path) is None
-    pixels[1::3] = pixels[2::3] = (70, 110, 190)
-    assert "pink or purple" in stain_of(pixels, tmp_path)
-
-
-@pytest.mark.slow
-def test_real_lung_fields_pass_as_h_and_e(real_data):
-    fields = [Slide(path, 1) for path in (real_data / "wsss4luad/test/img").iterdir()]
-    assert len(fields) == 34
-    assert not any(why_not_h_and_e(each, np.ones(each.cell_shape, bool)) for each in fields)
 
 
 def writing(**files):

@@ -11,7 +11,8 @@ from lungtmb.cohort.inventory import Digests
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.annotations.files import describe_skipped
-from lungtmb.slides.annotations.labels import FileLabels, annotated_classes, stored_labels
+from lungtmb.slides.annotations.kinds import ARCHIVE_SUFFIXES, outlines_stem
+from lungtmb.slides.annotations.labels import StoredLabels, annotated_classes, stored_labels
 from lungtmb.slides.annotations.names import (
     TCGA_SLIDE_BARCODE,
     UNKNOWN_CLASS_REMEDY,
@@ -27,6 +28,7 @@ from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 COLUMNS = ["slide_id", "rater", "annotation_path", "annotation_md5"]
+FACTS = ["annotation_path", "classes", "skipped", "unusable"]
 
 SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slides are excluded
 
@@ -34,7 +36,7 @@ SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slid
 def read_annotation_files(
     root: Path, digests: Digests, slides: pd.DataFrame, classes: ClassSettings
 ) -> pd.DataFrame:
-    """One row a file of a slide in use.
+    """One row a file of a slide that is in use and usable.
 
     `classes` lists, space-separated, what the rater labelled on the slide in all their files.
     `skipped` counts what the file holds that labels nothing.
@@ -60,13 +62,14 @@ def read_annotation_files(
         faults += error.problems
     if faults:
         raise InputError(*faults)
-    facts = pd.DataFrame(
-        [row for group in found for row in group], columns=["annotation_path", "classes", "skipped"]
-    )
+    facts = pd.DataFrame([row for group in found for row in group], columns=FACTS)
     table = table[COLUMNS].merge(facts, on="annotation_path")
     if absent:
         listed = ", ".join(sorted(set(absent)))
         print(f"{len(absent)} masks are unused until their TCGA slides are here: {listed}.")
+    for row in table.dropna(subset="unusable").itertuples():
+        print(f"{row.annotation_path}: unused, as its slide is unusable ({row.unusable}).")
+    table = table[table.unusable.isna()].drop(columns="unusable")
     for row in table.dropna(subset="skipped").itertuples():
         print(f"{row.annotation_path}: skipped {row.skipped}.")
     return table
@@ -109,10 +112,13 @@ def _slide_name(path: PurePosixPath, by_name: SlidesByName, classes: ClassSettin
         for name, written in mask_readings(path)
         if name in by_name or TCGA_SLIDE_BARCODE.fullmatch(name)
     ]
-    names = [path.stem] if path.stem in by_name else []
+    stem = path.stem if is_image(path) else outlines_stem(path)
+    names = [stem] if stem in by_name else []
     names += [name for name, written in masks if plain_spelling(written) in known]
     if not names:
-        fault = f"{path}: no slide has the ID {path.stem!r}; rename the file or move it away"
+        fault = f"{path}: no slide has the ID {stem!r}; rename the file or move it away"
+        if path.suffix.lower() in ARCHIVE_SUFFIXES:
+            fault += ". If it holds the files of several slides, unpack it"
         if masks:
             fault += f". As a mask it has the unknown class {masks[0][1]!r}; {UNKNOWN_CLASS_REMEDY}"
         raise InputError(fault)
@@ -122,9 +128,9 @@ def _slide_name(path: PurePosixPath, by_name: SlidesByName, classes: ClassSettin
 
 
 def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[str | None, ...]]:
-    """The path, classes and skipped objects of each of one rater's files for one slide."""
+    """The `FACTS` of each of one rater's files for one slide."""
 
-    def read(row: Any) -> FileLabels:
+    def read(row: Any) -> StoredLabels:
         annotation = annotation_file(row, root, classes)
         try:
             found = stored_labels(slide_file(row, root), annotation, classes)
@@ -149,5 +155,7 @@ def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[st
             "correct the masks or move them away"
         )
     names = " ".join(classes.names[index] for index in indices)
-    skipped = [describe_skipped(each.skipped) or None for each in found]
-    return [(path, names, counts) for path, counts in zip(paths, skipped, strict=True)]
+    return [
+        (path, names, describe_skipped(each.skipped) or None, each.unusable)
+        for path, each in zip(paths, found, strict=True)
+    ]

@@ -8,7 +8,13 @@ from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
-from lungtmb.slides.annotations.names import IMAGE_SUFFIXES, OUTLINE_SUFFIXES
+from lungtmb.slides.annotations.kinds import (
+    OUTLINE_SUFFIXES,
+    READ_FORMATS,
+    has_reader,
+    looks_like_outlines,
+)
+from lungtmb.slides.annotations.names import IMAGE_SUFFIXES, MAP_MARK
 from lungtmb.slides.embeddings.encoder import (
     EMBEDDING_SUFFIXES,
     is_embedding_file,
@@ -40,7 +46,9 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     problems = [_why_unusable(path, "a file") for path in files["tables"] if not path.is_file()]
     for kind, suffixes in SUFFIXES.items():
         found = visible_files(root / folders[kind]) if kind in folders else []
-        files[kind] = [path for path in found if path.suffix.lower() in suffixes]
+        files[kind] = _read_files(kind, found)
+        if kind == "annotations":
+            _refuse_unread_outlines(found, files[kind], root)
         if kind in folders and not files[kind]:
             wanted = f"a folder of {kind} ({' '.join(sorted(suffixes))})"
             problems.append(_why_unusable(root / folders[kind], wanted))
@@ -73,7 +81,7 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
 def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
     """Files in the input folders that no reader takes, by suffix."""
     found = {kind: visible_files(root / folder) for kind, folder in _folders(inputs).items()}
-    read = {path for kind in found for path in found[kind] if path.suffix.lower() in SUFFIXES[kind]}
+    read = {path for kind in found for path in _read_files(kind, found[kind])}
     unread = {path for paths in found.values() for path in paths} - read
     return dict(Counter(path.suffix.lower() for path in sorted(unread)))
 
@@ -99,6 +107,28 @@ def parts_of(path: Path) -> list[Path]:
 
 def _folders(inputs: InputSettings) -> dict[str, str]:
     return {kind: folder for kind in SUFFIXES if (folder := getattr(inputs, kind))}
+
+
+def _read_files(kind: str, found: list[Path]) -> list[Path]:
+    """Those of a folder's files that a reader of this kind takes."""
+    read = {path for path in found if path.suffix.lower() in SUFFIXES[kind]}
+    if kind == "annotations":
+        read |= {path for path in found if has_reader(path) and looks_like_outlines(path)}
+        # `predict` writes each map twice, and the picture adds nothing to the regions.
+        maps = [path for path in read if path.name.endswith(f"{MAP_MARK}.geojson")]
+        read -= {path.with_suffix(".ome.tif") for path in maps}
+    return sorted(read)
+
+
+def _refuse_unread_outlines(found: list[Path], read: list[Path], root: Path) -> None:
+    """Or a rater's work would be left out. Only the backup of a file that is read is no loss."""
+    taken = set(read)
+    others = [path for path in found if taken.isdisjoint([path, path.with_suffix("")])]
+    if unread := [inventory_name(path, root) for path in others if looks_like_outlines(path)]:
+        raise InputError(
+            *(f"{name}: looks like outlines, but not of a kind that is read" for name in unread),
+            f"Export or rename each as one of {READ_FORMATS}, or move it out of that folder.",
+        )
 
 
 def _refuse_own_files(names: list[str]) -> None:

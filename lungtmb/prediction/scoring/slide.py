@@ -11,7 +11,7 @@ from lungtmb.prediction.inputs.slides import OpenedSlide
 from lungtmb.prediction.model.description import Description
 from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.result import SlideFacts
-from lungtmb.prediction.scoring.stain import why_not_h_and_e
+from lungtmb.slides.annotations.names import MAP_MARK
 from lungtmb.slides.color import tissue_color
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_PX, area_mm2
@@ -58,15 +58,14 @@ class ExaminedSlide:
 
 
 def map_files(slide: OpenedSlide) -> list[str]:
-    return [f"{slide.output_stem}.patterns.{suffix}" for suffix in ("geojson", "ome.tif")]
+    return [f"{slide.output_stem}{MAP_MARK}.{suffix}" for suffix in ("geojson", "ome.tif")]
 
 
 def examine(slide: OpenedSlide, model: Description, networks: Networks) -> ExaminedSlide:
     tiled = tile_slide(slide.file, model.preprocessing.tiles)
-    tissue, reference = tiled.tissue(), model.training_color
-    unusable = tiled.unusable or why_not_h_and_e(Slide(slide.file.path, slide.file.mpp), tissue)
-    pattern_map = None if unusable else networks.pattern_map(tiled)
-    color, excluded = tissue_color(tiled.overview(), tissue), tcga.slide_exclusion(slide.name)
+    pattern_map = None if tiled.unusable else networks.pattern_map(tiled)
+    color, reference = tissue_color(tiled.overview(), tiled.tissue()), model.training_color
+    excluded = tcga.slide_exclusion(slide.name)
     facts = SlideFacts(
         name=slide.name,
         md5=slide.file.md5,
@@ -75,7 +74,7 @@ def examine(slide: OpenedSlide, model: Description, networks: Networks) -> Exami
         tissue_mm2=area_mm2(tiled.tissue_cells),
         damaged_mm2=area_mm2(tiled.missing_cells),
         color_distance=reference.distance(color) if reference and color else None,
-        refusal=unusable or (excluded and f"{excluded}, by its TCGA barcode"),
+        refusal=tiled.unusable or (excluded and f"{excluded}, by its TCGA barcode"),
         files=map_files(slide) if pattern_map else [],
     )
     return ExaminedSlide(slide, tiled, pattern_map, facts)

@@ -3,25 +3,24 @@
 import re
 from xml.etree.ElementTree import Element
 
-import numpy as np
 import shapely
 
 from lungtmb.slides.annotations.outlines import (
+    Frame,
     Outlines,
     Region,
-    Vertices,
+    ellipse,
     polygon,
     rectangle,
     xml_vertices,
 )
 
 SHAPE_OF_TYPE = {"1": "Rectangle", "2": "Ellipse", "3": "Line", "4": "Line"}  # arrow and ruler
-ELLIPSE_VERTICES = 128
 PLACEHOLDER = re.compile(r"|null|description|layer ?\d+", re.IGNORECASE)
 
 
 def read_aperio(root: Element) -> Outlines:
-    outlines = Outlines(starts_at_bounds=False)
+    outlines = Outlines(Frame.CANVAS)
     for layer in root.iterfind("Annotation"):
         layer_names = [layer.get("Name", ""), *_attributes(layer)]
         drawn = [
@@ -65,13 +64,5 @@ def _shape(region: Element) -> shapely.Geometry:
     if shape in {"Line", "Polyline"}:
         return polygon(vertices[:2])
     if shape == "Ellipse" and len(vertices) in {2, 4}:
-        return _ellipse(vertices)
+        return ellipse(vertices)
     return rectangle(vertices) if shape == "Rectangle" else polygon(vertices)
-
-
-def _ellipse(vertices: Vertices) -> shapely.Geometry:
-    """The one that fills the vertices' bounding box."""
-    low, high = vertices.min(axis=0), vertices.max(axis=0)
-    angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
-    circle = np.column_stack([np.cos(angles), np.sin(angles)])
-    return polygon((low + high) / 2 + circle * (high - low) / 2)

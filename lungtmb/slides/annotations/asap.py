@@ -7,6 +7,7 @@ import shapely
 from scipy.interpolate import CubicHermiteSpline
 
 from lungtmb.slides.annotations.outlines import (
+    Frame,
     Outlines,
     Region,
     Vertices,
@@ -19,7 +20,7 @@ SPLINE_STEPS = 8  # between two control points
 
 
 def read_asap(root: Element) -> Outlines:
-    outlines = Outlines(starts_at_bounds=False)
+    outlines = Outlines(Frame.CANVAS)
     for annotation in root.iterfind("Annotations/Annotation"):
         if area := outlines.area_of(_shape(annotation)):
             group = annotation.get("PartOfGroup", "")

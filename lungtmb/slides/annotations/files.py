@@ -15,12 +15,14 @@ from shapely.errors import ShapelyError
 from lungtmb.errors import InputError
 from lungtmb.slides.annotations.aperio import read_aperio
 from lungtmb.slides.annotations.asap import read_asap
+from lungtmb.slides.annotations.kinds import DAMAGED_ARCHIVE, READ_FORMATS, has_reader, unpacked
 from lungtmb.slides.annotations.names import (
-    OUTLINE_SUFFIXES,
+    DERIVED_MARK,
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
 )
+from lungtmb.slides.annotations.ndpa import read_ndpa
 from lungtmb.slides.annotations.outlines import Outlines, Region
 from lungtmb.slides.annotations.qupath import read_qupath
 from lungtmb.slides.formats import require_file
@@ -29,7 +31,8 @@ from lungtmb.slides.settings import ClassSettings, plain_spelling
 MAX_FILE_BYTES = 200_000_000
 MAX_VERTICES = 5_000_000
 MAX_OUTLINES = 100_000
-XML_READERS = {"Annotations": read_aperio, "ASAP_Annotations": read_asap}
+XML_READERS = {"Annotations": read_aperio, "ASAP_Annotations": read_asap, "annotations": read_ndpa}
+XML_FORMATS = {".xml": "ImageScope or ASAP XML", ".ndpa": "NDP.view's XML"}  # by suffix
 MALFORMED = (
     *(ParseError, ShapelyError, RecursionError, OverflowError),
     *(ValueError, LookupError, TypeError, AttributeError),
@@ -54,23 +57,20 @@ def describe_skipped(skipped: Mapping[str, int]) -> str:
 
 def read_outlines(path: Path) -> Outlines:
     require_file(path)
-    is_xml = path.suffix.lower() == ".xml"
+    suffix, content = _content(path)
+    is_xml = suffix in XML_FORMATS
     try:
-        _check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes")
-        content = path.read_bytes()
         # Each vertex opens a tag or a list, and counting those takes no parsing.
         _check_limit(path, content.count(b"<" if is_xml else b"["), MAX_VERTICES, "vertices")
         with np.errstate(invalid="ignore"):  # NaN is refused by name
             outlines = _read_xml(content) if is_xml else read_qupath(json.loads(content))
-    except OSError as error:
-        raise InputError(f"{path.name}: {error.strerror}; check the file and its link") from error
     except DefusedXmlException as error:
         raise InputError(f"{path.name}: XML entities are refused; remove its DOCTYPE") from error
     except MALFORMED as error:
-        if path.suffix.lower() not in OUTLINE_SUFFIXES:
-            known = ", ".join(OUTLINE_SUFFIXES)
-            raise InputError(f"{path.name}: not a file of outlines, which are {known}") from error
-        expected = "ImageScope or ASAP XML" if is_xml else "GeoJSON"
+        if not has_reader(path):
+            fault = f"not a file of outlines, which are {READ_FORMATS}"
+            raise InputError(f"{path.name}: {fault}") from error
+        expected = XML_FORMATS.get(suffix, "GeoJSON")
         cause = f"{error} is missing" if isinstance(error, KeyError) else error
         raise InputError(
             f"{path.name}: not readable as {expected} ({cause}); export it again"
@@ -84,7 +84,9 @@ def classify(outlines: Outlines, classes: ClassSettings) -> Classified:
     found = Classified([], [], outlines.skipped.copy(), [])
     unknown, torn = set[str](), set[str]()
     for region in outlines.regions:
-        written = [name for name in (region.label, *region.notes) if name]
+        label = region.label or ""
+        parts = [label] if plain_spelling(label) in known else label.split(DERIVED_MARK)
+        written = [name.strip() for name in (*parts, *region.notes) if name]
         named = {known[key]: name for name in written if (key := plain_spelling(name)) in known}
         if len(named) > 1 and UNLABELLED in named:  # the most specific name comes last
             if list(named)[-1] == UNLABELLED:
@@ -106,6 +108,20 @@ def classify(outlines: Outlines, classes: ClassSettings) -> Classified:
         found.faults.append(f"unknown classes {listed}; {UNKNOWN_CLASS_REMEDY}")
     found.faults.extend(f"an outline is named both {both}; keep one" for both in sorted(torn))
     return found
+
+
+def _content(path: Path) -> tuple[str, bytes]:
+    """The suffix and bytes of the file, or of the one that it packs."""
+    try:
+        _check_limit(path, path.stat().st_size, MAX_FILE_BYTES, "bytes")
+        suffix, content = unpacked(path, MAX_FILE_BYTES + 1)
+    except DAMAGED_ARCHIVE as error:
+        remedy = "unpack it yourself, or export it again"
+        raise InputError(f"{path.name}: cannot be unpacked ({error}); {remedy}") from error
+    except OSError as error:
+        raise InputError(f"{path.name}: {error.strerror}; check the file and its link") from error
+    _check_limit(path, len(content), MAX_FILE_BYTES, "bytes when unpacked")
+    return suffix, content
 
 
 def _check_limit(path: Path, count: int, limit: int, unit: str) -> None:

@@ -2,13 +2,13 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 import shapely
-from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import confirm_unchanged
@@ -18,8 +18,9 @@ from lungtmb.slides.annotations.files import classify, read_outlines
 from lungtmb.slides.annotations.label_images import read_label_image, read_mask
 from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
 from lungtmb.slides.annotations.names import is_image, mask_class, slide_names
+from lungtmb.slides.annotations.ndpa import glass_frame
 from lungtmb.slides.annotations.on_glass import glass_fault, stored_tissue
-from lungtmb.slides.annotations.outlines import Outlines
+from lungtmb.slides.annotations.outlines import Frame, Outlines
 from lungtmb.slides.annotations.overlaps import Labels as Labels
 from lungtmb.slides.annotations.overlaps import paint_outlines
 from lungtmb.slides.reading.reader import Slide, SlideFile
@@ -40,6 +41,12 @@ class FileLabels(NamedTuple):
     skipped: Counter[str]
 
 
+class StoredLabels(NamedTuple):
+    labels: Labels
+    skipped: Counter[str]
+    unusable: str | None  # why no network may learn from the slide, or be tested on it
+
+
 def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
     """The class at the centre of each cell, or `UNLABELLED`."""
     return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
@@ -47,22 +54,27 @@ def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
-) -> FileLabels:
+) -> StoredLabels:
     """As `read_labels`, through the work store. Tumour that misses the tissue is refused."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)
         labels, skipped = _read(annotation.path, annotation.mask_class, slide, classes)
-        if fault := _glass_fault(labels, file, classes):
+        fault = unusable = None
+        with suppress(InputError):  # the slide is damaged, which the tiles stage reports once
+            tissue, unusable = stored_tissue(file)
+            fault = glass_fault(labels, tissue, classes)
+        if fault:
             raise InputError(f"{annotation.path.name}: {fault}")
         np.savez_compressed(folder / "labels.npz", labels=labels)
-        write_json(folder / "skipped.json", skipped)
+        write_json(folder / "facts.json", {"skipped": skipped, "unusable": unusable})
         confirm_unchanged(annotation.path, annotation.md5)
 
     key = (file.md5, file.mpp, annotation.md5, annotation.mask_class, classes)
     folder = cached("labels", key, write_labels)
+    facts = read_json(folder / "facts.json")
     with np.load(folder / "labels.npz") as saved:
-        return FileLabels(saved["labels"], Counter(read_json(folder / "skipped.json")))
+        return StoredLabels(saved["labels"], Counter(facts["skipped"]), facts["unusable"])
 
 
 def label_cells(file: SlideFile, annotation: AnnotationFile, classes: ClassSettings) -> Labels:
@@ -93,32 +105,35 @@ def _read(path: Path, mask_index: int | None, slide: Slide, classes: ClassSettin
     return FileLabels(read_mask(path, slide, mask_index), Counter())
 
 
-def _glass_fault(labels: Labels, file: SlideFile, classes: ClassSettings) -> str | None:
-    try:
-        return glass_fault(labels, stored_tissue(file), classes)
-    except InputError:  # the slide is damaged, which the tiles stage reports once
-        return None
+def placed(outlines: Outlines, slide: Slide) -> Outlines:
+    """The outlines in pixels from the corner of the scanned area.
 
-
-def placement(outlines: Outlines, slide: Slide) -> tuple[NDArray[np.int_], list[str]]:
-    """The slide's corner in the outlines' coordinates, and a fault if they lie off the slide."""
-    origin = np.array((0, 0) if outlines.starts_at_bounds else slide.origin)
+    Raises `InputError` if they lie off the slide, in words that do not name their file.
+    """
+    corner, pixel = np.array(slide.origin if outlines.frame is Frame.CANVAS else (0, 0)), np.ones(2)
+    if outlines.frame is Frame.GLASS:
+        corner, pixel = glass_frame(slide)
+    drawn = [region.geometry for region in outlines.regions]
+    areas = shapely.transform(drawn, lambda xy: (xy - corner) / pixel)
     size = np.array([slide.file_width, slide.file_height])
-    points = shapely.get_coordinates([region.geometry for region in outlines.regions]) - origin
-    if (np.abs(points - size / 2) <= size / 2 + MAX_OVERHANG * size.max()).all():
-        return origin, []
-    return origin, [
-        f"outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); the file belongs "
-        "to another slide or scale, so export it from this slide at full resolution"
-    ]
+    from_center = np.abs(shapely.get_coordinates(areas) - size / 2)
+    if (from_center > size / 2 + MAX_OVERHANG * size.max()).any():
+        raise InputError(
+            f"outlines lie outside {slide.path.name} ({size[0]} x {size[1]} px); the file belongs "
+            "to another slide or scale, so export it from this slide at full resolution"
+        )
+    regions = [replace(r, geometry=area) for r, area in zip(outlines.regions, areas, strict=True)]
+    return Outlines(Frame.SCANNED_AREA, regions, outlines.skipped)
 
 
 def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
-    outlines = read_outlines(path)
+    outlines, misplaced = read_outlines(path), list[str]()
+    try:
+        outlines = placed(outlines, slide)
+    except InputError as error:
+        misplaced += error.problems
     indices, areas, skipped, faults = classify(outlines, classes)
-    origin, misplaced = placement(outlines, slide)
-    faults += misplaced
-    if faults:
-        raise InputError(*(f"{path.name}: {fault}" for fault in faults))
-    in_cells = shapely.transform(areas, lambda xy: (xy - origin) * slide.mpp / CELL_PX)
+    if faults or misplaced:
+        raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
+    in_cells = shapely.transform(areas, lambda xy: xy * slide.mpp / CELL_PX)
     return FileLabels(paint_outlines(in_cells, indices, slide.cell_shape), skipped)

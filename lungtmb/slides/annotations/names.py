@@ -4,10 +4,12 @@ import re
 from collections.abc import Collection
 from pathlib import PurePath
 
+from lungtmb.pipeline.names import safe_name
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 
 UNLABELLED = -1
-OUTLINE_SUFFIXES = (".geojson", ".json", ".xml")
+DERIVED_MARK = ":"  # between a class of QuPath's and one derived from it, as in `Tumor: Solid`
+MAP_MARK = ".patterns"  # after the slide's name, in the maps that `predict` exports
 IMAGE_SUFFIXES = {".png", ".tif", ".tiff"}
 TCGA_SLIDE_BARCODE = re.compile(r"TCGA-\w\w-\w{4}-\d\d[A-Z]-\w\w-[A-Z]{2}[A-Z0-9]+")
 UNKNOWN_CLASS_REMEDY = "add to classes.names or classes.aliases, where null means to ignore"
@@ -29,7 +31,9 @@ def is_image(path: PurePath) -> bool:
 def slide_names(slide_path: PurePath) -> set[str]:
     """What an annotation file may call a slide, besides its ID. QuPath keeps the suffix."""
     barcode = TCGA_SLIDE_BARCODE.match(slide_path.name)
-    return {slide_path.name, slide_path.stem, *([barcode[0]] if barcode else [])}
+    stems = {slide_path.stem, slide_path.stem.removesuffix(".ome")}
+    maps = {safe_name(stem) + MAP_MARK + end for stem in stems for end in ("", ".ome")}
+    return {slide_path.name, *stems, *maps, *([barcode[0]] if barcode else [])}
 
 
 def mask_readings(path: PurePath) -> list[tuple[str, str]]:

@@ -28,13 +28,13 @@ def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | N
     )
 
 
-def stored_tissue(file: SlideFile) -> Mask:
-    """Through the work store, as a slide may have many files of annotations."""
+def stored_tissue(file: SlideFile) -> tuple[Mask, str | None]:
+    """The slide's tissue, and why it is unusable. Stored, as it may have many annotation files."""
 
     def write_tissue(folder: Path) -> None:
-        tissue = survey(Slide(file.path, file.mpp)).tissue
-        np.savez_compressed(folder / "tissue.npz", tissue=tissue)
+        found = survey(Slide(file.path, file.mpp))
+        np.savez_compressed(folder / "tissue.npz", tissue=found.tissue, why=found.unusable or "")
         confirm_unchanged(file.path, file.md5, companion_files(file.path))
 
     with np.load(cached("tissue", (file.md5, file.mpp), write_tissue) / "tissue.npz") as saved:
-        return np.asarray(saved["tissue"])
+        return np.asarray(saved["tissue"]), str(saved["why"]) or None

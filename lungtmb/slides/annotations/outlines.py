@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,21 @@ from numpy.typing import NDArray
 
 Vertices = NDArray[np.float64]  # rows of x and y
 
-MAX_COORDINATE_PX = 1e8
+MAX_COORDINATE = 1e8  # pixels or nanometres
+ELLIPSE_VERTICES = 128
+
+
+class Frame(Enum):
+    """What coordinates count, and from where."""
+
+    SCANNED_AREA = auto()  # pixels of the finest level, from the corner of OpenSlide's bounds
+    CANVAS = auto()  # those pixels, from the corner of the whole scan
+    GLASS = auto()  # nanometres from the centre of the glass
 
 
 @dataclass(frozen=True)
 class Region:
-    """An area in the pixels of the slide file's finest level, with its class as written."""
+    """An area in its file's coordinates, with its class as written."""
 
     label: str | None
     geometry: shapely.Geometry
@@ -27,7 +37,7 @@ class Region:
 class Outlines:
     """The areas of one file, and how many objects of each other kind it holds."""
 
-    starts_at_bounds: bool  # otherwise at the corner of the whole scan
+    frame: Frame
     regions: list[Region] = field(default_factory=list)
     skipped: Counter[str] = field(default_factory=Counter)
 
@@ -66,6 +76,14 @@ def rectangle(vertices: Vertices) -> shapely.Geometry:
     return shapely.box(*vertices.flat) if len(vertices) == 2 else polygon(vertices)
 
 
+def ellipse(vertices: Vertices) -> shapely.Geometry:
+    """The one that fills the vertices' bounding box."""
+    low, high = vertices.min(axis=0), vertices.max(axis=0)
+    angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
+    circle = np.column_stack([np.cos(angles), np.sin(angles)])
+    return polygon((low + high) / 2 + circle * (high - low) / 2)
+
+
 def _check_range(vertices: Vertices) -> None:
-    if not (np.abs(vertices) <= MAX_COORDINATE_PX).all():
+    if not (np.abs(vertices) <= MAX_COORDINATE).all():
         raise ValueError("a coordinate is not a position on any slide")

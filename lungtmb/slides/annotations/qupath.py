@@ -5,7 +5,8 @@ from typing import Any
 
 from shapely.geometry import shape
 
-from lungtmb.slides.annotations.outlines import Outlines, Region
+from lungtmb.slides.annotations.names import DERIVED_MARK
+from lungtmb.slides.annotations.outlines import Frame, Outlines, Region
 
 # Software made these, not a rater. QuPath 0.2 put the type in `id`.
 DETECTION_TYPES = {"cell", "detection", "tile"}
@@ -13,7 +14,7 @@ DETECTION_IDS = {"PathCellObject", "PathDetectionObject", "PathTileObject"}
 
 
 def read_qupath(content: Any) -> Outlines:
-    outlines = Outlines(starts_at_bounds=True)
+    outlines = Outlines(Frame.SCANNED_AREA)
     for feature in _features(content):
         properties = feature.get("properties") or {}
         kind = properties.get("objectType") or properties.get("object_type")
@@ -45,5 +46,5 @@ def _label(classification: Any) -> str | None:
     if isinstance(classification, dict):
         classification = classification.get("name") or classification.get("names")
     if isinstance(classification, list):
-        classification = ": ".join(classification)
+        classification = f"{DERIVED_MARK} ".join(classification)
     return str(classification) if classification else None

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 
 from lungtmb.errors import InputError
 from lungtmb.slides.annotations.files import read_outlines
-from lungtmb.slides.annotations.labels import annotated_classes, placement, read_labels
+from lungtmb.slides.annotations.labels import annotated_classes, placed, read_labels
 from lungtmb.slides.annotations.names import is_image
 from lungtmb.slides.annotations.on_glass import glass_fault
 from lungtmb.slides.formats import require_file
@@ -66,10 +66,10 @@ class Overlay:
 
     def _read_outlines(self, path: Path) -> None:
         outlines = read_outlines(path)
-        origin, faults = placement(outlines, self._slide)
-        if faults:
-            raise InputError(*(f"{path.name}: {fault}" for fault in faults))
-        areas = shapely.transform([r.geometry for r in outlines.regions], lambda xy: xy - origin)
+        try:
+            areas = [region.geometry for region in placed(outlines, self._slide).regions]
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from error
         labels = [region.label or NO_LABEL for region in outlines.regions]
         counts = dict(sorted(Counter(labels).items()))
         self._outlines = list(zip(labels, areas, strict=True))
