@@ -10,15 +10,18 @@ from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tmb.blocks import feature_blocks, with_embedding_scores, with_out_of_fold_score
 from lungtmb.tmb.features import fractions, image_features
-from lungtmb.tmb.limits import area_limits
+from lungtmb.tmb.limits import ChosenFeatureSettings, area_limits
 from lungtmb.tmb.settings import WEAK_BLOCK, FeatureSettings
 from lungtmb.tmb.spatial import Map
 
 
 def features(stage: Stage) -> None:
     cases = read_frame(stage.output_of("split") / "cases.csv")
-    measured = measure_cases(stage, cases.case_id[cases.histo_train | cases.ws_train])
-    cases = cases[cases.excluded.isna()].join(measured, on="case_id")
+    limits = settle_limits(stage, cases.case_id[cases.histo_train | cases.ws_train])
+    write_json(stage.folder / "limits.json", limits.model_dump())
+    cases = cases[cases.excluded.isna()].join(measure_cases(stage, limits), on="case_id")
+    for reason, count in cases.unscored.value_counts().items():
+        print(f"Cases without a score ({reason}): {count}.")
     write_frame(stage.folder / "replicas.csv", replica_fractions(stage))
     declared = read_frame(stage.output_of("cohort") / "features.csv").set_index("case_id")
     cases = with_out_of_fold_score(cases.join(declared, on="case_id"), WEAK_BLOCK)
@@ -35,7 +38,16 @@ def features(stage: Stage) -> None:
     write_json(stage.folder / "blocks.json", blocks)
 
 
-def measure_cases(stage: Stage, training: pd.Series) -> pd.DataFrame:
+def settle_limits(stage: Stage, training: pd.Series) -> FeatureSettings:
+    training_mm2 = []
+    if not stage.why_not_run("tiles"):
+        tissue = read_frame(stage.output_of("tiles") / "tissue.csv")
+        usable = tissue[tissue.case_id.isin(training) & tissue.unscored.isna()]
+        training_mm2 = usable.groupby("case_id").mm2.sum().tolist()
+    return area_limits(training_mm2, stage.settings("features", ChosenFeatureSettings))
+
+
+def measure_cases(stage: Stage, limits: FeatureSettings) -> pd.DataFrame:
     """Image features by case, from whichever networks the study has."""
     if stage.why_not_run("tiles"):
         return pd.DataFrame(columns=["unscored"], index=pd.Index([], dtype="str"))
@@ -47,16 +59,12 @@ def measure_cases(stage: Stage, training: pd.Series) -> pd.DataFrame:
     if not stage.why_not_run("score_weak"):
         logits = read_json(stage.output_of("score_weak") / "logits.json")
     classes = stage.settings("classes", ClassSettings)
-    chosen = stage.settings("features", FeatureSettings)
-    limits = area_limits(tissue[tissue.case_id.isin(training)], chosen)
-    write_json(stage.folder / "limits.json", limits.model_dump(exclude={"spatial"}))
     measured = {}
     for case, slides in tissue.groupby("case_id"):
         mm2, maps = slides.mm2.sum(), (read_map(stage, slide_id) for slide_id in slides.index)
-        found = image_features(mm2, cells.get(case), logits.get(case), classes, limits, maps)
+        measures, unusable = (mm2, cells.get(case), logits.get(case)), slides.unscored.fillna("")
+        found = image_features(*measures, classes, limits, maps, unusable.tolist())
         measured[case] = {"unscored": None, "tissue_mm2": mm2} | found
-        if slides.unscored.notna().all():  # says more than "too little tissue"
-            measured[case]["unscored"] = slides.unscored.iloc[0]
     return pd.DataFrame.from_dict(measured, orient="index")
 
 

@@ -20,8 +20,6 @@ from lungtmb.prediction.model.description import (
 from lungtmb.prediction.model.saved import save_model
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
-from lungtmb.tmb.limits import area_limits
-from lungtmb.tmb.settings import FeatureSettings
 
 TRAINED_BY = {HISTOLOGY: "train_histology", WEAK: "train_weak", EMBEDDINGS: "train_attention"}
 
@@ -44,11 +42,11 @@ def model(stage: Stage) -> None:
     classes, class_weights = stage.settings("classes", ClassSettings), {}
     if HISTOLOGY in trained:
         class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
-    limits, color = stage.settings("features", FeatureSettings), None
+    color = None
     if trained.keys() - {EMBEDDINGS}:
         cases = read_frame(stage.output_of("split") / "cases.csv").query("histo_train or ws_train")
         slides = read_frame(stage.output_of("tiles") / "tissue.csv").merge(cases.case_id)
-        limits, color = area_limits(slides, limits), training_color(slides)
+        color = training_color(slides[slides.unscored.isna()])
     content = {
         "format_version": FORMAT_VERSION,
         "source": stage.source,
@@ -62,7 +60,7 @@ def model(stage: Stage) -> None:
         "classes": classes.names,
         "tumor_classes": classes.tumor,
         "class_weights": class_weights,
-        "limits": limits,
+        "limits": read_json(stage.output_of("features") / "limits.json"),
         "training_color": color,
         "targets": targets,
         "target": tables.target,

@@ -40,9 +40,15 @@ def tiles(stage: Stage) -> None:
         **{channel: [color.get(channel) for color in colors] for channel in LAB_COLUMNS},
     )
     write_frame(stage.folder / "tissue.csv", tissue)
-    unusable, damaged = tissue.unscored.count(), (tissue.missing_mm2 > 0).sum()
-    if unusable or damaged:
-        print(f"Slides without tissue: {unusable}. With damage: {damaged}. See {stage.folder}.")
+    if damaged := (tissue.missing_mm2 > 0).sum():
+        print(f"Slides with damage that is left out: {damaged}. See {stage.folder}.")
+    for reason, count in tissue.unscored.value_counts().items():
+        print(f"Unusable slides ({reason}): {count}.")
+    if tissue.unscored.count():
+        print(
+            f"Their cases get no score; {stage.folder}/tissue.csv names them. To score a case on "
+            "its other slides, mark the unusable one under `exclude` in the slide list."
+        )
 
 
 if __name__ == "__main__":

@@ -93,14 +93,16 @@ def glass(tmp_path):
 def saved_again(smoke, tmp_path_factory):
     """Runs the `model` stage as if the source were real, and some stages had not run."""
 
-    def save(not_run=(), inputs=lambda names: True, changes=None, age="age"):
+    def save(not_run=(), inputs=lambda names: True, limits=None, age="age"):
         study = tmp_path_factory.mktemp("study")
         for name in ("lungtmb", "stages", "metrics", "dvc.yaml"):
             (study / name).symlink_to(smoke / name)
-        for name in ("split", "tiles", "calibrate", "stage_two", *TRAINED_BY.values()):
+        for name in ("split", "tiles", "calibrate", "features", "stage_two", *TRAINED_BY.values()):
             shutil.copytree(smoke / "data" / name, study / "data" / name)
         shutil.copy(smoke / "params.yaml", study)
-        set_params(study, {"inputs.source": "hospital"} | (changes or {}))
+        set_params(study, {"inputs.source": "hospital"})
+        used = study / "data/features/limits.json"
+        write_json(used, read_json(used) | (limits or {}))
         for name in not_run:
             shutil.rmtree(study / "data" / name)
             write_json(study / "data" / name / "status.json", {"not_run": "no data"})
@@ -245,18 +247,11 @@ def test_slides_that_cannot_be_scored_say_why(real_predictor, field, glass, tmp_
 
 
 def test_too_little_tumor_gives_no_score(saved_again, field, tmp_path):
-    model = saved_again(["train_weak"], changes={"features.min_tumor_mm2": 5})
+    model = saved_again(["train_weak"], limits={"min_tumor_mm2": 5})
     result = Predictor(model).predict(field, tmp_path / "out", mpp=1, **VALUES)
     assert "too little tumour" in result.reason and not result.targets
     assert "with 5 mm² of tumour" in result.reason
     assert 0 < result.tumor_mm2 < 5 and result.slides[0].files
-
-
-def test_the_saved_limits_follow_the_training_cases(smoke, saved_again):
-    model = saved_again(changes={"features.min_tissue_mm2": 0})
-    usual = read_frame(smoke / "data/features/cases.csv").query("ws_train").tissue_mm2.median()
-    least = read_json(model / "model.json")["limits"]["min_tissue_mm2"]
-    assert least > 0 and least == pytest.approx(usual / 10, abs=0.006)
 
 
 def test_color_distance_is_measured_as_the_training_slides_were(

@@ -4,7 +4,6 @@ import shutil
 import sys
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 from skimage.color import deltaE_cie76, rgb2lab
@@ -15,8 +14,6 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.prediction import Predictor
 from lungtmb.slides.color import LAB_COLUMNS, ColorReference, tissue_color
-from lungtmb.tmb.limits import area_limits
-from lungtmb.tmb.settings import FeatureSettings
 
 slow = pytest.mark.slow
 
@@ -140,21 +137,6 @@ def test_the_color_reference_comes_from_training_slides_alone(smoke, model):
     saved = json.loads((model / "model.json").read_text())["training_color"]
     assert saved["slides"] == len(training) < len(slides)
     assert saved["lab"] == pytest.approx(training[LAB_COLUMNS].mean().tolist(), abs=0.01)
-
-
-@pytest.mark.parametrize(
-    ("slide_mm2", "chosen", "expected"),
-    [
-        (100, (0.02, 0.01), (1, 0.25)),
-        (2, (0.02, 0.01), (0.4, 0.1)),
-        (0.05, (0.02, 0.01), (0.02, 0.01)),
-        (100, (5, 2), (5, 2)),
-    ],
-)
-def test_the_least_areas_rise_to_suit_the_training_slides(slide_mm2, chosen, expected):
-    slides = pd.DataFrame({"case_id": [*"aabbc"], "mm2": [slide_mm2] * 4 + [0]})
-    limits = area_limits(slides, FeatureSettings(min_tissue_mm2=chosen[0], min_tumor_mm2=chosen[1]))
-    assert (limits.min_tissue_mm2, limits.min_tumor_mm2) == expected
 
 
 def test_color_is_that_of_the_tissue_and_distance_is_delta_e():

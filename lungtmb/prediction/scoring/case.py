@@ -16,6 +16,7 @@ from lungtmb.prediction.scoring.regressions import score_target
 from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.slides.settings import CELL_MM2, area_mm2
 from lungtmb.tmb.features import Features, fold_features, image_features
+from lungtmb.tmb.limits import why_held_back
 from lungtmb.tmb.spatial import Map
 from lungtmb.weak.pooling import pooled_logits
 
@@ -39,7 +40,7 @@ def assess(
         return image_features(tissue_mm2, cells, logits, model.class_settings, model.limits, drawn)
 
     image, by_replica = Features(), []
-    if slides and not any(slide.facts.refusal for slide in slides):
+    if slides and not why_held_back([slide.facts.refusal for slide in slides]):
         tiled = [slide.tiled for slide in slides]
         logits = None if reasons else networks.fold_logits(tiled)
         image = measure(cells, logits, (each.classes for each in maps))
