@@ -3,6 +3,7 @@
 import re
 import shutil
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -20,8 +21,14 @@ from lungtmb.errors import InputError
 
 CRITICAL, WARNING = FailureSeverity.CRITICAL, FailureSeverity.WARNING  # only the first stops a run
 EXAMPLES_SHOWN = 10
-# Data Docs fetch their logo with a time stamp, which would tell its host of each reading.
-TRACKED_LOGO = re.compile(r"https://great-expectations-web-assets[^\"')]*")
+# Data Docs are in dvc.lock, so the same cohort must give the same files, in the same folders.
+UNDATED_RUN = gx.RunIdentifier("study", datetime.fromtimestamp(0, UTC))
+PAGE_EDITS = {
+    # The logo is fetched with a time stamp, which would tell its host of each reading.
+    r"https://great-expectations-web-assets[^\"')]*": "data:,",
+    r"(?<!/)\d{4}-?\d\d-?\d\d[T ][\d:.]+(Z| UTC)": "undated",
+    r"(?<=collapse-body)-[0-9a-f-]{36}": "",
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +60,9 @@ def enforce(suites: list[Suite], docs: Path) -> None:
             suite=context.suites.add(gx.ExpectationSuite(suite.name, suite.expectations)),
         )
         outcomes = context.validation_definitions.add(definition).run(
-            batch_parameters={"dataframe": suite.frame}, result_format="COMPLETE"
+            batch_parameters={"dataframe": suite.frame},
+            result_format="COMPLETE",
+            run_id=UNDATED_RUN,
         )
         for outcome in outcomes.results:
             if outcome.success or (rule := outcome.expectation_config) is None:
@@ -67,7 +76,10 @@ def enforce(suites: list[Suite], docs: Path) -> None:
     shutil.rmtree(docs, ignore_errors=True)
     context.build_data_docs()
     for page in docs.rglob("*.html"):
-        page.write_bytes(TRACKED_LOGO.sub("data:,", page.read_bytes().decode()).encode())
+        text = page.read_bytes().decode()
+        for pattern, replacement in PAGE_EDITS.items():
+            text = re.sub(pattern, replacement, text)
+        page.write_bytes(text.encode())
     if problems:
         raise InputError(*problems, f"Every rule and its result: {docs / 'index.html'}")
 
