@@ -32,9 +32,13 @@ def evaluate_histology(stage: Stage) -> None:
     metrics, confusions = zip(*map(measure, files), strict=True)
     stage.write_metrics({file.stem: each for file, each in zip(files, metrics, strict=True)})
     write_frame(stage.folder / "confusion.csv", pd.concat(confusions))
-    calibration = stage.output_of("calibrate") / "cells.npz"
-    mean = measure(calibration)[0]["auc"]["mean"]["value"] if calibration.exists() else None
-    stage.write_summary({"calibration_auc": mean})
+    mean, cases, cells = None, 0, 0
+    if (calibration := stage.output_of("calibrate") / "cells.npz").exists():
+        found, _ = measure(calibration)
+        mean, cases, cells = found["auc"]["mean"]["value"], found["cases"], found["cells"]
+    stage.write_summary(
+        {"calibration_auc": mean, "calibration_cases": cases, "calibration_cells": cells}
+    )
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import pandas as pd
 
 from lungtmb.evaluation.nested import compared_rows, nested_metrics, pooled_predictions, site_rows
-from lungtmb.evaluation.tmb import tmb_metrics
+from lungtmb.evaluation.tmb import development_summary, tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
@@ -26,13 +26,8 @@ def evaluate_tmb(stage: Stage) -> None:
             write_frame(stage.folder / "nested_sites.csv", pd.DataFrame(sites))
     named = {"target": column} if (column := fitted["primary"]["column"]) else {}
     stage.write_metrics(named | metrics)
-    primary = metrics["primary"]
-    aucs = {
-        name: primary[name]["development"]["auc"]["value"] for name in fitted["primary"]["models"]
-    }
-    stage.write_summary(
-        named | {"cases": primary["cases"]["development"]["compared"], "development_auc": aucs}
-    )
+    summary = development_summary(metrics["primary"], fitted["primary"]["models"])
+    stage.write_summary(named | summary)
 
 
 if __name__ == "__main__":

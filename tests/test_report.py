@@ -27,13 +27,13 @@ USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
 
 
 def tmb_metrics(difference, p):
+    counts = {"cases": 80, "high": 30}
     return {
-        "cases": {"test": {"compared": 80, "high": 30}},
-        "clinical": {"test": {"auc": Estimate(0.6, 0.5, 0.7).to_json()}},
-        "lungcnn_tmb": {"test": {"auc": Estimate(0.7, 0.6, 0.8).to_json()}},
+        "clinical": {"test": {"auc": Estimate(0.6, 0.5, 0.7).to_json(), **counts}},
+        "lungcnn_tmb": {"test": {"auc": Estimate(0.7, 0.6, 0.8).to_json(), **counts}},
         "paired_tests": {
             "lungcnn_tmb_vs_clinical": {
-                "test": {"auc_difference": difference.to_json(), "p": p, "cases": 80}
+                "test": {"auc_difference": difference.to_json(), "p": p, **counts}
             }
         },
     }
@@ -44,6 +44,14 @@ def test_a_significant_primary_test_is_stated_with_its_evidence():
     assert "better than clinical data alone" in text
     assert "80 held-out cases (30 TMB-high)" in text
     assert text.endswith("0.10 [0.03, 0.20], one-sided p = 0.004.")
+
+
+def test_models_that_scored_different_cases_are_each_given_their_own():
+    metrics = tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004)
+    metrics["clinical"]["test"] |= {"cases": 95, "high": 33}
+    text = primary_finding(metrics)
+    assert "LungCNN-TMB on 80 held-out cases (30 TMB-high)" in text
+    assert "clinical model on 95 held-out cases (33 TMB-high). On the 80 that both" in text
 
 
 def test_a_significant_test_whose_interval_holds_zero_says_so():
@@ -104,7 +112,7 @@ def written(folder, source):
             USER_TEXT,
             Note(USER_TEXT),
             Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
-            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs)),
+            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs.assign(cases=80))),
         ]
         write_report([Section("Summary", blocks)], source, folder)
     return {path.name: path.read_text() for path in folder.rglob("*.*")}
@@ -151,15 +159,14 @@ def test_roc_curves_use_the_cases_that_every_model_scored():
         }
     )
     predictions = pd.concat([predictions] * 4)  # so the unseen sites have too few for a curve
+    wanted = {"models": ["a", "b"], "core": ["a", "b"], "subsets": ["test", "unseen_sites"]}
     areas = {
         key: np.trapezoid(curve.sensitivity, curve.false_positive_rate)
-        for key, curve in roc_points(predictions, ["a", "b"], core=["a", "b"]).groupby(
-            ["model", "subset"]
-        )
+        for key, curve in roc_points(predictions, **wanted).groupby(["model", "subset", "cases"])
     }
-    assert areas == {("a", "test"): 0.75, ("b", "test"): 1}
+    assert areas == {("a", "test", 16): 0.75, ("b", "test", 16): 1}
     with pytest.raises(NotRun):
-        roc_points(predictions.assign(high=True), ["a", "b"], core=["a", "b"])
+        roc_points(predictions.assign(high=True), **wanted)
 
 
 def test_confusion_shares_are_of_the_reference_class():

@@ -187,6 +187,8 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     aucs = [committed[name]["development"]["auc"]["value"] for name in ("histology", "clinical")]
     row = re.search(r"summary/tmb.json +\S*histology\S* +(\S+) +(\S+)", text)
     assert [float(value) for value in row.groups()] == pytest.approx(aucs, abs=1e-3)
+    unchanged = committed["histology"]["development"]["cases"]
+    assert re.search(rf"development_cases.histology +{unchanged} +{unchanged} ", text)
     assert re.search(r"\|.*histology.*\|", text), "the paired comparison"
     assert "Identical throughout: `Histology on calibration slides`" in text
 

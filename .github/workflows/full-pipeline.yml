@@ -46,7 +46,7 @@ jobs:
           {
             echo '## dvc metrics diff: this run against the committed results'
             echo '~~~~text'
-            .venv/bin/dvc metrics diff 2>> local/run.log
+            .venv/bin/dvc metrics diff --all 2>> local/run.log
             echo '~~~~'
           } >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the results to commit

@@ -9,6 +9,7 @@ from lungtmb.evaluation.few_cases import case_auc
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.tmb.blocks import is_from_maps
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.features import FRACTION_PREFIX
 
@@ -26,7 +27,7 @@ def feature_auc_rows(
             estimate = Estimate.undefined(f"under {FEWEST_CASES} cases differ from the rest")
             if len(values) - values.value_counts().max() >= FEWEST_CASES:
                 estimate = case_auc(known.high, values, statistics)
-            yield {"feature": column, **estimate_columns(estimate)}
+            yield {"feature": column, "cases": len(known), **estimate_columns(estimate)}
 
 
 def site_auc_rows(
@@ -43,12 +44,13 @@ def site_auc_rows(
     estimate = Estimate.undefined("needs cases from two or more sites that training saw")
     if cases.site[cases.site.isin(training.site)].nunique() > 1:
         estimate = case_auc(cases.high, scores, statistics)
-    yield {"sites": cases.site.nunique(), **estimate_columns(estimate)}
+    yield {"sites": cases.site.nunique(), "cases": len(cases), **estimate_columns(estimate)}
 
 
 def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
     """Spearman's correlation for each pair of pattern fractions."""
-    fractions = cases.filter(regex=f"^{FRACTION_PREFIX}").dropna(axis=1, how="all").dropna()
+    names = [name for name in cases if name.startswith(FRACTION_PREFIX) and is_from_maps(name)]
+    fractions = cases[names].dropna(axis=1, how="all").dropna()
     for first, correlations in fractions.corr("spearman").items():
         for second, value in correlations.items():
             reason = "a fraction is the same in every case" if pd.isna(value) else None

@@ -12,6 +12,8 @@ from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import one_vs_rest_aucs
 from lungtmb.stats.settings import StatisticsSettings
 
+CALIBRATION = "calibration slides"  # the development cases that LungCNN-Histo did not train on
+
 
 def histology_metrics(
     labels: NDArray[np.int8],
@@ -30,6 +32,8 @@ def histology_metrics(
         estimates[model_classes[index]] = Estimate.undefined("no consensus cell of it")
     cases = len(np.unique(groups))
     return {
+        "cases": cases,
+        "cases_with": {name: len(np.unique(groups[labels == i])) for i, name in enumerate(names)},
         "cells": len(labels),
         "model_classes": len(model_classes),
         "auc": {

@@ -1,6 +1,6 @@
 """The TMB models side by side, on cases that the models compared all scored."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -70,6 +70,16 @@ def tmb_metrics(
     return metrics
 
 
+def development_summary(metrics: Mapping[str, Any], models: Iterable[str]) -> dict[str, Any]:
+    """What `dvc metrics` shows of one threshold's metrics: each model's AUC, and its own count."""
+    results = {model: metrics[model]["development"] for model in models}
+    return {
+        "cases": metrics["cases"]["development"]["compared"],
+        "development_auc": {model: each["auc"]["value"] for model, each in results.items()},
+        "development_cases": {model: each["cases"] for model, each in results.items()},
+    }
+
+
 def _at_threshold(
     name: str, predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
 ) -> dict[str, Any]:
@@ -111,6 +121,7 @@ def _performance(
         nothing = Estimate.undefined("no case to score").to_json()
         return {
             "cases": 0,
+            "high": 0,
             "auc": nothing,
             "p": None,
             "sensitivity": nothing,
@@ -121,6 +132,7 @@ def _performance(
     tested = subset != "development"
     return {
         "cases": len(cases),
+        "high": int(cases.high.sum()),
         "auc": case_auc(cases.high, cases[model], statistics).to_json(),
         "p": auc_permutation_p(cases.high, cases[model], **resampling) if tested else None,
         "sensitivity": sensitivity.to_json(),
@@ -136,6 +148,7 @@ def _paired(
     p = test.p_two_sided if sides == 2 else test.p
     return {
         "cases": len(cases),
+        "high": int(cases.high.sum()),
         "auc_difference": guarded(test.difference, cases.high).to_json(),
         "p": p if has_enough(cases.high) else None,
         "sides": sides,

@@ -20,7 +20,8 @@ def score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) 
     share = cases.high.mean()
     for measure, uninformed in [(average_precision, share), (brier_score, share * (1 - share))]:
         estimate = guarded(measure(cases.high, cases[model], **statistics.model_dump()), cases.high)
-        yield {"measure": measure.__name__, **estimate_columns(estimate), "uninformed": uninformed}
+        keys = {"measure": measure.__name__, "cases": len(cases)}
+        yield {**keys, **estimate_columns(estimate), "uninformed": uninformed}
 
 
 def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row]:

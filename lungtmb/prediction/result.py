@@ -15,6 +15,7 @@ class ModelScore(BaseModel):
     call: Call
     operating_point: float
     development_auc: float | None
+    development_cases: int | None = None  # behind that AUC, unless the model does not record it
     # These three add up to the log odds of the probability.
     baseline: float
     contributions: dict[str, float]

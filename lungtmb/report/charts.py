@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lungtmb.report.wording import interval, label, number
+from lungtmb.report.wording import interval, label, model_label, number
 
 WIDTH_INCHES = 9.0
 INK, GREY = "#1d2733", "#8a939e"
@@ -65,7 +65,7 @@ def points_with_intervals(axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: 
 
 
 def forest(values: pd.DataFrame) -> Figure:
-    """AUCs with intervals: a line for each model and a panel for each subset."""
+    """AUCs with intervals and counts: a line for each model and a panel for each subset."""
     names, subsets = list(values.model.unique()), values.subset.unique()
     figure, plots = panels(len(subsets), len(subsets), 0.27 * len(names) + 0.7)
     lowest = min(0.4, values.ci_low.min()) - 0.02
@@ -77,11 +77,13 @@ def forest(values: pd.DataFrame) -> Figure:
         axes.plot(rows.value, y, SUBSET_MARKERS[subset], color=color)
         axes.set(title=label(subset), xlabel="AUC", xlim=(lowest, 1.01))
         axes.set_ylim(len(names) - 0.5, -0.5)
-        axes.set_yticks(range(len(names)), [label(n) if axes is plots[0] else "" for n in names])
+        labels = [model_label(name) if axes is plots[0] else "" for name in names]
+        axes.set_yticks(range(len(names)), labels)
         axes.spines.left.set_visible(False)
         axes.tick_params(left=False)
         for height, row in zip(y, rows.to_dict("records"), strict=True):
             text = f"{number(row['value'])} {interval(row['ci_low'], row['ci_high'])}"
+            text += f", n = {row['cases']}"
             axes.text(1.03, height, text, va="center", transform=axes.get_yaxis_transform())
     return figure
 

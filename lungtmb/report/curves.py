@@ -6,21 +6,24 @@ import pandas as pd
 from sklearn.metrics import roc_curve
 
 from lungtmb.evaluation.few_cases import TOO_FEW, has_enough
-from lungtmb.evaluation.tmb import TEST_SUBSETS, compared_cases
+from lungtmb.evaluation.tmb import compared_cases
 from lungtmb.pipeline.stage import NotRun
 
 
-def roc_points(predictions: pd.DataFrame, models: list[str], core: list[str]) -> pd.DataFrame:
+def roc_points(
+    predictions: pd.DataFrame, models: list[str], core: list[str], subsets: list[str]
+) -> pd.DataFrame:
     """From the predictions at one threshold, on the same cases as the AUCs."""
     curves = []
-    for subset, model in product(TEST_SUBSETS, models):
+    for subset, model in product(subsets, models):
         cases = compared_cases(predictions, [*core, model], subset)
         if has_enough(cases.high):
             false, true, _ = roc_curve(cases.high, cases[model])
             rates = {"false_positive_rate": false, "sensitivity": true}
-            curves.append(pd.DataFrame({"model": model, "subset": subset, **rates}))
+            keys = {"model": model, "subset": subset, "cases": len(cases)}
+            curves.append(pd.DataFrame(keys | rates))
     if not curves:
-        raise NotRun(f"the test set has {TOO_FEW}")
+        raise NotRun(f"the {subsets[0]} set has {TOO_FEW}")
     return pd.concat(curves)
 
 

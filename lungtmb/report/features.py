@@ -13,7 +13,9 @@ from lungtmb.report.wording import (
     Row,
     by_subset,
     estimate,
+    estimate_and_cases,
     label,
+    model_label,
     number,
     p_value,
     prefixed_estimate,
@@ -32,7 +34,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
     shown[paper.HEADING] = [paper.on_tmb(paper.COEFFICIENTS, key) for key in keys]
     yield Table(
         f"coefficients_{tmb.threshold}",
-        f"Coefficients of {label(tmb.lead)} (as in the paper's Table 3)",
+        f"Coefficients of {model_label(tmb.lead)} (as in the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
         "Each p is two-sided. Intervals and p come from different bootstraps, and can disagree.",
         shown,
@@ -67,7 +69,7 @@ def model_inputs(tmb: TmbResults) -> Iterator[Block]:
         tabulate(
             values,
             lambda row: {
-                "Model": label(row["model"]),
+                "Model": model_label(row["model"]),
                 "Inputs": row["inputs"],
                 "C": f"{row['inverse_penalty']:g}",
                 "Operating point": number(row["operating_point"]),
@@ -81,7 +83,7 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
     values = tmb.table("feature_aucs")
     name = f"feature_aucs_{tmb.threshold}"
     caption = f"Below 0.5, more of the feature goes with being {target().low}."
-    shown = by_subset(values, lambda row: {"Feature": label(row["feature"])})
+    shown = by_subset(values, lambda row: {"Feature": label(row["feature"])}, estimate_and_cases)
     yield Table(name, "Each feature's own AUC", caption, shown, values)
 
 
@@ -100,7 +102,7 @@ def correlations(results: Results) -> Iterator[Block]:
 
 def _term_cells(row: Row) -> dict[str, str]:
     return {
-        "Model": label(row["model"]),
+        "Model": model_label(row["model"]),
         "Feature": label(row["term"]),
         "Per": row["per"],
         "Coefficient": estimate(row),

@@ -10,7 +10,7 @@ from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import heatmap, panels
 from lungtmb.report.curves import confusion_shares
 from lungtmb.report.results import Results
-from lungtmb.report.wording import Row, estimate, percentile_interval, tabulate
+from lungtmb.report.wording import Row, counted, estimate, percentile_interval, tabulate
 
 KAPPAS = {
     "all": "Every class",
@@ -26,14 +26,17 @@ INTERVALS = (
 
 def histology_aucs(results: Results) -> Iterator[Block]:
     for index, (source, metrics) in enumerate(results.metrics("histology").items(), start=1):
-        values = _estimates(metrics["auc"], "class").assign(source=source)
+        values = _estimates(metrics["auc"], "class").assign(source=source, cases=metrics["cases"])
+        values["cases_with"] = values["class"].map(metrics["cases_with"]).astype("Int64")
         published = "TCGA" if source.casefold() == results.stage.source.casefold() else "external"
         shown = tabulate(values, lambda row: {"Class": row["class"], **_intervals(row, "AUC", 3)})
+        shown["Cases with it"] = values.cases_with.astype("string").fillna("")
         theirs = values["class"].map(paper.HISTOLOGY_AUCS[published]).fillna("")
         yield Table(
             f"histology_aucs_{index}",
             f"LungCNN-Histo on slides from {source} (the paper's Table 2)",
-            f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree. "
+            f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree, "
+            f"from {counted(metrics['cases'], 'case')}. "
             f"The model has {metrics['model_classes']} classes. "
             "The mean is of those with an AUC. " + (INTERVALS if index == 1 else ""),
             shown.assign(**{f"{paper.HEADING}, {published}": theirs}),

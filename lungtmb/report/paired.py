@@ -8,7 +8,7 @@ from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
-from lungtmb.report.wording import Row, estimate, label, p_value, tabulate, target
+from lungtmb.report.wording import Row, estimate, label, model_label, p_value, tabulate, target
 
 
 def paired_tests(tmb: TmbResults) -> Iterator[Block]:
@@ -54,7 +54,7 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
 
 def _paired_cells(row: Row) -> dict[str, str]:
     return {
-        "Comparison": f"{label(row['model'])} against {label(row['baseline'])}",
+        "Comparison": f"{model_label(row['model'])} against {model_label(row['baseline'])}",
         "Cases": f"{label(row['subset'])}, {row['cases']}",
         "Role": row["role"],
         "AUC difference": estimate(row),

@@ -15,8 +15,9 @@ from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     Row,
     by_subset,
-    estimate,
+    estimate_and_cases,
     label,
+    model_label,
     number,
     p_value,
     target,
@@ -37,20 +38,22 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     values = values[values.ci_low < values.ci_high]
     recipes = {"embeddings": ["embeddings"]} | tmb.study.params["stage_two"]["models"]
     inputs = [
-        f"{label(model)} uses {' + '.join(BLOCKS.get(block, block) for block in recipes[model])}"
+        f"{model_label(model)} uses {' + '.join(BLOCKS.get(name, name) for name in recipes[model])}"
         for model in tmb.models
         if model in recipes
     ]
-    caption = f"AUCs with 95% intervals; the dotted line is chance. {'; '.join(inputs)}."
-    if len({tmb.metrics[model]["test"]["cases"] for model in tmb.models}) > 1:
-        caption += " Some models scored fewer cases than others; the table says which."
+    caption = (
+        f"AUCs with 95% intervals, on n cases; the dotted line is chance. {'; '.join(inputs)}."
+    )
+    if values.groupby("subset").cases.nunique().max() > 1:
+        caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."
     title = "The models side by side (the paper's Figure 4B)"
     yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values))
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
     values = _measured(tmb, "auc")
-    for key in ("cases", "p", "p_holm"):
+    for key in ("high", "p", "p_holm"):
         values[key] = [tmb.metrics[row.model][row.subset].get(key) for row in values.itertuples()]
     values["compared"] = [tmb.metrics["cases"][subset]["compared"] for subset in values.subset]
     counts = "; ".join(
@@ -66,31 +69,35 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
         values,
     )
     for reason in dict.fromkeys(tmb.not_run.values()):
-        models = [label(model) for model, why in tmb.not_run.items() if why == reason]
+        models = [model_label(model) for model, why in tmb.not_run.items() if why == reason]
         yield not_run(", ".join(models), reason)
 
 
 def roc_curves(tmb: TmbResults) -> Iterator[Block]:
     predictions = tmb.table("predictions", "stage_two")
-    points = roc_points(predictions, list(tmb.models), core_models(tmb.models))
+    points = roc_points(predictions, list(tmb.models), core_models(tmb.models), TEST_SUBSETS)
     subsets = list(points.subset.unique())
     titles = [label(subset) for subset in subsets]
     figure, squares = unit_squares(titles, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for (subset, model), curve in points.groupby(["subset", "model"], sort=False):
         lap, index = divmod(list(tmb.models).index(model), len(MODEL_COLORS))
-        text = f"{label(model)} {number(tmb.metrics[model][subset]['auc']['value'])}"
+        result = tmb.metrics[model][subset]
+        text = f"{model_label(model)} {number(result['auc']['value'])}, n = {result['cases']}"
         line: Any = {"color": MODEL_COLORS[index], "linestyle": "--" if lap else "-", "label": text}
         squares[subsets.index(subset)].plot(curve.false_positive_rate, curve.sensitivity, **line)
     for axes in squares:
         axes.legend(loc="lower right")
     title = "ROC curves (the paper's Figure 4A)"
-    yield Picture(f"roc_{tmb.threshold}", title, "The legends give each AUC.", figure, points)
+    caption = "The legends give each AUC and its number of cases."
+    yield Picture(f"roc_{tmb.threshold}", title, caption, figure, points)
 
 
 def operating_points(tmb: TmbResults) -> Iterator[Block]:
     values = pd.concat([_measured(tmb, "sensitivity"), _measured(tmb, "specificity")])
     values = values.sort_index(kind="stable")
-    shown = by_subset(values, lambda row: _model(row) | {"Measure": row["measure"]})
+    shown = by_subset(
+        values, lambda row: _model(row) | {"Measure": row["measure"]}, estimate_and_cases
+    )
     yield Table(
         f"operating_points_{tmb.threshold}",
         "At the point that weighs both equally",
@@ -104,21 +111,20 @@ def _measured(tmb: TmbResults, measure: str) -> pd.DataFrame:
     keys = {"threshold": tmb.threshold, "measure": measure}
     return pd.DataFrame(
         {**keys, "model": model, "subset": subset, **tmb.metrics[model][subset][measure]}
+        | {"cases": tmb.metrics[model][subset]["cases"]}
         for model in tmb.models
         for subset in tmb.subsets
     ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
 
 
 def _model(row: Row) -> dict[str, str]:
-    return {"Model": label(row["model"])}
+    return {"Model": model_label(row["model"])}
 
 
 def _auc_and_p(row: Row) -> str:
-    lines = [estimate(row)]
+    lines = [estimate_and_cases(row)]
     if pd.notna(row["p"]):
         lines.append(f"p = {p_value(row['p'], '')}, Holm {p_value(row['p_holm'], '')}")
-    if row["cases"] != row["compared"]:
-        lines.append(f"on {row['cases']} cases")
     return "\n".join(lines)
 
 

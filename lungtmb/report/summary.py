@@ -16,6 +16,7 @@ from lungtmb.report.wording import (
     cut_off,
     estimate,
     label,
+    model_label,
     p_value,
     target,
 )
@@ -63,31 +64,39 @@ def primary_finding(metrics: Row) -> str:
 
 def _comparison(metrics: Row, subset: str) -> str:
     test = metrics["paired_tests"][PRIMARY_PAIR][subset]
-    model, baseline = (estimate(metrics[name][subset]["auc"]) for name in (PRIMARY_MODEL, BASELINE))
+    results = [metrics[name][subset] for name in (PRIMARY_MODEL, BASELINE)]
+    model, baseline = (estimate(each["auc"]) for each in results)
+    gain = estimate(test["auc_difference"])
+    if all(each["cases"] == test["cases"] for each in results):
+        found = (
+            f"On {_cases(test)}, the AUC was {model} for {label(PRIMARY_MODEL)} and "
+            f"{baseline} for the clinical model: a difference of {gain}"
+        )
+    else:
+        found = (
+            f"The AUC was {model} for {label(PRIMARY_MODEL)} on {_cases(results[0])}, and "
+            f"{baseline} for the clinical model on {_cases(results[1])}. On the {test['cases']} "
+            f"that both scored, the difference was {gain}"
+        )
     low = test["auc_difference"]["ci_low"]
     at_odds = test["p"] < ALPHA and (low is None or low <= 0)
-    return (
-        f"On {_cases(metrics, subset)}, the AUC was {model} for {label(PRIMARY_MODEL)} and "
-        f"{baseline} for the clinical model: a difference of {estimate(test['auc_difference'])}, "
-        f"one-sided p = {p_value(test['p'], '')}."
-        + (" The two-sided interval still includes no gain." if at_odds else "")
-    )
+    caution = " The two-sided interval still includes no gain." if at_odds else ""
+    return f"{found}, one-sided p = {p_value(test['p'], '')}.{caution}"
 
 
 def _why_untested(test: Row) -> str:
     return cause(test["auc_difference"]["reason"]) if test["cases"] else "it has no case"
 
 
-def _cases(metrics: Row, subset: str) -> str:
-    counts = metrics["cases"][subset]
-    return f"{counted(counts['compared'], 'held-out case')} ({counts['high']} {target().high})"
+def _cases(result: Row) -> str:
+    return f"{counted(result['cases'], 'held-out case')} ({result['high']} {target().high})"
 
 
 def _test_auc(tmb: TmbResults, model: str) -> str:
     result = tmb.metrics[model]["test"]
     fewer = result["cases"] != tmb.metrics["cases"]["test"]["compared"]
     among = f" on {result['cases']} of them" if fewer else ""
-    return f"{label(model)} {estimate(result['auc'])}{among}"
+    return f"{model_label(model)} {estimate(result['auc'])}{among}"
 
 
 def _other_findings(tmb: TmbResults) -> Iterator[str]:
@@ -99,7 +108,8 @@ def _other_findings(tmb: TmbResults) -> Iterator[str]:
         )
     elif not tests or tests["test"]["p"] is None:
         aucs = (_test_auc(tmb, model) for model in tmb.models)
-        yield f"AUC on {_cases(tmb.metrics, 'test')}: {'; '.join(aucs)}."
+        shared = tmb.metrics["cases"]["test"]
+        yield f"AUC on {_cases(shared | {'cases': shared['compared']})}: {'; '.join(aucs)}."
     if "unseen_sites" not in tmb.subsets:
         yield "No test case comes from a site that training never saw."
     elif tests:
@@ -130,9 +140,8 @@ def _histology_finding(results: Results) -> Iterator[str]:
             f"Histo-Train holds no {' or '.join(unknown)}, so LungCNN-Histo gives such tissue to "
             "its other classes."
         )
-    sizes = results.metrics("cohort")["histo_test_by_source"]
     means = [
-        f"{estimate(metrics['auc']['mean'], 3)} on {counted(sizes[source]['slides'], 'slide')} "
+        f"{estimate(metrics['auc']['mean'], 3)} on {counted(metrics['cases'], 'case')} "
         f"from {source}"
         for source, metrics in results.metrics("histology").items()
     ]

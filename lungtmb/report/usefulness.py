@@ -8,9 +8,8 @@ from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     Row,
     by_subset,
-    counted,
-    estimate,
-    label,
+    estimate_and_cases,
+    model_label,
     number,
     prefixed_estimate,
     target,
@@ -28,14 +27,14 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
         f"giving every case the same, true, share of {target().high} cases.",
         by_subset(
             scores,
-            lambda row: {"Model": label(row["model"]), "Measure": MEASURES[row["measure"]]},
+            lambda row: {"Model": model_label(row["model"]), "Measure": MEASURES[row["measure"]]},
             _score,
         ),
         scores,
     )
     bins = tmb.held_out(tmb.table("calibration"))
     share = f"Share {target().high}"
-    figure, (axes,) = unit_squares([label(tmb.lead)], "Predicted probability", share)
+    figure, (axes,) = unit_squares([model_label(tmb.lead)], "Predicted probability", share)
     for subset, rows in bins[bins.model == tmb.lead].groupby("subset"):
         points_with_intervals(axes, rows.predicted, rows, subset)
     axes.legend(loc="upper left")
@@ -56,7 +55,7 @@ def triage(tmb: TmbResults) -> Iterator[Block]:
         by_subset(
             tmb.held_out(values),
             lambda row: {
-                "Model": label(row["model"]),
+                "Model": model_label(row["model"]),
                 "Wanted sensitivity": f"{row['wanted_sensitivity']:g}",
             },
             _triaged,
@@ -72,13 +71,13 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
         "AUC of the site alone",
         f"Each case is scored by its site's share of {target().high} cases in training. This is "
         "what a model could gain merely by recognising the hospital.",
-        by_subset(sites, lambda row: {"Score": "Site"}),
+        by_subset(sites, lambda row: {"Score": "Site"}, estimate_and_cases),
         sites,
     )
     values = tmb.table("subgroups")
     yield Table(
         f"subgroups_{tmb.threshold}",
-        f"AUC of {label(tmb.lead)} in subgroups",
+        f"AUC of {model_label(tmb.lead)} in subgroups",
         "The CSV file has every model.",
         by_subset(
             values[values.model == tmb.lead].sort_values(["by", "group"], kind="stable"),
@@ -91,12 +90,13 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
 
 def _subgroup(row: Row) -> str:
     high = f", {row['high']:.0f} {target().high}" if row["high"] >= 0 else ""
-    return f"{estimate(row)}\n{counted(row['cases'], 'case')}{high}"
+    return estimate_and_cases(row) + high
 
 
 def _score(row: Row) -> str:
     known = row["uninformed"] >= 0
-    return estimate(row, 3) + (f"\nuninformed {number(row['uninformed'], 3)}" if known else "")
+    uninformed = f"\nuninformed {number(row['uninformed'], 3)}" if known else ""
+    return estimate_and_cases(row, 3) + uninformed
 
 
 def _triaged(row: Row) -> str:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.cohort.target import Target
 from lungtmb.stats.estimate import ALPHA
 from lungtmb.tmb.features import FRACTION_PREFIX
@@ -15,7 +16,7 @@ Row = Mapping[str, Any]
 
 UNDEFINED = "n/a"
 NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
-NAMES = {
+MODEL_NAMES = {
     "clinical": "Clinical",
     "histology": "Patterns alone",
     "lungcnn_tmb": "LungCNN-{target}",
@@ -24,6 +25,8 @@ NAMES = {
     "hybrid": "Hybrid",
     "embeddings": "Embeddings",
     "selected": "Selected features",
+}
+NAMES = MODEL_NAMES | {
     "development": "Development",
     "tmb_train": "{target}-Train",
     "test": "{target}-Test",
@@ -59,10 +62,15 @@ def target() -> Target:
 
 
 def label(name: str) -> str:
-    """Of a model, subset or feature. The user's own names stay as they are."""
-    if name.startswith(FRACTION_PREFIX):
+    """How a subset or feature is shown. The user's own names stay as they are."""
+    if name.startswith(FRACTION_PREFIX) and DECLARED_MARK not in name:
         return f"{name.removeprefix(FRACTION_PREFIX)} fraction"
     return NAMES[name].format(target=target().name) if name in NAMES else name
+
+
+def model_label(name: str) -> str:
+    """How a model is shown. A user's may bear the name of a subset or feature, such as `test`."""
+    return label(name) if name in MODEL_NAMES else name
 
 
 def cut_off(params: Row, threshold: str) -> str:
@@ -108,6 +116,11 @@ def estimate(row: Row, digits: int = 2) -> str:
     # Draws belong to the bootstrap, so over slides they are counted beside its interval.
     remark = _dropped_draws(row) if pd.isna(row.get("percentile_low")) else ""
     return f"{value} {interval(row['ci_low'], row['ci_high'], digits)}{remark}"
+
+
+def estimate_and_cases(row: Row, digits: int = 2) -> str:
+    """A table's cell: the estimate, above the number of `cases` that it was measured on."""
+    return f"{estimate(row, digits)}\n{counted(row['cases'], 'case')}"
 
 
 def _dropped_draws(row: Row) -> str:

@@ -14,6 +14,8 @@ from lungtmb.review.routes import AFTER, BEFORE, FromRemote, OnSyntheticData, Ro
 from lungtmb.review.scratch import Scratch, StepError
 from lungtmb.review.summary import LOG_FILE, REMOTE_ROUTE, SYNTHETIC_ROUTE, Review
 
+METRICS_DIFF = ("metrics", "diff", "--all")  # so that each AUC's count shows, changed or not
+
 
 def review_branch(study: Path, base: str, use_remote: bool = True) -> Review:
     review = Review(*commits_to_review(study, base))
@@ -57,7 +59,7 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
         review.tables["dvc params diff"] = scratch.dvc("params", "diff", "--no-path", *commits)
         if has_results and isinstance(route, OnSyntheticData):
             title = "dvc metrics diff of the study's committed results, which were not rerun"
-            review.tables[title] = scratch.dvc("metrics", "diff", *commits)
+            review.tables[title] = scratch.dvc(*METRICS_DIFF, *commits)
     comparable = base and _rerun_base(review, scratch, route)
     print("Rerunning the head.", file=sys.stderr)
     route.rerun(review.head)
@@ -97,7 +99,7 @@ def _no_comparison(error: StepError) -> str:
 
 
 def _compare(review: Review, scratch: Scratch) -> None:
-    review.tables["dvc metrics diff"] = scratch.dvc("metrics", "diff", BEFORE, AFTER)
+    review.tables["dvc metrics diff"] = scratch.dvc(*METRICS_DIFF, BEFORE, AFTER)
     # -P keeps the scratch folder's copy of the package off the path.
     command = (sys.executable, "-P", "-m", "lungtmb.review.paired", BEFORE, AFTER)
     paired = json.loads(scratch.run(*command, failure="The paired comparison failed"))

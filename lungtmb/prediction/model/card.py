@@ -3,9 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lungtmb.evaluation.tmb import SUBSETS
 from lungtmb.prediction.model.description import HISTOLOGY, Description, FittedTarget
 from lungtmb.report.quoting import markdown_table
-from lungtmb.report.wording import UNDEFINED, about, estimate, label, outcome, target
+from lungtmb.report.wording import UNDEFINED, about, estimate, label, model_label, outcome, target
 
 Metrics = Mapping[str, Any]
 
@@ -42,7 +43,8 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
         "## Data",
         f"The source is `{model.source}`. Slides are read at 1 µm/px in their stored colours.",
         f"Tile embeddings must have `{model.encoder}`." if model.encoder else "",
-        markdown_table(["Split", "Cases", "Slides"], sizes),
+        markdown_table(["Split", "Cases assigned", "Slides"], sizes),
+        "Not every case of a split gets a score. Each figure below has its own number of cases.",
         "## Patterns",
         *_patterns(model, histology),
         f"## {target().name}",
@@ -66,15 +68,19 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
         return
     yield f"LungCNN-Histo knows these classes: {', '.join(model.class_weights)}."
     tested = {name: each for name, each in metrics.items() if isinstance(each, dict)}
-    rows = [[name, estimate(each["auc"]["mean"], 3)] for name, each in tested.items()]
-    yield (
-        markdown_table(["Test source", "Mean AUC"], rows) if rows else "Its accuracy is unmeasured."
-    )
+    rows = [
+        [name, estimate(each["auc"]["mean"], 3), str(each["cases"])]
+        for name, each in tested.items()
+    ]
+    headings = ["Test source", "Mean AUC", "Cases"]
+    yield markdown_table(headings, rows) if rows else "Its accuracy is unmeasured."
 
 
 def _target(fitted: FittedTarget, metrics: Metrics) -> Iterator[str]:
     def cell(name: str, subset: str, figure: str) -> str:
         result = metrics[name][subset]
+        if figure == "cases":
+            return str(result["cases"])
         return estimate(result[figure]) if result["cases"] else UNDEFINED
 
     columns = {
@@ -83,9 +89,10 @@ def _target(fitted: FittedTarget, metrics: Metrics) -> Iterator[str]:
         f"{label('test')} sensitivity": ("test", "sensitivity"),
         f"{label('test')} specificity": ("test", "specificity"),
         "Unseen sites AUC": ("unseen_sites", "auc"),
+        **{f"{label(subset)} cases": (subset, "cases") for subset in SUBSETS},
     }
     rows = [
-        [label(name), *(cell(name, *column) for column in columns.values())]
+        [model_label(name), *(cell(name, *column) for column in columns.values())]
         for name in fitted.best_first()
     ]
     yield f"### {outcome(fitted.threshold, fitted.unit)}"

@@ -6,7 +6,16 @@ from lungtmb.export.view import ClassShare, Explanation
 from lungtmb.prediction.model.description import HEADLINE_TARGET
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
 from lungtmb.prediction.scoring.notices import lacking
-from lungtmb.report.wording import UNDEFINED, about, label, number, outcome, target
+from lungtmb.report.wording import (
+    UNDEFINED,
+    about,
+    counted,
+    label,
+    model_label,
+    number,
+    outcome,
+    target,
+)
 
 Row = dict[str, str]
 
@@ -20,10 +29,15 @@ def headline(result: Prediction) -> str:
         digits = _digits(best)
         return (
             f"{best.call}. The probability of {_cut_off(main)} is "
-            f"{number(best.probability, digits)}, from the model {label(result.headline_model)} "
-            f"(development AUC {_span([best.development_auc])}), "
+            f"{number(best.probability, digits)}, from the model "
+            f"{model_label(result.headline_model)} (development AUC {_development_auc(best)}), "
             f"which calls {target().high} from {number(best.operating_point, digits)}."
         )
+
+
+def _development_auc(score: ModelScore) -> str:
+    auc, cases = _span([score.development_auc]), score.development_cases
+    return f"{auc} on {counted(cases, 'case')}" if auc and cases else auc
 
 
 def _digits(score: ModelScore) -> int:
@@ -97,18 +111,18 @@ def _models(scores: TargetScores) -> list[Row]:
     high_from = "Positive from" if target().column else "High from"
     scored = [
         {
-            "Model": label(name),
+            "Model": model_label(name),
             "Probability": number(score.probability, _digits(score)),
             "Call": score.call,
             high_from: number(score.operating_point, _digits(score)),
             "Single replicas": _span(score.replica_probabilities),
             "Single folds": _span(score.fold_probabilities),
-            "Development AUC": _span([score.development_auc]),
+            "Development AUC": _development_auc(score),
         }
         for name, score in scores.models.items()
     ]
     return scored + [
-        {"Model": label(name), "Probability": f"needs {lacking(inputs)}"}
+        {"Model": model_label(name), "Probability": f"needs {lacking(inputs)}"}
         for name, inputs in scores.missing_inputs.items()
     ]
 
