@@ -2,7 +2,7 @@
 
 import shutil
 
-from lungtmb.histology.settings import PROBE_FILE, HistologySettings
+from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE, HistologySettings
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
@@ -34,6 +34,8 @@ def train_histology(stage: Stage) -> None:
     tiled = [tile_slide(slide.file, tiles) for slide in slides]
     if probe := train_probe(tiled, labels, settings):
         shutil.copyfile(probe, stage.folder / PROBE_FILE)
+        if (shares := probe.with_name(PROBE_SHARES_FILE)).exists():
+            shutil.copyfile(shares, stage.folder / PROBE_SHARES_FILE)
     fits = train_replicas(tiled, labels, settings)
     save_members(fits, {"classes": names, "network": settings.network.model_dump()}, stage.folder)
 

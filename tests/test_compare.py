@@ -225,6 +225,23 @@ def test_one_replica_cannot_tell(study):
     ] * 5
 
 
+def test_a_probe_whose_luck_was_not_measured_cannot_show_a_gain(study):
+    def probed(*files):
+        return lambda data: [(data / "train_histology" / name).write_text("1") for name in files]
+
+    def histology_verdicts(a, b):
+        found = compare_revisions(study, a, b)
+        return {verdicts(found)["histology"], *verdicts(found, CELLS).values()}
+
+    save(study, "blind", {"train_histology.skill": 0.1})
+    save(study, "unshared", {}, edit=probed("probe.weights.h5"))
+    save(study, "same_probe", {"train_histology.skill": 0.1}, edit=probed("probe.weights.h5"))
+    save(study, "shared", {}, edit=probed("probe.weights.h5", "probe_shares.weights.h5"))
+    assert histology_verdicts("blind", "unshared") == {"cannot tell"}
+    assert histology_verdicts("same_probe", "unshared") == {"better"}
+    assert histology_verdicts("blind", "shared") == {"better"}
+
+
 def test_development_verdicts_never_see_held_out_cases(study):
     def scramble(data):
         for file in ("features/cases.csv", "stage_two/predictions.csv"):

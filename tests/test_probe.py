@@ -4,15 +4,17 @@ import pytest
 from scipy.ndimage import gaussian_filter
 from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
+from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.errors import InputError
 from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.network import build_network, build_probe
-from lungtmb.histology.probe import regress, train_probe
-from lungtmb.histology.settings import HistologyNetwork, ProbeSettings
+from lungtmb.histology.network import build_network, build_probe, build_probe_shares
+from lungtmb.histology.probe import regress, regress_shares, train_probe
+from lungtmb.histology.settings import PROBE_SHARES_FILE, HistologyNetwork, ProbeSettings
 from lungtmb.learning.pretrained import start_inception
+from lungtmb.stats.differences import variance_among_members
 
 pytestmark = pytest.mark.slow
 
@@ -81,8 +83,45 @@ def test_a_class_in_no_window_is_refused():
         fitted(np.eye(4), np.array([0, 1, 0, 1]), 3)
 
 
+def test_the_spread_among_shares_gives_the_variance_of_the_probe_over_seeds():
+    rng, steps, cells, width = np.random.default_rng(0), 80, 10, 30
+    classifiers = [keras.layers.Conv2D(2, 1) for _ in range(5)]
+    for classifier in classifiers:
+        classifier.build((None, None, None, width))
+
+    def draw(windows, cells):
+        """Most of a cell's noise is its window's."""
+        targets = (np.arange(windows) // 4 % 2).repeat(cells)
+        noise = rng.normal(size=(windows, width)).repeat(cells, 0)
+        noise += 0.3 * rng.normal(size=noise.shape)
+        return np.float32(noise + 0.3 * targets[:, None]), targets
+
+    def auc(classifier):
+        return roc_auc_score(truth, tested @ classifier.get_weights()[0][0, 0, :, 1])
+
+    (tested, truth), aucs, estimates = draw(2000, 1), [], []
+    for _ in range(60):
+        features, targets = draw(steps, cells)
+        whole, *shares = classifiers
+        regress_shares(shares, features, targets, np.arange(steps).repeat(cells), penalty=1)
+        regress(whole, features, targets, penalty=1)
+        aucs.append(auc(whole))
+        estimates.append(variance_among_members([*map(auc, shares)])[0].value)
+    assert np.std(aucs) > 0.01
+    assert 0.8 < np.mean(estimates) / np.var(aucs, ddof=1) < 4  # if anything, cautious
+
+
+def test_a_share_borrows_a_class_that_its_windows_lack():
+    shares = [keras.layers.Conv2D(3, 1) for _ in range(2)]
+    for share in shares:
+        share.build((None, None, None, 3))
+    targets = np.array([0, 0, 1, 1, 2])
+    regress_shares(shares, np.eye(3, dtype=np.float32)[targets], targets, np.arange(5), 0.01)
+    assert [share.get_weights()[0][0, 0].argmax(1).tolist() for share in shares] == [[0, 1, 2]] * 2
+
+
 def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(
-    imagenet, profile, tiled, pink_noise
+    imagenet, profile, tiled, pink_noise, tmp_path
 ):
     probe = {
         "pretrained": imagenet.model_dump(),
@@ -110,3 +149,17 @@ def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(
     )
     scores = [model.at_cells(s, grid >= 0, 64)[:, 0, 1] for s, grid in (field(0, 2), field(1, 3))]
     assert scores[1].min() > scores[0].max() + 0.1
+
+    # The map is the whole probe's, and each replica's own scores are those of its share.
+    replica, (slide, grid) = build_network(settings.network, 2), field(1, 3)
+    replica.save_weights(file := tmp_path / "0.weights.h5")
+    model = Ensemble.of([file, file], ["a", "b"], settings.network, None, weights)
+    members = model.at_cells(slide, grid >= 0, 64).swapaxes(0, 1)
+    shares = build_probe_shares(trained, 2)
+    shares.load_weights(weights.with_name(PROBE_SHARES_FILE))
+    classifiers = [each.get_weights() for each in (trained.layers[-1], *shares.layers[1:])]
+    for member, classifier in zip(members, classifiers, strict=True):
+        trained.layers[-1].set_weights(classifier)
+        alone = Ensemble([replica], ["a", "b"], settings.network, None, trained)
+        np.testing.assert_allclose(member, alone.at_cells(slide, grid >= 0, 64)[:, 0], atol=1e-5)
+    assert not np.allclose(members[1], members[2], atol=1e-4)

@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lungtmb.comparison.revision import Revision
+from lungtmb.comparison.revision import Revision, UnavailableError
 from lungtmb.comparison.verdicts import UnmeasuredError
+from lungtmb.evaluation.histology import CALIBRATION
+from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
 from lungtmb.stats.arrays import Bools, Integers, Numbers
 from lungtmb.stats.roc import auc_over_cases
 
-CALIBRATION = "calibration slides"
 POSITION_BITS = 40
+PROBE_PARAMETER = "train_histology.network.probe.windows"
 
 Arrays = dict[str, Any]
 
@@ -28,6 +30,18 @@ def saved_cells(revision: Revision, test: bool) -> dict[str, Arrays]:
                 if "positions" in arrays:
                     sets[file.stem if test else CALIBRATION] = dict(arrays)
     return sets
+
+
+def require_probe_spread(a: Revision, b: Revision) -> None:
+    """Raises `UnmeasuredError` if the probes differ and one lacks the shares that show its luck."""
+    try:
+        sides = [side.files("train_histology") for side in (a, b)]
+        differ = sides[0].get(PROBE_FILE) != sides[1].get(PROBE_FILE)
+        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in sides)
+    except UnavailableError:
+        hidden = any(PROBE_PARAMETER in side.parameters for side in (a, b))
+    if hidden:
+        raise UnmeasuredError("no spread saved")
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,16 @@ from functools import cache, partial
 
 import numpy as np
 
-from lungtmb.comparison.cells import CALIBRATION, Arrays, Cells, paired, saved_cells
+from lungtmb.comparison.cells import Arrays, Cells, paired, require_probe_spread, saved_cells
 from lungtmb.comparison.result import Note
 from lungtmb.comparison.revision import Revision, UnavailableError
 from lungtmb.comparison.verdicts import Findings, Measured, measure, sameness
+from lungtmb.evaluation.histology import CALIBRATION
 from lungtmb.stats.differences import Variance, variance_among_members
 from lungtmb.stats.paired import PairedAucs
 from lungtmb.stats.roc import auc_over_slides, cells_by_slide, mean_auc
+
+Retrained = tuple[Revision, Revision] | None  # both sides, if their networks differ
 
 
 def compare_histology(a: Revision, b: Revision, retrained: bool, test: bool) -> Findings:
@@ -28,11 +31,12 @@ def compare_histology(a: Revision, b: Revision, retrained: bool, test: bool) -> 
     if unpaired := sorted(sets[0].keys() ^ sets[1].keys()):
         found.warnings.append(Note("Slides differ: only one side has the test sources", unpaired))
     for source in sorted(sets[0].keys() & sets[1].keys()):
-        found += _compare_source(source, sets[0][source], sets[1][source], retrained)
+        cells = sets[0][source], sets[1][source]
+        found += _compare_source(source, *cells, (a, b) if retrained else None)
     return found
 
 
-def _compare_source(source: str, a: Arrays, b: Arrays, retrained: bool) -> Findings:
+def _compare_source(source: str, a: Arrays, b: Arrays, retrained: Retrained) -> Findings:
     before, after, relabelled = paired(a, b)
     found, shared = Findings(), len(before.rows) + relabelled
     only_a, only_b = (len(side["labels"]) - shared for side in (a, b))
@@ -49,7 +53,7 @@ def _compare_source(source: str, a: Arrays, b: Arrays, retrained: bool) -> Findi
     return found
 
 
-def _classes_and_mean(section: str, a: Cells, b: Cells, retrained: bool) -> Iterator[Measured]:
+def _classes_and_mean(section: str, a: Cells, b: Cells, retrained: Retrained) -> Iterator[Measured]:
     cases = cells_by_slide(a.cases, a.rows)
     names = [name for name in a.classes if name in b.classes]
     replica_aucs = cache(lambda name: (a.replica_aucs(name), b.replica_aucs(name)))
@@ -58,6 +62,7 @@ def _classes_and_mean(section: str, a: Cells, b: Cells, retrained: bool) -> Iter
         if not retrained:
             return []
         by_side = zip(*map(replica_aucs, averaged), strict=True)
+        require_probe_spread(*retrained)
         return variance_among_members(*(np.mean(by_class, axis=0) for by_class in by_side))
 
     aucs, same = {}, {name: sameness(a.scores(name), b.scores(name)) for name in names}

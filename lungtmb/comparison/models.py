@@ -5,7 +5,8 @@ from functools import partial
 
 import pandas as pd
 
-from lungtmb.comparison.networks import Network
+from lungtmb.comparison.cells import require_probe_spread
+from lungtmb.comparison.networks import HISTOLOGY, Network
 from lungtmb.comparison.predictions import Predictions
 from lungtmb.comparison.result import Note
 from lungtmb.comparison.revision import Revision
@@ -87,6 +88,8 @@ def _training_noise(
             partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}
         else:
             members = [side.by_member(network, model) for side in users]
+            if users and network == HISTOLOGY:
+                require_probe_spread(*(side.revision for side in sides))
             variances += variance_among_members(
                 *([_auc(high, scores).value() for scores in each] for each in members)
             )

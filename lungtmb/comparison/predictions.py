@@ -20,7 +20,7 @@ THRESHOLD = "primary"
 
 class Predictions:
     def __init__(self, revision: Revision, test: bool) -> None:
-        self._revision, self._test = revision, test
+        self.revision, self._test = revision, test
         fitted = revision.json("stage_two", "models.json")[THRESHOLD]
         self.models, self.target = fitted["models"], fitted.get("column")  # None is TMB
         rows = revision.frame("stage_two", "predictions.csv")
@@ -53,19 +53,19 @@ class Predictions:
 
     @cached_property
     def _blocks(self) -> dict[str, list[str]]:
-        blocks = self._revision.json("features", "blocks.json")
+        blocks = self.revision.json("features", "blocks.json")
         return {name: columns for name, columns in blocks.items() if isinstance(columns, list)}
 
     @cached_property
     def _features(self) -> pd.DataFrame:
-        cases = self._revision.frame("features", "cases.csv").set_index("case_id")
+        cases = self.revision.frame("features", "cases.csv").set_index("case_id")
         # A revision from 0.3.0 has no final networks, and scored held-out cases with the folds'.
         return cases.fillna({name: fold_scores(cases, name).mean(axis=1) for name in FOLD_BLOCKS})
 
     def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
-        if "replicas.csv" not in self._revision.files("features"):
+        if "replicas.csv" not in self.revision.files("features"):
             return []
-        replicas = self._revision.frame("features", "replicas.csv").set_index("case_id")
+        replicas = self.revision.frame("features", "replicas.csv").set_index("case_id")
         if not set(columns) <= set(replicas):
             return []
         return [rows[columns] for _, rows in replicas.groupby("replica")]

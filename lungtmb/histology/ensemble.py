@@ -11,8 +11,15 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.histology.network import build_network, build_probe, margin_px, window_px
-from lungtmb.histology.settings import PROBE_FILE, HistologyNetwork
+from lungtmb.histology.network import (
+    build_network,
+    build_probe,
+    build_probe_shares,
+    margin_px,
+    window_px,
+    with_shares,
+)
+from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE, HistologyNetwork
 from lungtmb.learning.folding import folded
 from lungtmb.learning.saved import (
     Portable,
@@ -30,7 +37,7 @@ Cells = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
 
 
 class Block(NamedTuple):
-    """Rows by columns by members: first the ensemble, then each replica alone."""
+    """Rows by columns by members: first the ensemble, then each replica with its probe share."""
 
     probabilities: tf.Tensor  # with a last axis of classes
     classes: tf.Tensor
@@ -68,6 +75,9 @@ class Ensemble(Portable):
         build, probe = partial(build_network, network, len(classes)), None
         if network.probe and probe_weights:
             probe = load_network(probe_weights, partial(build_probe, network.probe, len(classes)))
+            if (file := probe_weights.with_name(PROBE_SHARES_FILE)).exists():
+                shares = load_network(file, partial(build_probe_shares, probe, len(weights)))
+                probe = with_shares(probe, shares)
         replicas = [load_network(file, build) for file in weights]
         model = cls(replicas, classes, network, class_weights, probe)
         return model.rebuilt_by(cls.of, weights, classes, network, class_weights, probe_weights)
@@ -118,8 +128,9 @@ class Ensemble(Portable):
         each = self._over_orientations(halves(self._network.context_px))
         scores = tf.concat([tf.reduce_sum(each, 3, keepdims=True), each], axis=3)
         if self._probe and self._network.probe:  # it counts as much as all the replicas
-            probed = tf.nn.softmax(self._probe(halves(self._network.probe.context_px)))
-            scores = tf.sqrt(scores * probed[..., None, :])
+            logits = self._probe(halves(self._network.probe.context_px))
+            by_member = tf.stack(tf.split(logits, logits.shape[-1] // len(self.classes), -1), 3)
+            scores = tf.sqrt(scores * tf.nn.softmax(by_member))
         scores = self._weights * tf.concat([scores[0], scores[1]], axis=0)
         return Block(
             scores / tf.reduce_sum(scores, axis=-1, keepdims=True), tf.argmax(scores, -1, tf.int32)

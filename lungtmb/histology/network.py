@@ -82,6 +82,25 @@ def build_probe(settings: ProbeSettings, classes: int) -> keras.Model:
     return keras.Model(inception.input, layers.Conv2D(classes, 1, dtype="float32")(x))
 
 
+def build_probe_shares(probe: keras.Model, replicas: int) -> keras.Model:
+    """From the probe's features to the logits of a further classifier for each replica."""
+    features = keras.Input(probe.layers[-1].input.shape[1:])
+    classifiers = [
+        layers.Conv2D(probe.output.shape[-1], 1, dtype="float32") for _ in range(replicas)
+    ]
+    return keras.Model(features, [classifier(features) for classifier in classifiers])
+
+
+def with_shares(probe: keras.Model, shares: keras.Model) -> keras.Model:
+    """The probe with each share's logits after its own, all from one pass over the features."""
+    classifiers = [probe.layers[-1], *shares.layers[1:]]
+    kernels, biases = zip(*(classifier.get_weights() for classifier in classifiers), strict=True)
+    joint = layers.Conv2D(sum(map(len, biases)), 1, dtype="float32")
+    logits = joint(probe.layers[-1].input)
+    joint.set_weights([np.concatenate(kernels, axis=-1), np.concatenate(biases)])
+    return keras.Model(probe.input, logits)
+
+
 def labelled_cross_entropy(labels: KerasTensor, logits: KerasTensor) -> KerasTensor:
     """The mean over labelled cells. A negative label means none."""
     truth = ops.cast(labels[..., None] == ops.arange(logits.shape[-1]), "float32")

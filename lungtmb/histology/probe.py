@@ -1,6 +1,10 @@
 """Fits the probe: a logistic regression on frozen ImageNet features, blurred at several radii.
 
 It has few weights and sees far, so it errs in other places than the replicas do.
+
+All replicas share it, which would hide its luck from their spread. So it is fitted again on an
+equal share of its windows for each replica. As with the replicas themselves, the variance among
+those fits, over their number, is that of the whole.
 """
 
 from collections.abc import Sequence
@@ -13,9 +17,9 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from lungtmb.errors import InputError
-from lungtmb.histology.network import build_probe
+from lungtmb.histology.network import build_probe, build_probe_shares
 from lungtmb.histology.sampling import Windows, window_sampler
-from lungtmb.histology.settings import HistologySettings
+from lungtmb.histology.settings import PROBE_SHARES_FILE, HistologySettings
 from lungtmb.learning.batches import Sampler, batches, perturbed
 from lungtmb.learning.folding import folded
 from lungtmb.learning.pretrained import start_inception, weights_file
@@ -36,7 +40,7 @@ LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would g
 def train_probe(
     slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
 ) -> Path | None:
-    """Its weights in the work store, or None if the settings have no probe."""
+    """Its weights in the work store, beside those of any shares. None if there is no probe."""
     if not (probe := settings.network.probe):
         return None
     seed, perturbation = settings.fit.seed, settings.fit.perturbation
@@ -49,11 +53,18 @@ def train_probe(
         network = build_probe(probe, len(annotated_classes(labels)))
         start_inception(network, probe.pretrained)
         sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // BATCH_WINDOWS)
-        found = _labelled_features(network, sample, steps, seed, perturbation)
-        regress(network.layers[-1], *found, probe.penalty)
+        features, targets, step_of_cell = _labelled_features(
+            network, sample, steps, seed, perturbation
+        )
+        if 1 < settings.replicas <= steps:
+            shares = build_probe_shares(network, settings.replicas)
+            regress_shares(shares.layers[1:], features, targets, step_of_cell, probe.penalty)
+            shares.save_weights(folder / PROBE_SHARES_FILE)
+        regress(network.layers[-1], features, targets, probe.penalty)
         network.save_weights(folder / WEIGHTS_FILE)
 
-    key = [slide.key for slide in slides], array_digest(labels), probe, seed, perturbation
+    data = [slide.key for slide in slides], array_digest(labels)
+    key = data, probe, seed, perturbation, settings.replicas
     weights_file(probe.pretrained)  # fetched and checked where there is a network
     (fit,) = map_training(lambda _: cached("probe", (key, arithmetic()), train), [0], "Probe")
     return fit / WEIGHTS_FILE
@@ -61,7 +72,8 @@ def train_probe(
 
 def _labelled_features(
     network: keras.Model, sample: Sampler, steps: int, seed: int, perturbation: Perturbation
-) -> tuple[NDArray[np.float32], NDArray[np.int32]]:
+) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:
+    """For each cell: its features, its class, and the step whose windows held it."""
     encoder = folded(keras.Model(network.input, network.layers[-1].input))
 
     @repeatable
@@ -75,7 +87,22 @@ def _labelled_features(
         cells = rng.permutation(np.argwhere(grids != UNLABELLED))[: MOST_CELLS // steps]
         features.append(encoded[*cells.T])
         targets.append(grids[*cells.T])
-    return np.concatenate(features), np.concatenate(targets)
+    step_of_cell = np.arange(steps).repeat([*map(len, targets)])
+    return np.concatenate(features), np.concatenate(targets), step_of_cell
+
+
+def regress_shares(
+    classifiers: Sequence[keras.Layer],
+    features: NDArray[np.float32],
+    targets: NDArray[np.int32],
+    step_of_cell: NDArray[np.int64],
+    penalty: float,
+) -> None:
+    """Deals out whole steps, as a window's cells are alike. A share borrows any class it lacks."""
+    for share, classifier in enumerate(classifiers):
+        own = step_of_cell % len(classifiers) == share
+        own |= ~np.isin(targets, targets[own])
+        regress(classifier, features[own], targets[own], penalty)
 
 
 def regress(

@@ -9,7 +9,7 @@ from lungtmb.learning.settings import FitSettings
 from lungtmb.settings import Settings, Share, ShareBelowOne
 from lungtmb.slides.settings import CELL_PX
 
-PROBE_FILE = "probe.weights.h5"
+PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 MIXED_5B_CONTEXT_PX = 63
 
 
