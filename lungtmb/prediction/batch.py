@@ -1,6 +1,7 @@
 """Predicts a table of cases, each on its own, so that one bad slide stops no other case."""
 
 import re
+import time
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,7 +19,7 @@ from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embeddin
 from lungtmb.prediction.inputs.names import safe_name
 from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
 from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
-from lungtmb.prediction.outputs.folder import publish
+from lungtmb.prediction.outputs.folder import BusyError, claimed, is_published, replace_files
 from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
 from lungtmb.prediction.result import Prediction
@@ -26,6 +27,9 @@ from lungtmb.report.quoting import printable
 
 SUMMARY_CSV, SUMMARY_JSON = "predictions.csv", "predictions.json"
 CHECKSUMS_FOLDER = ".lungtmb-checksums"
+SUMMARY_TIME_SHARE = 0.05  # at most, among cases without slides, which take only moments each
+
+Opened = tuple[Case, list[OpenedSlide], list[OpenedEmbeddings]]
 
 
 def predict_table(
@@ -42,7 +46,7 @@ def predict_table(
 
     `tables` have further values, `slides` is the folder of the files, and `mpp` serves rows that
     give none. `embeddings` is a folder with a file for each slide. A fault in a table raises
-    `InputError` before any case is begun.
+    `InputError` before any case is begun, as does an `output` that another run is writing into.
     """
     predictor.model.refuse_as_output(Path(output))
     folder, model = Path(slides) if slides else None, predictor.model.description
@@ -55,22 +59,45 @@ class _Batch:
     def __init__(self, predictor: Predictor, cases: Sequence[Case], output: Path) -> None:
         self._predictor, self._cases, self._output = predictor, cases, output
         self._results = {case.case_id: self._blank(case, "pending", None) for case in cases}
+        self._busy: dict[str, str] = {}  # the cases whose folders another run held
+        self._summary_due_s = 0.0
 
     def run(self) -> list[Prediction]:
-        self._summarise()  # or an interruption would leave the last run's summary standing
-        try:
-            opened = self._open_all()
-            for case, slides, files in with_progress(opened, len(opened), "Cases"):
-                with self._failing_alone(case):
-                    folder = self._output / _folder_of(case.case_id)
-                    self._results[case.case_id] = self._predictor.predict_opened(
-                        case, slides, files, folder
-                    )
-        finally:
-            self._summarise()
+        with claimed(self._output):
+            self._summarise()  # or an interruption would leave the last run's summary standing
+            try:
+                self._predict_all(self._open_all())
+            finally:
+                self._summarise()
+        if busy := [why for case, why in self._busy.items() if self._is_pending(case)]:
+            raise BusyError(*busy, "Then run this again: finished cases are kept.")
         return list(self._results.values())
 
-    def _open_all(self) -> list[tuple[Case, list[OpenedSlide], list[OpenedEmbeddings]]]:
+    def _predict_all(self, opened: list[Opened]) -> None:
+        """An earlier run's results come first, so that none is pending behind a new case."""
+        for each in opened:
+            with self._failing_alone(each[0]):
+                key = self._predictor.result_key(*each)
+                if is_published(self._output / _folder_of(each[0].case_id), JSON_FILE, key):
+                    self._predict(*each)
+        self._summarise()
+        waiting = [each for each in opened if self._is_pending(each[0].case_id)]
+        for case, slides, files in with_progress(waiting, len(waiting), "Cases"):
+            if slides or time.monotonic() >= self._summary_due_s:
+                self._summarise()
+            with self._failing_alone(case):
+                self._predict(case, slides, files)
+
+    def _predict(
+        self, case: Case, slides: list[OpenedSlide], files: list[OpenedEmbeddings]
+    ) -> None:
+        folder = self._output / _folder_of(case.case_id)
+        self._results[case.case_id] = self._predictor.predict_opened(case, slides, files, folder)
+
+    def _is_pending(self, case_id: str) -> bool:
+        return self._results[case_id].status == "pending"
+
+    def _open_all(self) -> list[Opened]:
         """Which of two cases a shared slide belongs to is unknown, so both fail."""
         opened, names, owners = [], {}, defaultdict(set)
         md5s = self._known_md5s()
@@ -88,7 +115,7 @@ class _Batch:
                 for md5, name in names[case.case_id].items():
                     if others := owners[md5] - {case.case_id}:
                         raise InputError(f"{name}: case {min(others)} has the same slide")
-        return [each for each in opened if self._results[each[0].case_id].status == "pending"]
+        return [each for each in opened if self._is_pending(each[0].case_id)]
 
     def _known_md5s(self) -> dict[Path, str]:
         """Remembered, so that a rerun reads only the files that changed."""
@@ -102,6 +129,8 @@ class _Batch:
     def _failing_alone(self, case: Case) -> Iterator[None]:
         try:
             yield
+        except BusyError as error:  # the case stays pending
+            self._busy[case.case_id] = f"{error}."
         except InputError as error:
             folder = self._output / _folder_of(case.case_id)
             places = [folder, self._predictor.model.folder, *case.paths]
@@ -135,7 +164,9 @@ class _Batch:
             write_sheet(folder / SUMMARY_CSV, rows)
             write_json(folder / SUMMARY_JSON, [r.to_json() for r in results])
 
-        publish(self._output, [SUMMARY_CSV, SUMMARY_JSON], None, write)
+        started_s = time.monotonic()
+        replace_files(self._output, [SUMMARY_CSV, SUMMARY_JSON], None, write)
+        self._summary_due_s = started_s + (time.monotonic() - started_s) / SUMMARY_TIME_SHARE
 
 
 def _folder_of(case_id: str) -> str:

@@ -2,8 +2,8 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Container, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -22,27 +22,47 @@ RESULT_PATTERNS = [
 ]
 
 
+class BusyError(InputError):
+    """Another run is writing into the folder, which says nothing about the case."""
+
+
 class Record(BaseModel):
     key: str | None = None  # what the files were made from; None while they are being replaced
     files: set[tuple[str, str]] = set()  # names and MD5s
 
 
-def publish(
-    folder: Path, names: Sequence[str], key: str | None, write: Callable[[Path], None]
-) -> None:
+def publish(folder: Path, names: Sequence[str], key: str, write: Callable[[Path], None]) -> None:
     """Calls `write` to make some of `names`, unless the folder has them from the same `key`.
 
     The first name is always written, and arrives last. Nothing changes if `write` fails.
     """
-    with _claimed(folder) as scratch:
-        record_file = folder / f".lungtmb-{names[0]}.record"
-        record = _read_record(record_file)
-        recorded, present = set(dict(record.files)), {path.name for path in folder.iterdir()}
-        files = [folder / name for name in recorded & present]
-        intact = {(file.name, file_md5(file)) for file in files if file.is_file()} & record.files
+    with claimed(folder):
+        if not is_published(folder, names[0], key):
+            replace_files(folder, names, key, write)
+
+
+def is_published(folder: Path, first_name: str, key: str) -> bool:
+    """Whether the folder has every file that was made from `key`, and the first one unchanged."""
+    with _writing(folder):
+        record = _read_record(folder, first_name)
+        return (
+            record.key == key
+            and all(os.path.lexists(folder / name) for name, _ in record.files)
+            and first_name in dict(_intact(folder, record, [first_name]))
+        )
+
+
+def replace_files(
+    folder: Path, names: Sequence[str], key: str | None, write: Callable[[Path], None]
+) -> None:
+    """As `publish`, in a folder that is already claimed, and whatever it holds.
+
+    Without a `key` the files are a running summary, which a reader must never find missing.
+    """
+    with _writing(folder):
+        record = _read_record(folder, names[0])
+        intact = _intact(folder, record, dict(record.files))
         own = set(dict(intact))
-        if key is not None and record.key == key and recorded <= present and names[0] in own:
-            return
         if foreign := [
             name for name in names if name not in own and os.path.lexists(folder / name)
         ]:
@@ -50,13 +70,14 @@ def publish(
                 f"{folder}: would overwrite {', '.join(foreign)}, which lungtmb did not write or "
                 "which changed since. Move or delete that, or choose another output folder"
             )
+        scratch, record_file = folder.absolute() / SCRATCH_FOLDER, _record_file(folder, names[0])
         shutil.rmtree(staged := scratch / "staged", ignore_errors=True)
         staged.mkdir(parents=True)
         with working_in(scratch):
             write(staged)
         written = {(path.name, file_md5(path)) for path in staged.iterdir()}
         write_json(record_file, Record(files=intact | written).model_dump(mode="json"))
-        for name in sorted(own, key=lambda name: name != names[0]):
+        for name in sorted(own, key=lambda name: name != names[0]) if key else []:
             (folder / name).unlink()
         for name in sorted(dict(written), key=lambda name: name == names[0]):
             (staged / name).replace(folder / name)
@@ -64,20 +85,24 @@ def publish(
 
 
 @contextmanager
-def _claimed(folder: Path) -> Iterator[Path]:
-    """A scratch folder for this run alone. It will hold a patient's tiles, so it never stays."""
-    scratch = folder.absolute() / SCRATCH_FOLDER
+def claimed(folder: Path) -> Iterator[None]:
+    """Keeps other runs out. The scratch folder will hold a patient's tiles, so it never stays."""
+    with ExitStack() as held:
+        with _writing(folder):
+            patterns = RESULT_PATTERNS if folder.exists() else ["*"]
+            folder.mkdir(parents=True, exist_ok=True)
+            _hide_from_git(folder, patterns)
+            held.enter_context(FileLock(folder / LOCK_FILE, timeout=0))
+        held.callback(shutil.rmtree, folder.absolute() / SCRATCH_FOLDER, ignore_errors=True)
+        yield
+
+
+@contextmanager
+def _writing(folder: Path) -> Iterator[None]:
     try:
-        patterns = RESULT_PATTERNS if folder.exists() else ["*"]
-        folder.mkdir(parents=True, exist_ok=True)
-        _hide_from_git(folder, patterns)
-        with FileLock(folder / LOCK_FILE, timeout=0):
-            try:
-                yield scratch
-            finally:
-                shutil.rmtree(scratch, ignore_errors=True)
+        yield
     except Timeout as error:
-        raise InputError(f"{folder}: another run is writing here. Wait for it") from error
+        raise BusyError(f"{folder}: another run is writing here. Wait for it") from error
     except OSError as error:
         raise InputError(
             f"{folder}: cannot be written: {error.strerror or error}. Choose another output folder"
@@ -92,8 +117,18 @@ def _hide_from_git(folder: Path, patterns: Sequence[str]) -> None:
             print("", "# Predictions name and show patients.", *new, sep="\n", file=file)
 
 
-def _read_record(path: Path) -> Record:
+def _intact(folder: Path, record: Record, names: Container[str]) -> set[tuple[str, str]]:
+    """The names and MD5s of those files that are still as the record has them."""
+    files = (path for path in folder.iterdir() if path.name in names)
+    return {(file.name, file_md5(file)) for file in files if file.is_file()} & record.files
+
+
+def _record_file(folder: Path, first_name: str) -> Path:
+    return folder / f".lungtmb-{first_name}.record"
+
+
+def _read_record(folder: Path, first_name: str) -> Record:
     try:
-        return Record.model_validate_json(path.read_bytes())
+        return Record.model_validate_json(_record_file(folder, first_name).read_bytes())
     except (FileNotFoundError, ValidationError):
         return Record()  # then no file counts as ours
