@@ -161,3 +161,12 @@ def test_a_probe_that_is_named_must_be_there(model):
     rewrite(model, name, lambda saved: saved | {"network": saved["network"] | probe})
     with pytest.raises(InputError, match=r"histology/probe\.weights\.h5"):
         Predictor(model)
+    for name in ("histology/probe.weights.h5", "histology/probe_shares.weights.h5"):
+        write_json(model / name, [])
+        with pytest.raises(InputError, match=f"{name} does not match"):
+            Predictor(model)
+        rewrite(model, name, list)
+        Predictor(model)
+    (model / name).unlink()
+    with pytest.raises(InputError, match=name):
+        Predictor(model)

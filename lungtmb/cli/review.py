@@ -7,15 +7,27 @@ import typer
 
 from lungtmb.errors import InputError, LungtmbError
 
+STALE_ADVICE = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
+LEFT_OVER_ADVICE = (
+    "These outputs are left from another branch or experiment, or were changed. "
+    "Run `dvc checkout`, or `dvc pull` if this machine has never had this revision's."
+)
+NO_RESULTS_ADVICE = "This revision has no results, so these are another's. Run `make repro`."
+
 
 def stale() -> None:
-    """Fail if the metrics or dvc.lock do not match the code and parameters. Needs no data."""
-    from lungtmb.comparison.staleness import stale_in_workspace
+    """Fail if dvc.lock does not match the code, parameters, metrics, or any outputs in data/."""
+    from lungtmb.comparison.repository import open_repository
+    from lungtmb.comparison.staleness import left_over_outputs, stale_stages
 
-    if lines := stale_in_workspace(Path()):
-        advice = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
-        raise LungtmbError("\n".join([*lines, advice]))
-    print("The study has no results yet." if lines is None else "Nothing is stale.")
+    with open_repository(Path()) as repo:
+        stages, outputs = stale_stages(repo), left_over_outputs(repo)
+    lines = [*stages, STALE_ADVICE] if stages else []
+    if outputs:
+        lines += [*outputs, NO_RESULTS_ADVICE if stages is None else LEFT_OVER_ADVICE]
+    if lines:
+        raise LungtmbError("\n".join(lines))
+    print("The study has no results yet." if stages is None else "Nothing is stale.")
 
 
 def review(

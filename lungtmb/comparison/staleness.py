@@ -32,13 +32,29 @@ class Stale:
 
 
 def stale_in_workspace(study: Path) -> list[str] | None:
-    """A line for each stale stage. None if the study has no results at all."""
     with open_repository(study) as repo:
-        stages = [stage for stage in repo.index.stages if stage.cmd]  # not `dvc add`'s files
-        made = (out for stage in stages for out in stage.outs)
-        if not any(out.hash_info or (not out.use_cache and out.exists) for out in made):
-            return None
-        return list(map(str, find_stale(stages)))
+        return stale_stages(repo)
+
+
+def stale_stages(repo: Any) -> list[str] | None:
+    """A line for each stale stage. None if the study has no results at all."""
+    stages = [stage for stage in repo.index.stages if stage.cmd]  # not `dvc add`'s files
+    made = (out for stage in stages for out in stage.outs)
+    if not any(out.hash_info or (not out.use_cache and out.exists) for out in made):
+        return None
+    return list(map(str, find_stale(stages)))
+
+
+def left_over_outputs(repo: Any) -> list[str]:
+    """A line for each output that is here, but is not the one in `dvc.lock`.
+
+    Git does not hold them, so they stay as they were after `git checkout`.
+    """
+    return [
+        f"{out.stage.name}: {out.def_path} is not what dvc.lock records"
+        for out in repo.index.outs
+        if out.stage.cmd and out.use_cache and out.exists and out.changed_checksum()
+    ]
 
 
 def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:

@@ -1,7 +1,11 @@
 """Writes a model's folder, and checks all of it before any network is built."""
 
+import hashlib
+import json
+import re
 import shutil
 from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,10 +13,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from lungtmb.errors import InputError
-from lungtmb.histology.settings import PROBE_FILE
+from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
 from lungtmb.learning.settings import ARCHITECTURE_FILE
-from lungtmb.pipeline.files import file_sha256, write_json
+from lungtmb.pipeline.files import file_md5, file_sha256, write_json
+from lungtmb.pipeline.locations import output_folder
 from lungtmb.pipeline.params import Model
+from lungtmb.pipeline.stage import STATUS_FILE
 from lungtmb.prediction.model.description import (
     ARCHITECTURES,
     FORMAT_VERSION,
@@ -21,6 +27,9 @@ from lungtmb.prediction.model.description import (
 )
 
 DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "MODEL_CARD.md"
+IN_A_STUDY = output_folder("model")
+# Searched for, since importing DVC or parsing the whole lock would take seconds.
+LOCKED_MD5 = re.compile(rf"outs:\s+- path: {IN_A_STUDY.as_posix()}\s+hash: md5\s+md5: (\w+)\.dir")
 
 
 def save_model(
@@ -54,6 +63,34 @@ class SavedModel:
             name = Path(error.filename or folder).relative_to(folder)
             raise damaged(folder, f"{name} cannot be read: {error.strerror}") from error
 
+    def refuse_if_left_over(self) -> None:
+        """Raises `InputError` for a study's `data/model` that is not the one in its `dvc.lock`.
+
+        Git does not hold `data/`, so another branch's model stays there after `git checkout`.
+        """
+        if not (study := _study_of(self.folder)):
+            return
+        if (lock := study / "dvc.lock").exists():
+            if self._dvc_md5() in LOCKED_MD5.findall(lock.read_text("utf-8", "replace")):
+                return
+        elif (study / "metrics/tmb.json").exists():  # the stages were run here, without DVC
+            return
+        raise InputError(
+            f"{self.folder}: this is not the model that the study's dvc.lock records. It may be "
+            "left from another branch or experiment. Run `dvc checkout` or `dvc repro` in the "
+            "study to get this revision's model. To use this one, copy it out of the study"
+        )
+
+    def _dvc_md5(self) -> str:
+        """DVC's hash of the folder, without any files that a user or file manager added."""
+        own = {*_read(self.folder, CHECKSUMS_FILE, dict[str, str]), CHECKSUMS_FILE, STATUS_FILE}
+        present = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*")}
+        names = sorted(own & present)
+        with ThreadPoolExecutor() as pool:
+            md5s = pool.map(file_md5, (self.folder / name for name in names))
+        listing = [{"md5": md5, "relpath": name} for name, md5 in zip(names, md5s, strict=True)]
+        return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest()
+
     def refuse_as_output(self, output: Path) -> None:
         if output.resolve().is_relative_to(self.folder.resolve()):
             raise InputError(
@@ -67,6 +104,14 @@ def damaged(folder: Path, how: str) -> InputError:
         f"{folder}: the model is damaged or incomplete ({how}). "
         "Copy the whole folder again, or restore it with `dvc checkout --force`"
     )
+
+
+def _study_of(folder: Path) -> Path | None:
+    """The study whose model this is, be it named through a link or itself a link out of one."""
+    for path in (folder.absolute(), folder.resolve()):
+        if path.match(IN_A_STUDY.as_posix()) and (path.parents[1] / "dvc.yaml").exists():
+            return path.parents[1]
+    return None
 
 
 def _check_version(folder: Path) -> None:
@@ -100,6 +145,10 @@ def _checked_description(folder: Path) -> Description:
             verified(f"{network}/{member}.weights.h5")
         if isinstance(built, HistologyArchitecture) and built.network.probe:
             verified(f"{network}/{PROBE_FILE}")
+            if (shares := f"{network}/{PROBE_SHARES_FILE}") in checksums or (
+                folder / shares
+            ).exists():
+                verified(shares)  # which a model of one replica, or from 0.3.0, lacks
     return description
 
 
