@@ -145,10 +145,9 @@ def _checked_description(folder: Path) -> Description:
             verified(f"{network}/{member}.weights.h5")
         if isinstance(built, HistologyArchitecture) and built.network.probe:
             verified(f"{network}/{PROBE_FILE}")
-            if (shares := f"{network}/{PROBE_SHARES_FILE}") in checksums or (
-                folder / shares
-            ).exists():
-                verified(shares)  # which a model of one replica, or from 0.3.0, lacks
+            shares = f"{network}/{PROBE_SHARES_FILE}"  # a model of one replica or of 0.3.0 has none
+            if shares in checksums or (folder / shares).exists():
+                verified(shares)
     return description
 
 
