@@ -14,12 +14,7 @@ stages:
       - lungtmb/histology/settings.py
       - lungtmb/learning/pretrained_settings.py
       - lungtmb/learning/settings.py
-      - lungtmb/pipeline/code.py
-      - lungtmb/pipeline/files.py
-      - lungtmb/pipeline/locations.py
-      - lungtmb/pipeline/params.py
-      - lungtmb/pipeline/stage.py
-      - lungtmb/pipeline/store.py
+      - lungtmb/pipeline
       - lungtmb/settings.py
       - lungtmb/slides/settings.py
       - lungtmb/stats/settings.py
@@ -27,6 +22,7 @@ stages:
       - lungtmb/synthetic/settings.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
+      - lungtmb/tmb/limits.py
       - lungtmb/tmb/settings.py
       - lungtmb/tuning/settings.py
       - lungtmb/weak/settings.py
@@ -60,6 +56,7 @@ stages:
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
+      - lungtmb/slides/annotations/kinds.py
       - lungtmb/slides/annotations/names.py
       - lungtmb/slides/embeddings
       - lungtmb/slides/formats.py
@@ -104,7 +101,7 @@ stages:
       - lungtmb/tables/settings.py
       - stages/validate.py
     params: [inputs.source, tables, thresholds.primary]
-    outs: [data/validate]
+    outs: [data/validate, data/data_docs/validate]
 
   split:
     desc: Split by case, and fail on a leak
@@ -127,7 +124,7 @@ stages:
       - lungtmb/tables/spelling.py
       - stages/split.py
     params: [inputs.source, split, tables, thresholds.primary]
-    outs: [data/split]
+    outs: [data/split, data/data_docs/split]
 
   tiles:
     desc: Find tissue and decode it at 1 µm/px
@@ -137,13 +134,7 @@ stages:
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
-      - lungtmb/slides/color.py
-      - lungtmb/slides/formats.py
-      - lungtmb/slides/pictures/tissue.py
-      - lungtmb/slides/reading
-      - lungtmb/slides/settings.py
-      - lungtmb/slides/tiles.py
-      - lungtmb/slides/tissue
+      - lungtmb/slides
       - stages/tiles.py
     params: [inputs.source, tiles]
     outs: [data/tiles]
@@ -168,6 +159,7 @@ stages:
       - lungtmb/pipeline/files.py
       - lungtmb/pipeline/frames.py
       - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/names.py
       - lungtmb/pipeline/parallel.py
       - lungtmb/pipeline/params.py
       - lungtmb/pipeline/stage.py
@@ -290,6 +282,7 @@ stages:
     deps:
       - data/validate
       - data/split/embeddings.csv
+      - data/tiles
       - lungtmb/cohort/folds.py
       - lungtmb/errors.py
       - lungtmb/learning/augment.py
@@ -336,7 +329,7 @@ stages:
     deps:
       - data/split
       - data/train_weak/status.json
-      - data/train_attention/status.json
+      - data/train_attention
       - lungtmb/cohort/clinical.py
       - lungtmb/cohort/folds.py
       - lungtmb/cohort/settings.py
@@ -378,16 +371,7 @@ stages:
       - lungtmb/stats/thresholds.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/blocks.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/model.py
-      - lungtmb/tmb/nested.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/selection.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
-      - lungtmb/tmb/training.py
+      - lungtmb/tmb
       - lungtmb/weak
       - stages/cross_validate.py
     params:
@@ -554,6 +538,7 @@ stages:
       - lungtmb/tables/settings.py
       - lungtmb/tmb/blocks.py
       - lungtmb/tmb/features.py
+      - lungtmb/tmb/limits.py
       - lungtmb/tmb/settings.py
       - lungtmb/tmb/spatial.py
       - stages/evaluate_tmb.py
@@ -576,6 +561,7 @@ stages:
       - data/calibrate
       - data/train_weak
       - data/train_attention
+      - data/features/limits.json
       - data/stage_two
       - metrics/cohort.json
       - metrics/histology.json
@@ -584,6 +570,8 @@ stages:
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
+      - lungtmb/evaluation/few_cases.py
+      - lungtmb/evaluation/tmb.py
       - lungtmb/histology/settings.py
       - lungtmb/learning/pretrained_settings.py
       - lungtmb/learning/settings.py
@@ -598,13 +586,13 @@ stages:
       - lungtmb/slides/palette.py
       - lungtmb/slides/settings.py
       - lungtmb/slides/tissue/masks.py
-      - lungtmb/stats/estimate.py
+      - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tmb
       - lungtmb/weak/settings.py
       - stages/model.py
-    params: [inputs.source, classes, tables, thresholds, tiles, map_slides, features]
+    params: [inputs.source, classes, tables, thresholds, tiles, map_slides]
     outs: [data/model]
 
   analyze_tmb:
@@ -625,11 +613,7 @@ stages:
       - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
+      - lungtmb/tmb
       - stages/analyze_tmb.py
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
@@ -662,6 +646,7 @@ stages:
       - lungtmb/pipeline/files.py
       - lungtmb/pipeline/frames.py
       - lungtmb/pipeline/locations.py
+      - lungtmb/pipeline/names.py
       - lungtmb/pipeline/parallel.py
       - lungtmb/pipeline/params.py
       - lungtmb/pipeline/stage.py
@@ -834,14 +819,16 @@ stages:
     cmd: python -m stages.plots
     deps:
       - data/train_histology
+      - data/calibrate
       - data/train_weak
       - data/stage_two
-      - data/evaluate_histology
       - lungtmb/cohort/settings.py
       - lungtmb/cohort/target.py
       - lungtmb/errors.py
       - lungtmb/evaluation/few_cases.py
+      - lungtmb/evaluation/histology.py
       - lungtmb/evaluation/tmb.py
+      - lungtmb/histology/classes.py
       - lungtmb/pipeline
       - lungtmb/report/curves.py
       - lungtmb/report/plot_files.py
@@ -856,13 +843,13 @@ stages:
     plots:
       - metrics/plots/roc.csv:
           cache: false
-          title: ROC curves at the primary threshold
+          title: ROC curves of development cases, at the primary threshold
           template: lungtmb/report/templates/roc.vl.json
           x: false_positive_rate
           y: sensitivity
       - metrics/plots/confusion.csv:
           cache: false
-          title: Confusion matrix of LungCNN-Histo
+          title: Confusion matrix of LungCNN-Histo on the calibration slides
           template: lungtmb/report/templates/confusion.vl.json
           x: predicted
           y: reference
@@ -918,11 +905,7 @@ stages:
       - lungtmb/stats
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
-      - lungtmb/tmb/design.py
-      - lungtmb/tmb/features.py
-      - lungtmb/tmb/regression.py
-      - lungtmb/tmb/settings.py
-      - lungtmb/tmb/spatial.py
+      - lungtmb/tmb
       - stages/report.py
     params: [inputs.source]
     outs: [data/report]

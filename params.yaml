@@ -140,8 +140,8 @@ train_weak:
 
 # A case with less than this over all its slides gets no image-based score.
 features:
-  min_tissue_mm2: 0.02
-  min_tumor_mm2: 0.01
+  min_tissue_mm2: null # null: a tenth of the median training case's, from 0.02 to 1
+  min_tumor_mm2: null # null: a quarter of that, from 0.01 to 0.25
   spatial: # measures of the maps, which a model can then use as the block `spatial`
     enabled: false
     near_um: 50

@@ -66,6 +66,7 @@ def draw_cases(rng, fractions):
         tmb_test=number >= 264,
         unseen_sites=number >= 356,
         stage_two_fold=number % 10,
+        unscored=None,
     )
     risk = 3 * cases.fraction_solid + logits[:, 0] / 3 + rng.normal(size=CASES) / 2
     return cases.assign(ws_s1=logits[:, 0], burden=150 * np.exp(risk))

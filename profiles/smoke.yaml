@@ -33,6 +33,6 @@ train_weak.fit.steps_per_round: 20
 train_weak.fit.batch_size: 12
 train_weak.fit.learning_rate: 0.005
 train_weak.fit.normalization_batches: 4
-features.min_tissue_mm2: 0.02
-features.min_tumor_mm2: 0.01
+features.min_tissue_mm2: null
+features.min_tumor_mm2: null
 statistics.draws: 200

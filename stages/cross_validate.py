@@ -7,6 +7,7 @@ import pandas as pd
 
 from lungtmb.cohort.target import primary_target
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.settings import TileSettings
@@ -56,7 +57,9 @@ def retrained_scores(
 
     settings = stage.settings("train_weak", WeakSettings)
     if embedded:
-        bags = embedded_cases(labelled("embeddings.csv"), stage.inputs)
+        rows = labelled("embeddings.csv")
+        usable = read_json(stage.output_of("train_attention") / "logits.json")
+        bags = embedded_cases(rows[rows.case_id.isin(usable)], stage.inputs)
         saved = architecture(next(iter(bags.values())), settings.embeddings)
         train = partial(train_models, settings=settings.embeddings)
         yield (

@@ -21,9 +21,8 @@ def stage_two(stage: Stage) -> None:
     fitted, predictions = fit_at_thresholds(cases, blocks, thresholds, settings, column)
     write_json(stage.folder / "models.json", fitted)
     write_frame(stage.folder / "predictions.csv", predictions)
-    nested = nested_at_thresholds(
-        cases, read_frame(features / "nested.csv"), blocks, fitted, settings
-    )
+    scored, dealt = cases[cases.unscored.isna()], read_frame(features / "nested.csv")
+    nested = nested_at_thresholds(scored, dealt, blocks, fitted, settings)
     write_frame(stage.folder / "nested.csv", nested)
 
 

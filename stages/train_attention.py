@@ -14,6 +14,9 @@ def train_attention(stage: Stage) -> None:
     rows = read_frame(stage.output_of("split") / "embeddings.csv")
     if rows.empty:
         raise NotRun("the study has no tile embeddings")
+    if not stage.why_not_run("tiles"):  # a case with an unusable slide gets no score
+        unusable = read_frame(stage.output_of("tiles") / "tissue.csv").dropna(subset="unscored")
+        rows = rows[~rows.case_id.isin(unusable.case_id)]
 
     from lungtmb.weak.bags import embedded_cases, stored_embeddings, training_sets, why_untrainable
 

@@ -45,6 +45,7 @@ def study(smoke, tmp_path_factory, run_stages):
     path.unlink()
     table.to_csv(path)
     set_params(folder, CHANGES)
+    (folder / "dvc.lock").unlink()  # which would record another model
     run_stages(folder, *STAGES)
     return folder
 

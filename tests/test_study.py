@@ -101,10 +101,30 @@ def test_a_clone_pulls_the_model_and_report_and_is_up_to_date(smoke_copy, run, s
 
     run(clone, "dvc", "pull")
 
-    for name in ("data/model/histology/0.weights.h5", "data/report/report.html"):
+    docs = [f"data/data_docs/{stage}/index.html" for stage in ("validate", "split")]
+    for name in ("data/model/histology/0.weights.h5", "data/report/report.html", *docs):
         assert (clone / name).read_bytes() == (smoke_copy / name).read_bytes()
     assert stages_run(clone) == ["inventory"]
     assert run(clone, "git", "status", "--porcelain") == ""
+
+
+def test_data_docs_come_back_from_the_cache_and_from_a_rerun_as_they_were(smoke_copy, run):
+    def docs():
+        folder = smoke_copy / "data/data_docs"
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    first, lock = docs(), (smoke_copy / "dvc.lock").read_text()
+    assert b"href=" in first[smoke_copy / "data/data_docs/validate/index.html"]
+    for forced in ([], ["--force"]):
+        for name in ("validate", "split", "data_docs"):
+            shutil.rmtree(smoke_copy / "data" / name)
+        output = run(smoke_copy, "dvc", "repro", "--single-item", *forced, "validate", "split")
+        assert ("Running stage" in output) == bool(forced)
+        assert docs() == first
+    assert (smoke_copy / "dvc.lock").read_text() == lock
+    for index in smoke_copy.glob("data/data_docs/*/index.html"):
+        links = re.findall(r"link_path': '([^']+)'", index.read_text())
+        assert links and all((index.parent / link).is_file() for link in links)
 
 
 def test_the_default_metrics_are_few_and_hold_no_test_result(smoke, run):

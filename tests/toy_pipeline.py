@@ -118,6 +118,7 @@ def features(folder, params):
             "tmb_train": ~held_out,
             "tmb_test": held_out,
             "unseen_sites": False,
+            "unscored": None,
             "weak_fold": number % FOLDS,
             "stage_two_fold": number % 3,
             "fraction_solid": shares.mean(axis=0),

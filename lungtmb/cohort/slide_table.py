@@ -12,6 +12,7 @@ from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import Entry, listed_file, read_slide_list
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import is_embedding_file
+from lungtmb.slides.formats import bare_name
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
 from lungtmb.tables.spelling import composed, lookalikes, loose_name
@@ -47,7 +48,7 @@ def read_slides(
     rows, unclaimed, sources = [], [], {loose_name(inputs.source): inputs.source}
     for path in digests | listed:  # an excluded slide counts even if its file is gone
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
-        case_id, named_case = entry.case_of(file), composed(file.stem)
+        case_id, named_case = entry.case_of(file), composed(bare_name(file))
         excluded, mpp, source = exclusion(path, entry), None, entry.source or inputs.source
         try:
             if not excluded:
@@ -105,7 +106,7 @@ class SlideIndex:
         for path in paths:
             file = PurePosixPath(composed(path))
             self._exact[str(file)] = path
-            for name in (file.name, file.stem):
+            for name in {file.name, file.stem, bare_name(file)}:
                 self._loose.setdefault(name, []).append(path)
 
     def matches(self, paths: Iterable[str], name: str) -> list[str]:

@@ -35,7 +35,7 @@ def output_folder(stage: str) -> Path:
 
 
 def data_docs_folder(stage: str) -> Path:
-    """No stage's output: the pages carry the time, and must outlive a failed run."""
+    """An output apart from the stage's own folder, so that no later stage depends on the pages."""
     return Path("data/data_docs") / stage
 
 

@@ -13,10 +13,10 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.locations import working_in
+from lungtmb.pipeline.names import safe_name
 from lungtmb.pipeline.parallel import with_progress
 from lungtmb.prediction.inputs.case import Case
 from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
-from lungtmb.prediction.inputs.names import safe_name
 from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
 from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
 from lungtmb.prediction.outputs.folder import BusyError, claimed, is_published, replace_files

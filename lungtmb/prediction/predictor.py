@@ -36,11 +36,13 @@ Given = str | float | None
 class Predictor:
     """A saved model, loaded once for any number of cases. Use it from one thread at a time.
 
-    Raises `InputError` if the model's folder is incomplete, damaged or of a newer format.
+    Raises `InputError` if the model's folder is incomplete, damaged or of a newer format, or if it
+    lies in a study whose `dvc.lock` does not record it.
     """
 
     def __init__(self, model: str | Path) -> None:
         self.model = SavedModel.load(Path(model))
+        self.model.refuse_if_left_over()
         self._networks = Networks(self.model)
 
     def predict(
@@ -72,6 +74,16 @@ class Predictor:
         opened = open_slides(case, {}), open_embedding_files(case, self.model.description, {})
         return self.predict_opened(case, *opened, Path(output))
 
+    def result_key(
+        self, case: Case, slides: Sequence[OpenedSlide], files: Sequence[OpenedEmbeddings]
+    ) -> str:
+        """A digest of all that the case's result depends on."""
+        content = [asdict(slide) | {"file": (slide.file.md5, slide.file.mpp)} for slide in slides]
+        content += [asdict(file) | {"path": None} for file in files]
+        inputs = (case.case_id, sorted(case.values.items()), case.notices, content)
+        key = hashlib.sha256(to_json((inputs, self.model.sha256, code_digests(__name__))))
+        return key.hexdigest()
+
     def predict_opened(
         self,
         case: Case,
@@ -80,10 +92,6 @@ class Predictor:
         output: Path,
     ) -> Prediction:
         """Computes nothing if `output` has the result of these very inputs."""
-        content = [asdict(slide) | {"file": (slide.file.md5, slide.file.mpp)} for slide in slides]
-        content += [asdict(file) | {"path": None} for file in files]
-        inputs = (case.case_id, sorted(case.values.items()), case.notices, content)
-        key = hashlib.sha256(to_json((inputs, self.model.sha256, code_digests(__name__))))
         names = [JSON_FILE, CSV_FILE, PAGE_FILE, *(n for slide in slides for n in map_files(slide))]
         names += [name for file in files for name in file.map_files]
 
@@ -93,7 +101,7 @@ class Predictor:
             self._write(case, slides, files, staged)
 
         with about(self.model.description.target):
-            publish(output, names, key.hexdigest(), write)
+            publish(output, names, self.result_key(case, slides, files), write)
         return Prediction.model_validate_json((output / JSON_FILE).read_bytes())
 
     def _write(

@@ -37,7 +37,7 @@ class TiledSlide:
     tile_px: int
     tissue_cells: int
     missing_cells: int = 0  # damaged in the file, and so not tissue
-    unusable: str | None = None  # why it has no tissue, in words that name no slide
+    unusable: str | None = None  # why it cannot be scored, in words that name no slide
 
     @property
     def key(self) -> str:

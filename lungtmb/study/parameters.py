@@ -7,17 +7,18 @@ from pydantic import model_validator
 from lungtmb.cohort.settings import InputSettings, SplitSettings, Thresholds
 from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.histology.settings import CalibrationSettings, HistologySettings, MapSettings
+from lungtmb.pipeline.frames import TEXT_COLUMNS
 from lungtmb.settings import Settings
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.synthetic.settings import SyntheticSettings
 from lungtmb.tables.settings import TableSettings
+from lungtmb.tmb.limits import ChosenFeatureSettings
 from lungtmb.tmb.settings import (
     BUILT_IN_BLOCKS,
     EMBEDDINGS_BLOCK,
     SELECTED_MODEL,
     SPATIAL_BLOCK,
-    FeatureSettings,
     StageTwoSettings,
 )
 from lungtmb.tuning.settings import SearchSettings, TitrationSettings, candidates
@@ -27,6 +28,8 @@ from lungtmb.weak.settings import WeakSettings
 RESERVED_MODEL_NAMES = {
     *(SELECTED_MODEL, "cases", "paired_tests", "case_id", "threshold", "high"),
     *("tmb_train", "tmb_test", "unseen_sites", "site", "sex", "smoking"),
+    *TEXT_COLUMNS,  # a model's probabilities would be read back as text
+    *("true", "false", "inf", "infinity"),  # and these names as values
 }
 
 
@@ -42,7 +45,7 @@ class Parameters(Settings):
     calibrate: CalibrationSettings
     map_slides: MapSettings
     train_weak: WeakSettings
-    features: FeatureSettings
+    features: ChosenFeatureSettings
     stage_two: StageTwoSettings
     analyze_tmb: AnalysisSettings
     search: SearchSettings
@@ -61,7 +64,10 @@ class Parameters(Settings):
         known = dict.fromkeys([*BUILT_IN_BLOCKS, *optional, *self.inputs.features])
         for model, blocks in self.stage_two.models.items():
             if model in RESERVED_MODEL_NAMES:
-                raise ValueError(f"stage_two.models: the name {model} is taken")
+                raise ValueError(
+                    f"stage_two.models: the name {model} is taken, as the study's own tables "
+                    "use it. Give the model another"
+                )
             if not set(blocks) <= set(known) or len(set(blocks)) < len(blocks):
                 raise ValueError(
                     f"stage_two.models.{model}: use each of {', '.join(known)} at most once"

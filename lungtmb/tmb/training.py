@@ -52,7 +52,7 @@ def fit_at_thresholds(
     fitted, predictions = {}, []
     for name, target in all_targets(column, thresholds).items():
         high = target.is_high(cases)
-        result = fit_stage_two(cases, high, blocks, settings)
+        result = fit_stage_two(cases[cases.unscored.isna()], high, blocks, settings)
         models = {model: asdict(saved) for model, saved in result.models.items()}
         fitted[name] = {**asdict(target), "models": models, "not_run": result.not_run}
         labelled = cases[KEPT_COLUMNS].assign(threshold=name, high=high)

@@ -36,11 +36,15 @@ Case = TypeVar("Case", bound=LabelledCase | EmbeddedCase)
 def labelled_cases(
     rows: pd.DataFrame, inputs: Path, tiles: TileSettings, network: WeakNetwork
 ) -> dict[str, LabelledCase]:
-    """The cases that have a tile, by ID, from rows of slides with `high` and `weak_fold`."""
+    """The cases with a tile and no unusable slide, by ID, from slides' rows.
+
+    The rows need `high` and `weak_fold`.
+    """
     cases = {}
     for (case_id, high, fold), group in rows.groupby(["case_id", "high", "weak_fold"]):
         slides = tiled_slides(group, inputs, tiles)
-        if any(len(tile_corners(slide, network)) for slide in slides):
+        has_tiles = any(len(tile_corners(slide, network)) for slide in slides)
+        if has_tiles and not any(slide.unusable for slide in slides):
             cases[case_id] = LabelledCase(slides, bool(high), int(fold))
     return cases
 

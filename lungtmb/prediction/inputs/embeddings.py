@@ -6,8 +6,8 @@ from pathlib import Path
 
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.files import file_md5
+from lungtmb.pipeline.names import distinct, safe_name
 from lungtmb.prediction.inputs.case import Case
-from lungtmb.prediction.inputs.names import distinct, safe_name
 from lungtmb.prediction.model.description import Description
 from lungtmb.report.quoting import printable
 from lungtmb.slides.embeddings.encoder import embedding_name

@@ -10,8 +10,8 @@ from lungtmb.cohort.slide_table import check_barcode, overridden_mpp
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.checksums import joined_md5
 from lungtmb.pipeline.files import file_md5
+from lungtmb.pipeline.names import distinct, safe_name
 from lungtmb.prediction.inputs.case import Case, GivenSlide
-from lungtmb.prediction.inputs.names import distinct, safe_name
 from lungtmb.report.quoting import printable
 from lungtmb.slides.reading.opening import open_file
 from lungtmb.slides.reading.reader import Slide, SlideFile

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Annotated, Any, Final, Literal, Self
 
 import pandas as pd
-from pydantic import Field, PositiveFloat, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
 from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.histology.settings import HistologyNetwork
@@ -61,6 +61,7 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
 @dataclass(frozen=True)
 class RankedModel(TmbModel):
     development_auc: Share | None  # cross-validated on TMB-Train, so free of the test set
+    development_cases: NonNegativeInt | None = None  # behind that AUC; 0.3.0 did not record it
 
 
 class FittedTarget(Settings):
@@ -80,10 +81,14 @@ def ranked_targets(
     """The fields of each `FittedTarget`, from stage two's `models.json` and its metrics."""
     targets = {}
     for target, each in fitted.items():
-        models = {
-            name: saved | {"development_auc": metrics[target][name]["development"]["auc"]["value"]}
-            for name, saved in each["models"].items()
-        }
+        models = {}
+        for name, saved in each["models"].items():
+            found = metrics[target][name]["development"]
+            ranking = {
+                "development_auc": found["auc"]["value"],
+                "development_cases": found["cases"],
+            }
+            models[name] = saved | ranking
         if models:
             targets[target] = {"threshold": each["threshold"], "unit": unit, "models": models}
     return targets

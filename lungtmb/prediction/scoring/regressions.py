@@ -63,6 +63,7 @@ def _explained(
         call=names.high if probability >= model.operating_point else names.low,
         operating_point=model.operating_point,
         development_auc=model.development_auc,
+        development_cases=model.development_cases,
         baseline=baseline,
         contributions=parts,
         fold_averaging=averaging,

@@ -1,4 +1,4 @@
-"""A first look at a slide: where its tissue is, or why it has none."""
+"""A first look at a slide: where its tissue is, and why it cannot be scored, if so."""
 
 import math
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from lungtmb.slides.settings import CELL_PX, WIDEST_CONTEXT_PX
 from lungtmb.slides.tissue.detection import tissue_mask
 from lungtmb.slides.tissue.glass import color_fault, is_dark_field
 from lungtmb.slides.tissue.masks import Mask
+from lungtmb.slides.tissue.stain import why_not_h_and_e
 
 # These reach Git, so they are fixed words that name no slide.
 NO_TISSUE = "no H&E tissue found"
@@ -36,7 +37,7 @@ def survey(slide: Slide) -> Survey:
     if fault := color_fault(overview):
         raise InputError(f"{slide.path.name}: {fault}")
     tissue = without_damage(tissue_mask(overview, CELL_PX), slide)
-    return Survey(overview, tissue, None if tissue.any() else NO_TISSUE)
+    return Survey(overview, tissue, why_not_h_and_e(slide, tissue) if tissue.any() else NO_TISSUE)
 
 
 def without_damage(tissue: Mask, slide: Slide) -> Mask:
