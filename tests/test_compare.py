@@ -208,7 +208,7 @@ def test_training_noise_is_that_of_each_replica_and_fold(study, subset):
             side[model].loc[a.index].apply(lambda scores: roc_auc_score(a.high, scores))
             for side in (members_a, members_b)
         ]
-        noise = variance_among_members(*alone)
+        noise = variance_among_members(*alone, averaged=model == "histology")
         if (model, subset) == ("ws_s1", "tmb_train"):
             noise = [aucs.variance_among_folds(a.weak_fold.values)]
         expected = pytest.approx(aucs.difference(*noise).p)

@@ -91,7 +91,9 @@ def _training_noise(
             if users and network == HISTOLOGY:
                 require_probe_spread(*(side.revision for side in sides))
             variances += variance_among_members(
-                *([_auc(high, scores).value() for scores in each] for each in members)
+                *([_auc(high, scores).value() for scores in each] for each in members),
+                # Replicas are averaged. The final network is one more like those of the folds.
+                averaged=network.member == "replica",
             )
     return variances + [aucs.variance_among_folds(each.to_numpy()) for each in partitions.values()]
 

@@ -21,7 +21,7 @@ HISTOLOGY = Network("LungCNN-Histo", "train_histology", ("patterns", "spatial"),
 NETWORKS = [
     HISTOLOGY,
     Network("WS-S1", "train_weak", ("ws_s1",), "fold"),
-    Network("Attention pooling", "train_attention", ("embeddings",), "fold"),
+    Network("The model on embeddings", "train_attention", ("embeddings",), "fold"),
 ]
 
 

@@ -8,7 +8,7 @@ from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.evaluation.tmb import BASELINE
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
-from lungtmb.report.wording import Row, counted, estimate, label, number, target
+from lungtmb.report.wording import Row, counted, estimate, label, model_label, number, target
 from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, PATTERNS_BLOCK
 
 ALL_CASES = (
@@ -25,15 +25,15 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
         pair = f"{model}_vs_{BASELINE}"
         results = {"auc": nested["models"][model]}
         line = {
-            "Model": label(model),
+            "Model": model_label(model),
             "AUC,\ncross-validated": _cell(results["auc"], "auc", nested),
-            f"AUC,\n{test}": estimate(tmb.metrics[model]["test"]["auc"]),
+            f"AUC,\n{test}": _held_out(tmb.metrics[model]["test"], "auc"),
         }
         if pair in nested["paired"]:
             gain = results["auc_difference"] = nested["paired"][pair]
-            held_out = tmb.metrics["paired_tests"][pair]["test"]["auc_difference"]
+            held_out = tmb.metrics["paired_tests"][pair]["test"]
             line["Gain on clinical,\ncross-validated"] = _cell(gain, "auc_difference", nested)
-            line[f"Gain on clinical,\n{test}"] = estimate(held_out)
+            line[f"Gain on clinical,\n{test}"] = _held_out(held_out, "auc_difference")
         lines.append(line)
         values += [
             {"model": model, "measure": measure, "cases": result["cases"], **result[measure]}
@@ -62,7 +62,7 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
     model = next((name for name in ran if name != BASELINE), BASELINE)
     result = nested["models"][model]
     text = (
-        f"In nested cross-validation ({_design(nested)}), the AUC of {label(model)} on "
+        f"In nested cross-validation ({_design(nested)}), the AUC of {model_label(model)} on "
         f"{counted(result['cases'], _kind_of_case(nested))} was {estimate(result['auc'])}"
     )
     if gain := nested["paired"].get(f"{model}_vs_{BASELINE}"):
@@ -77,7 +77,7 @@ def _site_table(tmb: TmbResults) -> Iterator[Block]:
         cases = f"{row['cases']} ({row['high']})"
         line = lines.setdefault(row["site"], {"Site": row["site"], "Cases": cases})
         own = "" if cases == line["Cases"] else f"\non {row['cases']} cases"
-        line[label(row["model"])] = estimate(row) + own
+        line[model_label(row["model"])] = estimate(row) + own
     caption = (
         "Each site is scored by models that never saw it. The number in parentheses after the "
         f"cases is of those that are {target().high}."
@@ -102,6 +102,10 @@ def _cases(nested: Row) -> str:
         if unknown := nested["cases_without_site"]:
             text += f", and {unknown} of them without a site were dealt out singly"
     return text
+
+
+def _held_out(result: Row, measure: str) -> str:
+    return f"{estimate(result[measure])}\nn = {result['cases']}"
 
 
 def _cell(result: Row, measure: str, nested: Row) -> str:

@@ -63,10 +63,16 @@ def satterthwaite(parts: Sequence[Variance]) -> float:
     return sum(part.value for part in parts) ** 2 / spread
 
 
-def variance_among_members(*ensembles: ArrayLike) -> list[Variance]:
-    """Of the difference between ensembles, from the AUC of each of their two or more members."""
+def variance_among_members(*ensembles: ArrayLike, averaged: bool = True) -> list[Variance]:
+    """The variance of a difference between ensembles, from the AUCs of their two or more members.
+
+    Unless they are `averaged`, it is that of a difference between one member of each.
+    """
     aucs = [np.asarray(members, float) for members in ensembles]
-    parts = [Variance(float(each.var(ddof=1)) / len(each), len(each) - 1) for each in aucs]
+    parts = [
+        Variance(float(each.var(ddof=1)) / (len(each) if averaged else 1), len(each) - 1)
+        for each in aucs
+    ]
     if len({part.freedom for part in parts}) != 1:
         return parts
     # As in a balanced t test, equal sizes make it safe to pool the degrees of freedom.

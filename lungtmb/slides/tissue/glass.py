@@ -42,7 +42,8 @@ def color_fault(rgb: NDArray[np.uint8]) -> str | None:
             return _mislabelled(seen, "YCbCr", "RGB")
         if min(red, blue) >= SATURATED and green < CLEAR_DARKEST:
             return _mislabelled(seen, "RGB", "YCbCr")
-        if not sample.may_be_stain(background):
+        faded = red > max(green, blue) and green >= CLEAR_DARKEST  # a field full of pale eosin
+        if not (faded or sample.may_be_stain(background)):
             return (
                 f"{seen}, so its colour space, white balance or exposure is wrong; "
                 "export it again from the scanner's own file, or scan it again"
