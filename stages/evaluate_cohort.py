@@ -12,6 +12,7 @@ def evaluate_cohort(stage: Stage) -> None:
         read_frame(cohort / "slides.csv"),
         read_frame(cohort / "annotations.csv").slide_id,
         read_frame(stage.output_of("features") / "cases.csv").unscored,
+        read_frame(cohort / "set_aside.csv").reason,
     )
     stage.write_metrics(metrics)
 

@@ -7,14 +7,16 @@ from PIL import Image
 from lungtmb.cohort import inventory
 from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.clinical import CLINICAL
-from lungtmb.cohort.expectations import cohort_suites
+from lungtmb.cohort.expectations import cohort_suites, faults_of_thresholds
 from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.overview import overview
-from lungtmb.cohort.settings import InputSettings
+from lungtmb.cohort.settings import InputSettings, Thresholds
 from lungtmb.cohort.slide_list import read_slide_list
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
 from lungtmb.pipeline import checksums
+from lungtmb.tables.register import Register
+from lungtmb.tables.settings import Reading
 from lungtmb.tmb.blocks import feature_blocks
 
 TCGA_SLIDE = "TCGA-05-4244-01Z-00-DX1.svs"
@@ -29,16 +31,16 @@ def named(**names):
 @pytest.fixture
 def study(tmp_path, write_svs, pink_noise, profile):
     """Writes slides and text files as a study's inputs, and assembles them."""
-    params = profile("smoke", {"classes.colors": {"solid": "#004080"}})
 
-    def assemble(slides, texts, /, **names):
+    def assemble(slides, texts, changes=None, /, **names):
+        params = profile("smoke", {"classes.colors": {"solid": "#004080"}} | (changes or {}))
         for seed, name in enumerate(slides):
             (tmp_path / "slides" / name).parent.mkdir(parents=True, exist_ok=True)
             write_svs(tmp_path / "slides" / name, pink_noise(64, 64, seed), 0.5)
         for name, text in texts.items():
             (tmp_path / name).write_text(text)
         inputs = named(**names)
-        files = inventory.take_inventory(tmp_path, inputs)
+        files = inventory.take_inventory(tmp_path, inputs, params.tables)
         return assemble_cohort(tmp_path, files, inputs, params.tables, params.classes)
 
     return assemble
@@ -132,8 +134,8 @@ def test_the_slide_list_gives_case_scale_split_and_exclusion(study):
     [
         ("slide,case_id\nz.svs,1\n", "row 2: there is no slide 'z.svs'"),
         ("slide,case_id\na.svs,1\na.svs,2\n", "row 3: 'a.svs' is listed twice"),
-        ("slide,case_id,split\na.svs,1,maybe\n", "row 2: split 'maybe'"),
-        ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2: slide_id .* may hold only"),
+        ("slide,case_id,split\na.svs,1,maybe\n", "row 2, column split: 'maybe'"),
+        ("slide,case_id,slide_id\na.svs,1,../x\n", "row 2, column slide_id: .* may hold only"),
         ("slide,case_id,Why excluded\na.svs,1,x\n", "'Why excluded' is not understood"),
         ("slide,case_id\na.svs,02\nb.svs,2\n", "row 3: slides/b.svs: case '2' looks like '02'"),
         ("slide,case,mpp\nz.svs,1,\nb.svs,2,9\n", "(?s)no slide 'z.svs'.*too coarse"),
@@ -234,7 +236,8 @@ def test_a_source_is_one_however_it_is_typed(study):
 
 def test_the_slide_list_may_head_its_cases_as_the_tables_do(tmp_path):
     (tmp_path / "l.csv").write_text("slide,MRN\na.svs,007\n")
-    assert read_slide_list(tmp_path / "l.csv", "MRN")[0].case_id == "007"
+    register = Register([], Reading(columns={"case_id": "MRN"}))
+    assert read_slide_list(tmp_path / "l.csv", register)[0].case_id == "007"
 
 
 def declared(study, text):
@@ -258,7 +261,7 @@ def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study
     [
         ("id,TP53\nc,1\n", "no column is named 'KRAS'"),
         ("id,TP53,KRAS\nc,yes,1\n", "row 2, column TP53: 'yes'"),
-        ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3: case c has other values"),
+        ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3, .*case c has other values"),
         ("id,TP53,KRAS\nc,1,1\n7,1,1\n", "case '7' looks like '007'"),
         ("id,TP53,KRAS\nz,1,1\n", "none of its cases is in the cohort"),
     ],
@@ -348,15 +351,106 @@ def test_annotations_may_lie_among_the_slides(tmp_path, folder, expected):
     assert list(found["annotations"]) == [f"{folder}/{name}" for name in expected]
 
 
-def test_any_reason_excludes_a_slide_and_a_denial_does_not(tmp_path):
-    reasons, denials = ["missing", "unknown", "x", "1"], ["", "No", "keep", "0,0", "n/a", "-"]
-    rows = [f"{number}.svs;0,252;{word}" for number, word in enumerate(reasons + denials)]
+def excluded(tmp_path, *words, **reading):
+    rows = [f"{number}.svs;0,252;{word}" for number, word in enumerate(words)]
     (tmp_path / "l.csv").write_text(
         "\n".join(["Slide;mpp (um/px);Exclude (reason)", *rows, "Total;;"])
     )
-    entries = read_slide_list(tmp_path / "l.csv")
-    assert [entry.exclude for entry in entries] == [True] * 4 + [False] * 6
+    entries = read_slide_list(tmp_path / "l.csv", Register([], Reading(**reading)))
     assert {entry.mpp for entry in entries} == {0.252}
+    return [bool(entry.left_out) for entry in entries]
+
+
+def test_any_reason_excludes_a_slide_and_a_denial_or_a_missing_value_does_not(tmp_path):
+    reasons = ["blurred", "no tumour", "missing label", "x", "1", "TRUE", "Ja", "✓", "ink"]
+    denials = ["", "No.", "keep", "0,0", "n/a", "-", "FALSO", "nej", "Not excluded", "#N/A", "nan"]
+    denials += ["NULL", "<NA>", "\N{EM DASH}", "None", "'--"]
+    assert excluded(tmp_path, *reasons) == [True] * len(reasons)
+    assert excluded(tmp_path, *denials) == [False] * len(denials)
+
+
+@pytest.mark.parametrize("word", ["missing", "unknown", "?", "maybe", "yok", "no, fine", "#REF!"])
+def test_a_word_that_may_or_may_not_exclude_needs_a_meaning(tmp_path, word):
+    with pytest.raises(InputError, match=r"row 2, .* unclear whether this excludes"):
+        excluded(tmp_path, word)
+    for meaning in (True, False):
+        assert excluded(tmp_path, word, values={"exclude": {word: meaning}}) == [meaning]
+
+
+def test_a_test_date_is_no_split_but_a_column_of_marks_may_be(study):
+    listing = "slide,case,Test date,External ID,Test\na.svs,1,2020,E1,{}\n"
+    assert len(study(["a.svs"], {"l.csv": listing.format("panel")}, slide_list="l.csv").slides)
+    with pytest.raises(InputError, match="'Test' is not understood"):
+        study([], {"l.csv": listing.format("yes")}, slide_list="l.csv")
+
+
+def reasons(rows, key):
+    return dict(zip(rows[key], rows.excluded.fillna(""), strict=True))
+
+
+def test_a_sample_that_is_no_primary_is_excluded_and_counted(study):
+    table = "Patient,Sample,Sample type,Mutation count\n"
+    table += "A,A1,Primary,10\nA,A2,Metastasis,90\nB,B1,Metastasis,90\nC,C1,,10\nD,D1,,10\n"
+    listing = "slide,Sample ID,case,Tissue type\na1,A1,,\na2,A2,,\nb,,B,\n"
+    listing += "c1,,C,Tumor\nc2,,C,Normal\nd1,,D,Normal\nd2,,D,\n"
+    expected = {"a1": "", "a2": "metastasis", "b": "metastasis", "c1": ""}
+    expected |= dict.fromkeys(["c2", "d1", "d2"], "normal tissue")
+    texts, files = {"t.csv": table, "l.csv": listing}, [f"{name}.svs" for name in expected]
+    cohort = study(files, texts, tables=["t.csv"], slide_list="l.csv")
+    assert reasons(cohort.slides, "slide_id") == expected
+    lost = "no primary tumour"
+    assert reasons(cohort.cases, "case_id") == {"A": "", "B": lost, "C": "", "D": lost}
+    assert "Rows set aside in t.csv: 2 metastasis." in overview(cohort, [])
+    alone = study([], {}, tables=["t.csv"], slides=None)
+    assert reasons(alone.cases, "case_id") == {"A": "", "B": lost, "C": "", "D": ""}
+    assert alone.set_aside.to_numpy().tolist() == [
+        ["t.csv", 3, "A", "metastasis"],
+        ["t.csv", 4, "B", "metastasis"],
+    ]
+
+
+def test_a_study_selects_its_cases_slides_and_features_alike(study):
+    texts = {"t.csv": "case,sample,Organ,stage\na,s1,lung,I\nb,s2,skin,Clark 3\n"}
+    texts["f.csv"] = "sample,TP53\ns1,mut\ns2,odd\n"
+    changes = {"tables.where": {"Organ": "lung"}, "tables.values": {"genes.TP53": {"mut": 1}}}
+    features = {"genes": {"file": "f.csv", "columns": ["TP53"]}}
+    changes["inputs.features"] = features
+    cohort = study(["a.svs", "b.svs"], texts, changes, tables=["t.csv"], features=features)
+    assert reasons(cohort.slides, "slide_id") == {"a": "", "b": "not selected"}
+    assert cohort.features.to_numpy().tolist() == [["a", 1]]
+    assert cohort.cases.case_id.tolist() == ["a"]
+
+
+@pytest.mark.parametrize("field", ["weight", "genes.TP53"])
+def test_a_meaning_needs_a_field(profile, field):
+    with pytest.raises(InputError, match=field):
+        profile("smoke", {"tables.values": {field: {"a": "b"}}})
+
+
+def test_a_fault_of_a_case_that_the_manifest_leaves_out_stops_nothing(study):
+    table = "case,stage\nTCGA-05-4244,I\nTCGA-AA-0001,Dukes B\n"
+    texts = {"t.csv": table, "m.txt": f"id\tfilename\n1\t{TCGA_SLIDE}\n"}
+    names = {"tables": ["t.csv"], "manifest": "m.txt"}
+    for cohort in (study([], texts, slides=None, **names), study([TCGA_SLIDE], {}, **names)):
+        assert cohort.cases.excluded.fillna("").tolist() == ["", "no diagnostic slide"]
+        assert cohort.set_aside.reason.tolist() == ["not in the manifest"]
+    with pytest.raises(InputError, match="Dukes B"):  # a slide of the user's own brings it back
+        listing = {"l.csv": "slide,case\nown.svs,TCGA-AA-0001\n"}
+        study(["own.svs"], listing, slide_list="l.csv", **names)
+
+
+def test_thresholds_for_another_kind_of_burden_stop_the_run(study):
+    def faults(text, primary, secondary):
+        cases = study([], {"t.txt": text}, tables=["t.txt"], slides=None).cases
+        found = faults_of_thresholds(cases, Thresholds(primary=primary, secondary=secondary))
+        return [fault.partition(":")[0].removeprefix("thresholds.") for fault in found]
+
+    calls = "Tumor_Sample_Barcode\tVariant_Classification\n" + "a\tSplice_Site\n" * 250
+    counts = "case,mutation count\na,250\n"
+    assert faults(calls, 323, 200) == ["primary", "secondary"]
+    assert faults(calls, 274, 200) == faults(counts, 10, 200) == ["secondary"]
+    assert faults(counts, 323, 10) == ["secondary"]
+    assert faults(calls, 322.5, 170) == faults(counts, 323, 200) == faults(counts, 10, 20) == []
 
 
 def test_one_tcga_slide_can_be_excluded_without_listing_the_rest(study, tmp_path):

@@ -421,6 +421,20 @@ def test_a_resumed_batch_hashes_only_changed_slides(predictor, glass, tmp_path, 
     assert changed.slides[0].md5 == real_md5(glass)
 
 
+def test_a_sample_that_is_no_primary_tumour_gets_no_score(smoke, slide, run, tmp_path):
+    rows = [f"{case},{slide},60,2,I,never,{kind}\n" for case, kind in ["AT", "BN"]]
+    (tmp_path / "cases.csv").write_text(
+        "case,slide,age,sex,stage,smoking,Sample type\n" + "".join(rows)
+    )
+    meanings = ["sex:2=female", "sample_type:T=primary", "sample_type:N=normal"]
+    options = ["--model", smoke / "data/model", "-o", "out", *(f"--value={m}" for m in meanings)]
+    output = run(tmp_path, "lungtmb", "predict", "--cases", "cases.csv", *options)
+    primary, normal = rows_of(tmp_path / "out/predictions.csv")
+    assert (primary["status"], normal["status"]) == ("scored", "no_score")
+    assert "normal tissue" in normal["reason"] and not normal["tmb_high_probability"]
+    assert "Rows set aside in cases.csv: 1 normal tissue." in output
+
+
 def test_slides_with_one_stem_keep_their_own_maps(predictor, tested, tmp_path):
     copies = [tmp_path / folder / "é 1.svs" for folder in "ab"]
     for copy, files in zip(copies, tested.files, strict=False):

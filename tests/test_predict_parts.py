@@ -16,6 +16,7 @@ from lungtmb.prediction.inputs.table import read_case_table
 from lungtmb.prediction.outputs.folder import LOCK_FILE, publish
 from lungtmb.prediction.outputs.sheet import write_sheet
 from lungtmb.prediction.scoring.patterns import percent_steps
+from lungtmb.tables.settings import Reading
 
 MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])
 
@@ -113,11 +114,11 @@ def test_git_ignores_the_results_in_a_folder_of_the_users(run, tmp_path):
     assert ignored.count("prediction.html") == 1 and "Jones" not in ignored
 
 
-def read(tmp_path, text, *others, folder=None, mpp=None):
+def read(tmp_path, text, *others, folder=None, mpp=None, **reading):
     paths = [tmp_path / f"{number}.csv" for number in range(1 + len(others))]
     for path, content in zip(paths, [text, *others], strict=True):
         path.write_text(content)
-    return read_case_table(paths[0], paths[1:], folder, mpp, MODEL)
+    return read_case_table(paths[0], paths[1:], folder, mpp, MODEL, Reading(**reading))
 
 
 def test_tables_join_into_cases(tmp_path):
@@ -142,6 +143,38 @@ def test_tables_join_into_cases(tmp_path):
     assert parse_values({"genes.TP53": "0,5", "age": None}, ["genes.TP53"]) == {"genes.TP53": 0.5}
 
 
+def test_only_primary_tumours_are_scored_and_every_other_row_is_counted(tmp_path, caplog):
+    cases = read(
+        tmp_path,
+        "case,slide,age,Sample type,exclude,Test date\nA,a,60,Primary,#N/A,2020\nA,n,,Normal,,\n"
+        "B,b,61,Metastasis,,\nB,b2,,,,\nC,c,odd,Primary,withdrawn,\nD,d,62,,NULL,\n"
+        "Total,,183,,,\nSource: tumour board,,,,,\n",
+        "patient,sample,sample type,stage\nD,D1,Recurrence,\nZ,Z1,odd,odd\n",
+    )
+    assert [(c.case_id, [path.name for path in c.paths]) for c in cases] == [
+        ("A", ["a"]),
+        ("B", []),
+        ("D", []),
+    ]
+    assert not cases[0].refusal and "normal tissue" in cases[0].notices[0]
+    assert "metastasis" in cases[1].refusal and "recurrence" in cases[2].refusal
+    counted = ["2 metastasis", "2 total or note", "1 excluded", "1 normal", "1 not among the cases"]
+    assert all(part in caplog.text for part in counted)
+
+
+def test_headings_meanings_selection_and_links_are_a_studys(tmp_path):
+    (case,) = read(
+        tmp_path,
+        "Sample ID,slide,Organ,TP53\ns1,a,lung,mut\ns2,b,skin,odd\n",
+        "MRN,Sample ID,Geschlecht\nA,s1,w\nB,s2,odd\n",
+        columns={"case_id": "MRN", "sex": "Geschlecht"},
+        values={"sex": {"w": "female"}, "genes.TP53": {"mut": 1}},
+        where={"Organ": "lung"},
+    )
+    assert (case.case_id, case.values) == ("A", {"sex": "female", "genes.TP53": 1})
+    assert parse_values({"sex": "w"}, [], Reading(values={"sex": {"W": "F"}})) == {"sex": "female"}
+
+
 def test_slides_are_found_behind_links_and_macos_accents(tmp_path):
     for name in ("disk/a.svs", "scans/x/e\u0301.svs", "scans/y/e\u0301.svs"):
         (tmp_path / name).parent.mkdir(parents=True)
@@ -157,6 +190,8 @@ def test_slides_are_found_behind_links_and_macos_accents(tmp_path):
 def test_a_tcga_slide_may_be_of_its_own_case_or_a_renamed_one(tmp_path):
     rows = "case,slide\ntcga-05-4244-01,TCGA-05-4244-01Z-00-DX1.svs\nP1,TCGA-05-4249.svs\n"
     assert [case.case_id for case in read(tmp_path, rows)] == ["TCGA-05-4244", "P1"]
+    (unnamed,) = read(tmp_path, "case,slide,age\n,scans/TCGA-05-4244.svs,60\n")
+    assert (unnamed.case_id, unnamed.values) == ("TCGA-05-4244", {"age": 60})
 
 
 @pytest.mark.parametrize(

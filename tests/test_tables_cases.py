@@ -1,3 +1,4 @@
+import openpyxl
 import pandas as pd
 import pytest
 import typer
@@ -6,8 +7,7 @@ from typer.testing import CliRunner
 
 from lungtmb.cli.cohort import cohort
 from lungtmb.errors import InputError
-from lungtmb.tables.cases import join_tables, read_cases
-from lungtmb.tables.records import read_clinical
+from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
 
 HOSPITAL = """Resections
@@ -90,9 +90,9 @@ def test_every_fault_of_every_table_is_listed(write):
     with pytest.raises(InputError) as raised:
         read_cases(paths, settings())
     assert [problem.split(": ")[:2] for problem in raised.value.problems] == [
-        ["a.csv, row 2, column Stage", "'T2N0'"],
-        ["a.csv, row 3, column Sex", "'M'"],
         ["a.csv, row 4, column ID", "''"],
+        ["a.csv, row 3, column Sex", "'M'"],
+        ["a.csv, row 2, column Stage", "'T2N0'"],
         ["b.csv, row 2, column ID", "'=B1'"],
         ["b.csv, row 2, column Smoking", "'2'"],
     ]
@@ -129,11 +129,6 @@ def test_a_lobe_is_no_site_unless_the_user_says_so(write):
     assert read_cases(paths, settings(site="Site")).cases.site.tolist() == ["RLL"]
 
 
-def test_clinical_values_alone_need_no_unit(write):
-    (path,) = write("id,age,TMB,Mutation count,split\nA,60,pending,pending,fold 1\n")
-    assert rows(join_tables([read_clinical(path)]).cases) == ["A,,60.0,,,"]
-
-
 def test_the_users_column_names_come_first_and_must_exist(write):
     paths = write("id,age,Alter\nA,60,61\n")
     assert read_cases(paths, settings(age="alter")).cases["age"].tolist() == [61]
@@ -168,3 +163,149 @@ def test_the_command_never_overwrites_an_input(write, tmp_path):
     with pytest.raises(InputError, match="one of the input tables"):
         run(table, "-o", tmp_path / "link.csv")
     assert table.read_text() == "id,age\nA,60\n"
+
+
+@pytest.fixture
+def joined(write, tmp_path):
+    """The lines that the command writes for tables, without their empty cells, and its output."""
+
+    def join(*texts, options=(), paths=()):
+        result = run(*write(*texts), *paths, "-o", tmp_path / "cases.csv", *options)
+        lines = (tmp_path / "cases.csv").read_text().splitlines()[1:]
+        return [" ".join(filter(None, line.split(","))) for line in lines], result.output
+
+    return join
+
+
+PER_MB = ["--unit", "per_megabase"]
+SAMPLES = """Patient ID,Sample ID,Sample Type,Code
+A,A-1,Primary,LUAD
+B,B-1,Liver metastasis,LUAD
+B,B-2,Primary,LUAD
+C,C-1,Metastasis,LUAD
+"""
+MAF = "Tumor_Sample_Barcode\tVariant_Classification\n"
+
+
+@pytest.mark.parametrize("heading", ["SAMPLE_ID", "Sample.ID", "Tumor_Sample_Barcode", "ID"])
+def test_a_table_of_samples_joins_through_the_one_that_links_them(joined, heading):
+    counts = f"{heading},Mutation Count\nA-1,10\nB-1,900\nB-2,20\nC-1,oops\nZ-1,5\n"
+    for tables in ([SAMPLES, counts], [counts, SAMPLES]):
+        cases, output = joined(*tables)
+        assert cases == ["A 10", "B 20", "C"]
+        assert "csv: 2 metastasis, 1 sample of no known patient." in output
+
+
+def test_a_maf_joins_through_the_link_and_never_adds_a_patients_samples(joined):
+    calls = MAF + "".join(
+        f"{sample}\tMissense_Mutation\n" * n for sample, n in [("B-1", 4), ("B-2", 2), ("B-3", 7)]
+    )
+    cases, output = joined(SAMPLES + "B,B-3,Primary,LUAD\n", calls + "C-1\todd\n")
+    assert cases == ["A", "B 2", "C"]
+    assert "b.csv: 2 metastasis, 1 further aliquot of its case." in output
+
+
+def test_a_patients_result_is_not_used_if_their_only_sample_is_no_primary(joined):
+    cases, _ = joined(SAMPLES, "Patient,Mutation count\nB,20\nC,900\n", "Patient,Age\nC,60\n")
+    assert cases == ["A", "B 20", "C 60"]
+
+
+def test_a_patients_number_is_not_taken_for_a_samples(joined):
+    cases, _ = joined("Patient,Sample\n1,2\n2,1\n", "Patient,Age\n1,60\n", "Sample,Sex\n1,F\n")
+    assert cases == ["1 60", "2 female"]
+
+
+@pytest.mark.parametrize(
+    ("tables", "message"),
+    [
+        ([SAMPLES + "D,A-1,Primary,\n", "Sample,Age\nA-1,60\n"], "this sample to A and to D"),
+        ([SAMPLES, "Sample,Age\na-1,60\n"], "looks like sample 'A-1'"),
+        ([SAMPLES + "D,D-1,Lymph node,\n"], "row 6, column Sample Type: 'Lymph node': expected"),
+        (["id,Tumor stage\nA,2a\n"], "may be a T category"),
+        (["id,TMB\nA,0.000004\nB,0.000009\nC,12\n"], "row 4.*mixes mutations per base"),
+    ],
+)
+def test_what_could_be_misread_is_refused(joined, tables, message):
+    with pytest.raises(InputError, match=message):
+        joined(*tables, options=PER_MB)
+
+
+def test_a_t_category_is_no_stage_unless_the_user_says_so(joined, caplog):
+    table = "id,Tumour stage,N stage\nA,3,1\n"
+    assert joined(table)[0] == ["A"] and "it is the T category" in caplog.text
+    assert joined(table, options=["--column", "stage=Tumour stage"])[0] == ["A 3"]
+    assert joined("id,Tumour stage,N stage\nA,IIIA,1\n")[0] == ["A 3"]
+
+
+def test_rates_per_base_become_rates_per_megabase(joined, caplog):
+    cases, _ = joined("id,tmb\nA,3.3e-06\nB,0\nC,0.000115\n", options=PER_MB)
+    assert cases == ["A 3.3", "B 0", "C 115"] and "per base" in caplog.text
+
+
+def test_bounds_read_back_and_failed_assays_are_named(joined, tmp_path, caplog):
+    table = "id,TMB,split\nA,< 1,\nB,≥50,test\nC,QNS,\nD,7,\nE,QNS,\n"
+    expected = ["A <1", "B >=50 held_out", "C", "D 7", "E"]
+    assert joined(table, options=PER_MB)[0] == expected
+    assert "column TMB: read as unknown: 'QNS' (2)" in caplog.text
+    assert joined((tmp_path / "cases.csv").read_text(), options=PER_MB)[0] == expected
+
+
+def test_any_value_can_be_given_a_meaning(joined):
+    table = "id,Sex,Stage,Smoker,TMB,Sample type\nA,2.0,Stage 0,YES,high,T\nB,1,I,no,3,LN\n"
+    meanings = ["sex:2=F", "stage:stage 0=unknown", "smoking:yes=current", "sample_type:T=primary"]
+    meanings += ["sample_type:LN=metastasis", "mutations_per_mb:high=>=20"]
+    options = [part for meaning in meanings for part in ("--value", meaning)]
+    assert joined(table, options=PER_MB + options)[0] == ["A female current >=20", "B"]
+    with pytest.raises(InputError, match="expected FIELD:VALUE=MEANING"):
+        joined(table, options=["--value", "weight:1=2"])
+
+
+def test_a_wrong_column_takes_a_few_lines(joined):
+    table = "id,Sex,Age\n" + "".join(f"P{n},{n % 2},{1400 + n}\n" for n in range(500))
+    with pytest.raises(InputError) as raised:
+        joined(table)
+    *ages, zeros, ones = raised.value.problems
+    assert zeros.startswith("a.csv, rows 2, 4, 6 and 247 more, column Sex: '0': expected")
+    assert "--value sex:VALUE=MEANING" in zeros and "'1'" in ones
+    assert len(ages) == 6 and "rows 7, 8, 9 and 492 more, column Age: also '1405'," in ages[-1]
+
+
+def test_rows_are_selected_across_tables_and_the_others_stop_nothing(joined):
+    samples = SAMPLES + "A,A-2,Primary,BRCA\nD,D-1,odd,SKCM\n=E,E-1,Primary,SKCM\nF,F-1,,LUSC\n"
+    patients = "Patient ID,Stage\nA,I\nD,Breslow 2\nG,odd\nF,II\n"
+    calls = MAF + "A-1\tSplice_Site\nA-2\tSplice_Site\nD-1\todd\n"
+    cases, output = joined(patients, samples, calls, options=["--where", "code=luad"])
+    assert cases == ["A 1 1", "B", "C"]
+    assert "a.csv: 3 not selected." in output and "c.csv: 2 not selected." in output
+    either = ["--where", "Code=LUSC", "--where", "Code=LUAD"]
+    assert joined(patients, samples, options=either)[0] == ["A 1", "B", "C", "F 2"]
+    both = ["--where", "Code=LUAD", "--where", "Sample Type=Primary"]
+    assert joined(patients, samples, options=both)[0] == ["A 1", "B"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "message"),
+    [("Cod=LUAD", "no column is named 'Cod'"), ("Code=LUDA", "holds 'LUAD'"), ("Code", "COLUMN=")],
+)
+def test_a_misspelt_condition_is_refused(joined, condition, message):
+    with pytest.raises(InputError, match=message):
+        joined(SAMPLES, options=["--where", condition])
+
+
+def test_named_worksheets_join_in_the_order_given(joined, tmp_path):
+    workbook = openpyxl.Workbook()
+    sheets = {"Old": ["Age", "odd"], "Patients": ["Age", 60], "Checked": ["Age", 61]}
+    for title, (heading, value) in sheets.items():
+        sheet = workbook.create_sheet(title)
+        sheet.append(["Case", heading])
+        sheet.append(["A", value])
+    workbook.save(path := tmp_path / "book.xlsx")
+
+    def read(*titles):
+        return joined(paths=[path], options=[p for title in titles for p in ("--sheet", title)])[0]
+
+    assert (read("patients"), read("Checked", "Patients")) == (["A 60"], ["A 61"])
+    with pytest.raises(InputError, match=r"'Old', 'Patients', 'Checked' each .* --sheet"):
+        read()
+    with pytest.raises(InputError, match="no visible worksheet named 'Cheked'"):
+        read("Patients", "Cheked")

@@ -1,5 +1,6 @@
 import gzip
 
+import openpyxl
 import pytest
 
 from lungtmb.errors import InputError
@@ -80,6 +81,19 @@ def test_counts_join_clinical_values_but_not_other_counts(write):
 def test_faults_are_named(write, text, message):
     with pytest.raises(InputError, match=message):
         counts(write("a.maf", text))
+
+
+def test_a_maf_is_counted_however_a_spreadsheet_saved_it(tmp_path):
+    text = HEADER + variants("A", 2) + variants("A", 1, "odd") + variants("A", status="Germline")
+    (tmp_path / "wide.txt").write_text(text, encoding="utf-16")
+    (tmp_path / "commas.csv").write_text(text.replace("\t", ","))
+    workbook = openpyxl.Workbook()
+    for line in text.splitlines():
+        workbook.active.append(line.split("\t"))
+    workbook.save(tmp_path / "calls.xlsx")
+    own = EXOMES.model_copy(update={"values": {"variant_class": {"odd": "In_Frame_Del"}}})
+    for name in ("wide.txt", "commas.csv", "calls.xlsx"):
+        assert counts(tmp_path / name, settings=own) == {"A": 3}
 
 
 def test_truncated_and_oversized_archives_and_empty_folders(write, tmp_path, monkeypatch):

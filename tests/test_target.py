@@ -6,10 +6,13 @@ import pytest
 from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.expectations import cohort_suites
 from lungtmb.cohort.gate import enforce
+from lungtmb.cohort.settings import Thresholds
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
+from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
+from lungtmb.tmb.training import fit_at_thresholds
 
 TABLES_ONLY = dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"])
 
@@ -96,3 +99,30 @@ def test_the_threshold_itself_is_high_and_unknown_is_neither():
     assert Target(323).is_high(cases).tolist() == [False, True, False]
     assert Target(column="EGFR").is_high(cases).tolist() == [True, False, False]
     assert Target(323).is_known(cases).tolist() == [True, True, False]
+
+
+@pytest.mark.parametrize(
+    ("threshold", "expected"),
+    [(5, "L??HHH"), (10, "LL??HH"), (10.5, "LLL??L"), (0.5, "???HHH")],
+)
+def test_a_bound_is_high_low_or_unknown_at_each_threshold(tmp_path, threshold, expected):
+    cells = ["<1", "<10", "<=10", ">5", ">=10", "10"]
+    (tmp_path / "t.csv").write_text("id,TMB\n" + "".join(f"{n},{c}\n" for n, c in enumerate(cells)))
+    panel = TableSettings(unit="per_megabase", zero_is_unknown=None)
+    cases = read_cases([tmp_path / "t.csv"], panel).cases
+    write_frame(tmp_path / "cases.csv", cases.rename(columns={"mutations_per_mb": "burden"}))
+    cases, target = read_frame(tmp_path / "cases.csv"), Target(threshold)
+    found = target.is_high(cases).map({True: "H", False: "L"}).where(target.is_known(cases), "?")
+    assert "".join(found) == expected
+
+
+def test_stage_two_leaves_out_a_bound_only_where_it_straddles(profile):
+    cases = pd.DataFrame({"case_id": range(41), "age": range(40, 81), "burden": [*range(40), None]})
+    cases = cases.assign(burden_bound=[None] * 40 + ["<15"], stage_two_fold=cases.index % 4)
+    cases = cases.assign(tmb_train=True, tmb_test=False, unseen_sites=False, unscored=None)
+    settings = profile("smoke", {"stage_two.models": {"clinical": ["clinical"]}}).stage_two
+    thresholds = Thresholds(primary=20, secondary=10)
+    _, rows = fit_at_thresholds(cases, {"clinical": ["age"]}, thresholds, settings)
+    assert rows[rows.case_id == 40][["threshold", "high"]].to_numpy().tolist() == [
+        ["primary", False]
+    ]

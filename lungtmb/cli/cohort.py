@@ -1,12 +1,13 @@
 """`lungtmb cohort`: join clinical tables and show what was understood."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lungtmb.cli.reading import Column, Value, Where, Worksheet, reading_options
 from lungtmb.errors import InputError
-from lungtmb.tables.fields import CaseField, Unit
+from lungtmb.tables.fields import BOUND, Unit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 def cohort(
     tables: Annotated[
         list[Path],
-        typer.Argument(help="CSV, TSV, xlsx or MAF files. Where they disagree, the first wins."),
+        typer.Argument(help="CSV, TSV, Excel or MAF files. Where they disagree, the first wins."),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
     unit: Annotated[Unit, typer.Option(help="The unit of the mutation burden.")] = "count",
@@ -28,47 +29,47 @@ def cohort(
             help="Whether a burden of 0 is real. By default it is only per megabase.",
         ),
     ] = None,
-    column: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FIELD=NAME", help="Your heading for a field. May be repeated."),
-    ] = None,
+    column: Column = None,
+    value: Value = None,
+    sheet: Worksheet = None,
+    where: Where = None,
 ) -> None:
     """Join clinical tables into one row a case."""
     from lungtmb.tables.cases import join_tables, read_tables
+    from lungtmb.tables.register import tally
     from lungtmb.tables.settings import TableSettings
 
     settings = TableSettings(
         unit=unit,
         zero_is_unknown=None if keep_zeros is None else not keep_zeros,
-        columns=dict(map(_field_and_name, column or [])),
+        **reading_options(column, value, sheet, where).model_dump(),
     )
-    case_tables = read_tables(tables, settings)
+    case_tables, register = read_tables(tables, settings)
     cases, conflicts = join_tables(case_tables, settings)
     _write(cases, output, inputs=tables)
 
     for table in case_tables:
-        print(_describe_table(table, list(cases.columns)))
+        print(_describe_table(table, [*cases.columns, "sample_type"]))
+    for line in tally(register.set_aside()):
+        print(line)
     print(f"Wrote {len(cases)} cases to {output}")
-    for field in cases.columns.drop("case_id"):
+    for field in cases.columns.drop(["case_id", BOUND], errors="ignore"):
         print(f"  {field}: {_describe_values(cases[field])}")
+    if BOUND in cases:
+        print(f"  and {cases[BOUND].count()} burdens that are only bounds, which are written so")
     if not settings.keeps_zeros and "target" not in cases:
         print("A burden of 0 counts as unknown; --keep-zeros keeps it.")
     if len(conflicts):
         print(f"Conflicts, where the first table wins:\n{conflicts.to_string(index=False)}")
 
 
-def _field_and_name(option: str) -> tuple[CaseField, str]:
-    given, _, name = map(str.strip, option.partition("="))
-    fields: tuple[CaseField, ...] = get_args(CaseField)
-    for field in fields:
-        if field == given and name:
-            return field, name
-    raise InputError(f"--column {option}: expected FIELD=NAME, with one of {', '.join(fields)}")
-
-
 def _write(cases: "pd.DataFrame", output: Path, inputs: list[Path]) -> None:
     if output.suffix.lower() in {".xlsx", ".xls", ".tsv"}:
         raise InputError(f"{output}: the output is CSV, so end its name in .csv")
+    if BOUND in cases:  # in the burden's own column, so that the file reads back
+        burden = cases.columns[cases.columns.get_loc(BOUND) - 1]
+        numbers = cases[burden].astype("string").str.removesuffix(".0")
+        cases = cases.assign(**{burden: numbers.fillna(cases[BOUND])}).drop(columns=BOUND)
     text = cases.to_csv(
         index=False, lineterminator="\n", float_format=lambda x: str(x).removesuffix(".0")
     )

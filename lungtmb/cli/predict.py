@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lungtmb.cli.reading import Column, Value, Where, Worksheet, reading_options
 from lungtmb.errors import InputError
 
 if TYPE_CHECKING:
@@ -62,15 +63,22 @@ def predict(
         Path | None,
         typer.Option(help="A folder with each slide's tile embeddings.", rich_help_panel=MANY),
     ] = None,
+    column: Column = None,
+    value: Value = None,
+    sheet: Worksheet = None,
+    where: Where = None,
 ) -> None:
     """Map and score a case, or a table of cases, with a saved model."""
     if cases and (slide or feature or any([age, sex, stage, smoking, case_id])):
         raise InputError("With `--cases`, each case's slides and values go in the table.")
     if not cases and (table or slides):
         raise InputError("`--table` and `--slides` go with `--cases`.")
+    if not cases and (column or sheet or where):
+        raise InputError("`--column`, `--sheet` and `--where` go with `--cases`.")
     if not cases and embeddings:
         raise InputError("`--embeddings` goes with `--cases`. For one case, give its files.")
     features = _features(feature or [])
+    reading = reading_options(column, value, sheet, where)
 
     from rich.console import Console
 
@@ -90,6 +98,7 @@ def predict(
                 slides=slides,
                 mpp=mpp,
                 embeddings=embeddings,
+                reading=reading,
             )
         except KeyboardInterrupt:
             print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
@@ -107,6 +116,7 @@ def predict(
             features=features,
             mpp=mpp,
             case_id=case_id,
+            reading=reading,
         )
     _report_case(result, output / PAGE_FILE)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import NamedTuple
 
 import pandas as pd
@@ -12,12 +12,16 @@ from lungtmb.cohort.embedding_table import read_embedding_files
 from lungtmb.cohort.feature_tables import read_feature_tables
 from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
+from lungtmb.cohort.slide_list import read_slide_list, read_slide_sheet
 from lungtmb.cohort.slide_table import read_slides
+from lungtmb.cohort.target import FROM_MAF
 from lungtmb.errors import InputError
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
-from lungtmb.tables.cases import read_cases
+from lungtmb.tables.cases import join_tables, read_tables
 from lungtmb.tables.records import BURDEN_COLUMN
+from lungtmb.tables.register import Register, WhyNot
+from lungtmb.tables.sample_types import NOT_PRIMARY
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tables.sheets import is_named
 
@@ -29,6 +33,7 @@ class Cohort(NamedTuple):
     features: pd.DataFrame
     conflicts: pd.DataFrame
     embeddings: pd.DataFrame
+    set_aside: pd.DataFrame  # rows of the tables
 
 
 def assemble_cohort(
@@ -40,21 +45,28 @@ def assemble_cohort(
 ) -> Cohort:
     """Raises the faults of all the inputs together."""
     problems = list(_target_among_features(inputs, tables))
-    known_cases, case_column = None, tables.columns.get("case_id")
+    # Without slide files, their embeddings stand in for them.
+    files = inventory["slides"] or inventory["embeddings"]
+    in_manifest = _manifest_cases(root, inputs)
+    known_cases, register = None, Register([], tables)
     with _collecting(problems):
-        cases, conflicts = read_cases([root / name for name in inputs.tables], tables)
+        paths = [root / name for name in inputs.tables]
+        why_not = _outside_manifest(root, inputs, tables, in_manifest, has_files=bool(files))
+        case_tables, register = read_tables(paths, tables, why_not)
+        if inputs.slide_list and not paths:  # then it is the table that rows are selected in
+            register = Register([read_slide_sheet(root / inputs.slide_list, tables)], tables)
+        cases, conflicts = join_tables(case_tables, tables)
         known_cases = set(cases.case_id)
-        features = read_feature_tables(root, inputs.features, case_column, sorted(known_cases))
+        features = read_feature_tables(root, inputs.features, register, sorted(known_cases))
     with _collecting(problems):
         if inputs.annotations and inputs.embeddings and not inventory["slides"]:
             raise InputError("inputs.annotations: must be null, as no listed slide file exists")
-        # Without slide files, their embeddings stand in for them.
-        files = inventory["slides"] or inventory["embeddings"]
-        slides, slide_problems = read_slides(root, inputs, files, known_cases, case_column)
+        entries = read_slide_list(root / inputs.slide_list, register) if inputs.slide_list else []
+        slides, slide_problems = read_slides(root, inputs, files, entries, known_cases, register)
         problems += slide_problems
         annotations = read_annotation_files(root, inventory["annotations"], slides, classes)
     if problems:
-        raise InputError(*problems)
+        raise InputError(*dict.fromkeys(problems))  # one file may serve twice
 
     embeddings = read_embedding_files(root, inventory["embeddings"], slides, cases.case_id)
     cases = cases.rename(columns={BURDEN_COLUMN[tables.unit]: "burden", "split": "table_split"})
@@ -64,8 +76,41 @@ def assemble_cohort(
     if disputed.any():
         fault = "the tables put its case on the other side of the split; pick one"
         raise InputError(*(f"{place}: {fault}" for place in slides.place[disputed]))
-    cases = _with_slides(cases, slides, root, inputs)
-    return Cohort(cases, slides, annotations, features, conflicts, embeddings)
+    cases = _with_slides(cases, slides, inputs.source, in_manifest, register)
+    if any(table.from_maf for table in case_tables):
+        cases[FROM_MAF] = True
+    return Cohort(cases, slides, annotations, features, conflicts, embeddings, register.set_aside())
+
+
+def _manifest_cases(root: Path, inputs: InputSettings) -> set[str | None] | None:
+    """Those with a diagnostic slide in the manifest, if there is one."""
+    if not inputs.manifest:
+        return None
+    names = tcga.read_manifest(root / inputs.manifest)
+    return {tcga.case_of(name) for name in names if not tcga.slide_exclusion(name)}
+
+
+def _outside_manifest(
+    root: Path,
+    inputs: InputSettings,
+    tables: TableSettings,
+    in_manifest: set[str | None] | None,
+    has_files: bool,
+) -> WhyNot:
+    """A manifest has no say over a case that may have a slide with a name of the user's own."""
+    if in_manifest is None:
+        return lambda case: None
+    kept = set(in_manifest)
+    if inputs.slide_list:
+        rows = read_slide_sheet(root / inputs.slide_list, tables).rows.values()
+        renamed = [row for row in rows if not tcga.case_of(PureWindowsPath(row["slide"]).name)]
+        kept |= {tcga.case_of(row.get("case_id") or row.get("sample", "")) for row in renamed}
+
+    def why_not(case: str) -> str | None:
+        is_kept = case in kept or (has_files and not tcga.case_of(case))
+        return None if is_kept else "not in the manifest"
+
+    return why_not
 
 
 def _target_among_features(inputs: InputSettings, tables: TableSettings) -> Iterator[str]:
@@ -77,25 +122,29 @@ def _target_among_features(inputs: InputSettings, tables: TableSettings) -> Iter
 
 
 def _with_slides(
-    listed: pd.DataFrame, slides: pd.DataFrame, root: Path, inputs: InputSettings
+    listed: pd.DataFrame,
+    slides: pd.DataFrame,
+    source: str,
+    in_manifest: set[str | None] | None,
+    register: Register,
 ) -> pd.DataFrame:
     # A case's slides must agree on these; the gate checks that they do.
     from_slides = slides[slides.excluded.isna()].groupby("case_id")[["source", "split"]].first()
     cases = listed.set_index("case_id").join(from_slides, how="outer").reset_index()
-    has_slide = pd.Series(True, cases.index)
+    lacks_primary = cases.case_id.isin(register.without_primary.keys())
+    has_slide = ~lacks_primary
     if len(slides):
         has_slide = cases.case_id.isin(from_slides.index)
-    elif inputs.manifest:
-        names = tcga.read_manifest(root / inputs.manifest)
-        has_slide = cases.case_id.isin(
-            tcga.case_of(n) for n in names if not tcga.slide_exclusion(n)
-        )
+        lacks_primary |= cases.case_id.isin(slides.case_id[slides.excluded.isin(NOT_PRIMARY)])
+    elif in_manifest is not None:
+        has_slide = cases.case_id.isin(in_manifest)
+    reason = lacks_primary.map({True: "no primary tumour", False: "no diagnostic slide"})
     return cases.drop(columns="table_split").assign(
         split=cases.split.astype(object).fillna(cases.table_split),
         site=cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of)),
-        source=cases.source.fillna(inputs.source),
+        source=cases.source.fillna(source),
         in_tables=cases.case_id.isin(listed.case_id),
-        excluded=has_slide.map({True: None, False: "no diagnostic slide"}),
+        excluded=reason.mask(has_slide),
     )
 
 

@@ -1,5 +1,7 @@
 """What must hold of the cases, slides and annotations before anything trains."""
 
+from collections.abc import Iterator
+
 import great_expectations.expectations as gxe
 import pandas as pd
 from great_expectations.expectations.expectation import Expectation
@@ -7,7 +9,8 @@ from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.cohort.clinical import CLINICAL, LEVELS
 from lungtmb.cohort.gate import CRITICAL, WARNING, Suite, anonymous
-from lungtmb.cohort.target import Target
+from lungtmb.cohort.settings import Thresholds
+from lungtmb.cohort.target import FROM_MAF, Target
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20
@@ -15,6 +18,30 @@ MIN_CASES_TO_JUDGE_SHARE = 20
 MIN_CASES_TO_JUDGE_UNIT = 5
 PLAUSIBLE_RATIO = 10  # between the threshold and the mean burden
 UNIT_REMEDY = "check that thresholds.primary is in the unit of the tables"
+# Thresholds in use lie within some five times of each other, and those in two units 30 times apart.
+MOST_THRESHOLD_RATIO = 8
+CBIOPORTAL_THRESHOLDS = {"primary": 323, "secondary": 200}
+
+
+def faults_of_thresholds(cases: pd.DataFrame, thresholds: Thresholds) -> Iterator[str]:
+    """Those that were meant for another kind of burden than the cohort's."""
+    if not Target(thresholds.primary).is_known(cases).any():
+        return
+    for name, value in thresholds:
+        if FROM_MAF in cases and value == CBIOPORTAL_THRESHOLDS[name]:
+            counts = cases.burden[cases.excluded.isna()]
+            yield (
+                f"thresholds.{name}: {value:g} is meant for cBioPortal's mutation counts, and "
+                "those from MAF files are lower. Set your own; this cohort's 50th and 70th "
+                f"percentiles are {counts.quantile(0.5):.0f} and {counts.quantile(0.7):.0f}. "
+                f"If you do mean {value:g} or more, write {value - 0.5:g}"
+            )
+    low, high = sorted([thresholds.primary, thresholds.secondary])
+    if high >= MOST_THRESHOLD_RATIO * low:
+        yield (
+            f"thresholds.secondary: {thresholds.secondary:g} is too far from thresholds.primary, "
+            f"{thresholds.primary:g}, to be in the same unit. Give both in the unit of the tables"
+        )
 
 
 def cohort_suites(
@@ -53,7 +80,7 @@ def _cases(cases: pd.DataFrame, target: Target) -> Suite:
         rules.append(_between("burden", 0, None, "a TMB value is negative"))
     if frame.high.count() >= MIN_CASES_TO_JUDGE_SHARE:
         rules.append(_plausible_share(target))
-    elif target.threshold and frame.high.count() >= MIN_CASES_TO_JUDGE_UNIT:
+    elif target.threshold and frame.burden.count() >= MIN_CASES_TO_JUDGE_UNIT:
         rules.append(_plausible_unit(target.threshold))
     return Suite("cases", frame, "case " + cases.case_id, rules)
 
@@ -64,7 +91,7 @@ def _plausible_share(target: Target) -> Expectation:
             column="high",
             min_value=2,
             description="the target has only one value; an empty cell or a dash is unknown, "
-            "not negative, so fill them in or see tables.target_values",
+            "not negative, so fill them in or see tables.values",
         )
     return gxe.ExpectColumnMeanToBeBetween(
         column="high",

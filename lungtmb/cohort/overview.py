@@ -6,12 +6,17 @@ import pandas as pd
 
 from lungtmb.cohort.assembly import Cohort
 from lungtmb.cohort.clinical import CLINICAL
+from lungtmb.tables.fields import BOUND
+from lungtmb.tables.register import tally
 
 
 def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
     for name, rows in {"Cases": cohort.cases, "Slides": cohort.slides}.items():
         if len(rows):
             yield f"{name}: {_tally(rows.excluded.fillna('in use'))}."
+    if len(cohort.set_aside):
+        yield from tally(cohort.set_aside)
+        yield "data/cohort/set_aside.csv lists those rows."
     cases = cohort.cases[cohort.cases.excluded.isna()]
     if cases.in_tables.any():
         known = cases.filter(["site", *CLINICAL, "burden", "target"]).count()
@@ -19,6 +24,11 @@ def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
         if not known.all():
             lacking = " or ".join(known.index[known == 0])
             yield f"No {lacking} is known. If a table has it, name its heading in tables.columns."
+    if BOUND in cases:
+        yield (
+            f"Cases with only a bound on their burden: {cases[BOUND].count()}. "
+            "Each is unknown at a threshold that it straddles."
+        )
     if cases.source.nunique() > 1:
         yield f"Cases by source: {_tally(cases.source)}."
     if cases.split.notna().any():

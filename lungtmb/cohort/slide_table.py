@@ -1,6 +1,6 @@
 """Works out each slide's case, source and scale, or why it is left out."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
 
@@ -9,12 +9,14 @@ import pandas as pd
 from lungtmb.cohort.embedding_table import EmbeddingIndex, Manifest
 from lungtmb.cohort.inventory import Digests, inventory_name
 from lungtmb.cohort.settings import InputSettings
-from lungtmb.cohort.slide_list import Entry, listed_file, read_slide_list
+from lungtmb.cohort.slide_list import Entry, listed_file
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import bare_name
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
+from lungtmb.tables.faults import capped
+from lungtmb.tables.register import NOT_SELECTED, Register
 from lungtmb.tables.spelling import composed, lookalikes, loose_name
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
@@ -25,31 +27,33 @@ def read_slides(
     root: Path,
     inputs: InputSettings,
     digests: Digests,
+    entries: Sequence[Entry],
     known_cases: Collection[str] | None,
-    case_column: str | None,
+    register: Register,
 ) -> tuple[pd.DataFrame, list[str]]:
     """One row a slide, and the faults of single slides. `known_cases` may be unknown.
 
     `digests` may be of embeddings in place of slides. Those rows have no `mpp`.
     """
-    listed, problems = _entries_by_path(root, inputs, digests, case_column)
+    listed, problems = _entries_by_path(root, inputs, digests, entries)
     manifest = Manifest(root / inputs.manifest) if inputs.manifest else None
 
-    def exclusion(path: str, entry: Entry) -> str | None:
+    def exclusion(path: str, entry: Entry, case_id: str) -> str | None:
         name = PurePosixPath(path).name
         if inputs.slide_list and path not in listed and not tcga.case_of(name):
             return "not in the slide list"
-        if entry.exclude:  # the user's own wording may name a patient, and reasons reach Git
-            return "excluded in the slide list"
+        if entry.left_out:
+            return entry.left_out
         if manifest and manifest.leaves_out(name):
             return "not in the manifest"
-        return tcga.slide_exclusion(name)
+        return tcga.slide_exclusion(name) or register.why_not_slide(case_id, entry.type_of(name))
 
     rows, unclaimed, sources = [], [], {loose_name(inputs.source): inputs.source}
     for path in digests | listed:  # an excluded slide counts even if its file is gone
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
         case_id, named_case = entry.case_of(file), composed(bare_name(file))
-        excluded, mpp, source = exclusion(path, entry), None, entry.source or inputs.source
+        excluded = exclusion(path, entry, case_id or named_case)
+        mpp, source = None, entry.source or inputs.source
         try:
             if not excluded:
                 check_barcode(case_id, file)
@@ -123,7 +127,7 @@ def _scale(file: Path, entry: Entry) -> float:
 
 
 def _entries_by_path(
-    root: Path, inputs: InputSettings, digests: Digests, case_column: str | None
+    root: Path, inputs: InputSettings, digests: Digests, listed: Sequence[Entry]
 ) -> tuple[dict[str, Entry], list[str]]:
     """In a folder of slides, a file's name will do, even without its suffix, if it is unique."""
     if not inputs.slide_list:
@@ -131,13 +135,15 @@ def _entries_by_path(
     slide_list = root / inputs.slide_list
     entries, problems = dict[str, Entry](), []
     slides, embeddings = SlideIndex(digests), EmbeddingIndex(filter(is_embedding_file, digests))
-    for entry in read_slide_list(slide_list, case_column):
+    for entry in listed:
         files = [root / inputs.slides / entry.slide] if inputs.slides else []
         names = [inventory_name(file, root) for file in [*files, listed_file(slide_list, entry)]]
-        matches = slides.matches(names, entry.slide) or (names[:1] if entry.exclude else [])
+        matches = slides.matches(names, entry.slide) or (names[:1] if entry.left_out else [])
         matches = embeddings.matches(entry.slide) or matches
         if not matches:
             fault = f"there is no slide {entry.slide!r} of a kind we read; correct or exclude it"
+        elif len(matches) > 1 and entry.left_out == NOT_SELECTED:
+            continue
         elif len(matches) > 1:
             fault = f"several slides match {entry.slide!r}; add its folder"
         elif entries.setdefault(matches[0], entry) is not entry:
@@ -145,4 +151,4 @@ def _entries_by_path(
         else:
             continue
         problems.append(f"{entry.place}: {fault}")
-    return entries, problems
+    return entries, capped(problems)

@@ -6,9 +6,11 @@ import pandas as pd
 
 from lungtmb.cohort.settings import Thresholds
 from lungtmb.pipeline.stage import Stage
+from lungtmb.tables.fields import BOUND
 from lungtmb.tables.settings import TableSettings
 
 FEWEST_CASES = 5  # of each class, for an interval or a test
+FROM_MAF = "counted_in_maf"  # a column that the cases have only if their counts come from MAF files
 
 
 @dataclass(frozen=True)
@@ -31,13 +33,28 @@ class Target:
         return f"{self.column}-negative" if self.column else "TMB-low"
 
     def is_known(self, cases: pd.DataFrame) -> pd.Series:
-        return (cases.target if self.column else cases.burden).notna()
+        """A bound, such as <12, says nothing at a threshold that it straddles."""
+        if self.column:
+            return cases.target.notna()
+        sign, limit = _bounds(cases)
+        is_low = (sign == "<") & (limit <= self.threshold) | (sign == "<=") & (
+            limit < self.threshold
+        )
+        return cases.burden.notna() | is_low | self.is_high(cases)
 
     def is_high(self, cases: pd.DataFrame) -> pd.Series:
         """False where it is unknown."""
         if self.column:
             return cases.target.astype(float) == 1
-        return cases.burden.astype(float) >= self.threshold
+        sign, limit = _bounds(cases)
+        least = cases.burden.astype(float).fillna(limit.where(sign.isin([">", ">="])))
+        return least >= self.threshold
+
+
+def _bounds(cases: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
+    """The sign and the number of each burden that is only a bound."""
+    bounds = cases.reindex(columns=[BOUND])[BOUND].astype("str").str.extract(r"([<>]=?)(.+)")
+    return bounds[0], bounds[1].astype(float)
 
 
 def all_targets(column: str | None, thresholds: Thresholds) -> dict[str, Target]:

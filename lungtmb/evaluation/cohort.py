@@ -8,9 +8,16 @@ from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, TEST_SPLITS
 
 
 def cohort_metrics(
-    cases: pd.DataFrame, slides: pd.DataFrame, annotated_slide_ids: pd.Series, unscored: pd.Series
+    cases: pd.DataFrame,
+    slides: pd.DataFrame,
+    annotated_slide_ids: pd.Series,
+    unscored: pd.Series,
+    set_aside: pd.Series,
 ) -> dict[str, Any]:
-    """A slide of an excluded case is excluded for the same reason."""
+    """A slide of an excluded case is excluded for the same reason.
+
+    `set_aside` has the reason of each row of the tables that was not used.
+    """
     excluded = slides.excluded.fillna(slides.case_id.map(cases.set_index("case_id").excluded))
     in_use = slides[excluded.isna()]
     annotated = in_use[in_use.slide_id.isin(annotated_slide_ids)]
@@ -25,6 +32,7 @@ def cohort_metrics(
         "histo_test_by_source": {name: _sizes(group, annotated) for name, group in by_source},
         "exclusions": {"cases": _tally(cases.excluded), "slides": _tally(excluded)},
         "unscored": _tally(unscored),
+        "rows_set_aside": _tally(set_aside),
     }
 
 

@@ -37,13 +37,13 @@ def read_remote_slides(path: Path) -> list[RemoteSlide]:
 
     def slide_in(row: int) -> RemoteSlide:
         try:
-            return RemoteSlide(**sheet.loc[row])
+            return RemoteSlide(**sheet.rows[row])
         except ValidationError as error:
             fault = error.errors()[0]
             heading = HEADINGS[str(fault["loc"][0])]
             raise InputError(f"{path}, row {row}, column {heading}: {fault['msg']}") from error
 
-    return each_or_all_faults(slide_in, sheet.index)
+    return each_or_all_faults(slide_in, sheet.rows)
 
 
 def of_first_cases(slides: list[RemoteSlide], cases: int | None) -> list[RemoteSlide]:

@@ -27,6 +27,7 @@ from lungtmb.prediction.scoring.case import assess
 from lungtmb.prediction.scoring.embeddings import examine_embeddings
 from lungtmb.prediction.scoring.slide import examine, map_files
 from lungtmb.report.wording import about
+from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 JSON_FILE, CSV_FILE, PAGE_FILE = "prediction.json", "prediction.csv", "prediction.html"
 
@@ -57,20 +58,20 @@ class Predictor:
         features: Mapping[str, Given] | None = None,
         mpp: float | None = None,
         case_id: str | int | None = None,
+        reading: Reading = AS_WRITTEN,
     ) -> Prediction:
         """Maps and scores one case, writes its files into `output`, and returns its JSON's content.
 
         A case that may not be scored gets a `reason`. Input that cannot be read raises
         `InputError`. Values are spelt as in a table, and None means unknown. Files of tile
-        embeddings go among `slides`.
+        embeddings go among `slides`. `reading` gives further spellings their meanings.
         """
         self.model.refuse_as_output(Path(output))
         paths = [Path(slides)] if isinstance(slides, str | Path) else list(map(Path, slides))
         clinical = {"age": age, "sex": sex, "stage": stage, "smoking": smoking}
         declared = self.model.description.declared_features
-        case = single_case(
-            paths, mpp, case_id, parse_values({**clinical, **(features or {})}, declared)
-        )
+        values = parse_values({**clinical, **(features or {})}, declared, reading)
+        case = single_case(paths, mpp, case_id, values)
         opened = open_slides(case, {}), open_embedding_files(case, self.model.description, {})
         return self.predict_opened(case, *opened, Path(output))
 
@@ -80,7 +81,7 @@ class Predictor:
         """A digest of all that the case's result depends on."""
         content = [asdict(slide) | {"file": (slide.file.md5, slide.file.mpp)} for slide in slides]
         content += [asdict(file) | {"path": None} for file in files]
-        inputs = (case.case_id, sorted(case.values.items()), case.notices, content)
+        inputs = (case.case_id, sorted(case.values.items()), case.notices, case.refusal, content)
         key = hashlib.sha256(to_json((inputs, self.model.sha256, code_digests(__name__))))
         return key.hexdigest()
 

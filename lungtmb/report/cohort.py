@@ -75,6 +75,7 @@ def _losses(metrics: Row) -> dict[str, dict[str, int]]:
         "Excluded cases": metrics["exclusions"]["cases"],
         "Excluded slides": metrics["exclusions"]["slides"],
         "Cases kept, but given no image-based score": metrics["unscored"],
+        "Rows of tables set aside": metrics["rows_set_aside"],
     }
 
 

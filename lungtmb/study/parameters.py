@@ -4,7 +4,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from lungtmb.cohort.settings import InputSettings, SplitSettings, Thresholds
+from lungtmb.cohort.settings import DECLARED_MARK, InputSettings, SplitSettings, Thresholds
 from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.histology.settings import CalibrationSettings, HistologySettings, MapSettings
 from lungtmb.pipeline.frames import TEXT_COLUMNS
@@ -92,8 +92,17 @@ class Parameters(Settings):
     @model_validator(mode="after")
     def _the_target_has_a_name(self) -> Self:
         tables = self.tables
-        if not tables.target and ("target" in tables.columns or tables.target_values):
+        if not tables.target and ("target" in tables.columns or tables.meanings["target"]):
             raise ValueError("tables.target: give the target a name, such as EGFR")
+        return self
+
+    @model_validator(mode="after")
+    def _meanings_are_of_declared_features(self) -> Self:
+        tables = self.inputs.features.items()
+        declared = [block + DECLARED_MARK + name for block, each in tables for name in each.columns]
+        for field in self.tables.values:
+            if DECLARED_MARK in field and field not in declared:
+                raise ValueError(f"tables.values: inputs.features declares no {field}")
         return self
 
     @model_validator(mode="after")

@@ -1,46 +1,84 @@
-"""Read one value of a case from a cell. Each parser raises ValueError with what it expected."""
+"""Read one value of a case from a cell. Each parser raises ValueError with what it expected.
+
+A parser returns None for a value that is understood, and says that nothing is known.
+"""
 
 import re
-import unicodedata
 
+from lungtmb.tables.formats import as_shown
 from lungtmb.tables.spelling import composed
-from lungtmb.tables.values import parse_number
+from lungtmb.tables.values import parse_number, plain, words
+
+Bound = str  # a burden known only to lie beyond a number: <1, <=1, >50 or >=50
 
 _MAX_AGE = 120
 _DAYS_A_YEAR = 365.25
 _SEXES = {"f": "female", "female": "female", "woman": "female"}
 _SEXES |= {"m": "male", "male": "male", "man": "male"}
 _STAGES = {"i": 1, "ii": 2, "iii": 3, "iv": 4, "1": 1, "2": 2, "3": 3, "4": 4}
-_STAGE = re.compile(r"p? ?(?:stage)? ?(iv|i{1,3}|[1-4])(?: ?[abc][1-3]?|[.,]0+)?")
+# p is pathologic, and yp that after neoadjuvant treatment.
+_STAGE = re.compile(
+    r"(?:y?p|pathologic(?:al)?)? ?(?:stage)? ?(?:y?p)? ?(iv|i{1,3}|[1-4])(?: ?[abc][1-3]?|[.,]0+)?"
+)
 
 _FORMER = r"(current )?(reformed|former|ex|exsmoker|quit|stopped|past|previous)\b(?!.*current)"
-_FIFTEEN_YEARS = r"[ =]*(or ?(=|equal to) ?)?15 ?(y.*|\)?)"
+# Any other word, as in "smoked >15 years" or "15 pack years", may not be about the time since.
+_SINCE = rf"{_FORMER}(\W|smoker|quit|stopped|for|since|(?<=quit |pped )smoking)*?"
+_FIFTEEN_YEARS = r"[ =]*(or ?(=|equal to) ?)?15 ?(y|yrs?|years?)?( ago| since quitting| quit)?\)?"
 _SMOKING = {  # the first match wins
     "never": r"(lifelong |lifetime )?(never|non ?smoker|never ?smoke[rd])( ?\(<.*\))?",
-    "current": r"(current|active)( ?smoker)?|smoker",
-    "former_over_15y": rf"{_FORMER}.*(>|≥|over|more than|greater than){_FIFTEEN_YEARS}",
-    "former_within_15y": rf"{_FORMER}.*(<|≤|within|under|less than){_FIFTEEN_YEARS}",
+    "current": r"(current|active)( ?smoker)?|smoker( at diagnosis)?",
+    "former_over_15y": rf"{_SINCE}(>|≥|over|more than|greater than){_FIFTEEN_YEARS}",
+    "former_within_15y": rf"{_SINCE}(<|≤|within|under|less than){_FIFTEEN_YEARS}",
     "former": rf"{_FORMER}.*",
 }
-_TCGA_SMOKING_CODES = dict(enumerate(_SMOKING, start=1))
+# An ever smoker is a current or a former one, and the models need to know which.
+_SMOKING_UNKNOWN = re.compile(r"smoking history not documented|ever( ?smoke[rd])?")
+_TCGA_SMOKING_CODES = dict(enumerate([*_SMOKING, "current", None], start=1))
 _SIDES = dict.fromkeys(["development", "train", "training", "validation", "val"], "development")
 _SIDES |= dict.fromkeys(["held out", "test", "testing"], "held_out")
+
+_YES = ["1", "yes", "y", "true", "positive", "pos", "present", "detected", "high"]
+_YES += ["mutant", "mutated", "mutation", "mut", "altered"]
+_NO = ["0", "no", "n", "false", "negative", "neg", "absent", "notdetected", "low"]
+_NO += ["wildtype", "wild", "wt", "unmutated", "nonmutated", "notmutated", "nomutation"]
+_NO += ["unaltered", "notaltered", "noalteration"]
+_BINARY = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+_NO_RESULT = re.compile(
+    r"(not|un) ?(tested|done|performed|profiled|assessed|sequenced|determined|evaluable)"
+    r"|(cannot|can not|could not) be (determined|assessed|calculated|evaluated)|indeterminate"
+    r"|(qc |assay |test |sequencing )?fail(ed|ure)?( qc| assay)?|qns|quantity not sufficient"
+    r"|(insufficient|inadequate)( (tissue|tumou?r|dna|sample|material))?"
+    r"|inconclusive|invalid|no result|pending"
+)
+_SIGNS = {"<": "<", "less than": "<", "below": "<", "<=": "<=", "≤": "<="}
+_SIGNS |= {">": ">", "more than": ">", "greater than": ">", "above": ">", ">=": ">=", "≥": ">="}
+_BOUND = re.compile(rf"({'|'.join(sorted(_SIGNS, key=len, reverse=True))})?\s*(.*)", re.DOTALL)
+_PER_MEGABASE = re.compile(r"\s*(m|mut[a-z]*\.?)?\s*(/|per)\s*(mbp?|megabases?)$")
+
+_MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
+_DATE = re.compile(
+    rf"\d\d?-({_MONTH})(-\d+)?|({_MONTH})-\d\d|\d\d?/\d\d?/(19|20)\d\d|\d{{4}}-\d\d-\d\d \d\d:.*"
+)
+_ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 def parse_name(text: str) -> str:
     """A case ID or a site, which a spreadsheet must not take for a formula."""
+    text = as_shown(text)
     if text.startswith(("=", "+", "-", "@")):
         raise ValueError("a name may not begin with =, +, - or @")
-    if re.fullmatch(r"\d[.,]\d+E\+\d+", text, re.IGNORECASE):
-        raise ValueError("a spreadsheet has rounded this name: store the column as text")
+    if _ROUNDED.fullmatch(text) or _DATE.fullmatch(text):
+        change = "rounded this name" if _ROUNDED.fullmatch(text) else "made this name a date"
+        raise ValueError(f"a spreadsheet has {change}: store the column as text, and type it again")
     if not (name := " ".join(text.split())).isprintable():
         raise ValueError("a name may not hold invisible characters")
     return composed(name)
 
 
 def parse_age(text: str) -> float:
-    if re.fullmatch(r"> ?89|(>=|≥) ?90|90 ?\+|90 or older", text):  # de-identified
-        return 90.0
+    if re.fullmatch(r"(> ?89|(>=?|≥) ?90|90 ?\+|90 or (older|over))( ?y[a-z]*)?", words(text)):
+        return 90.0  # older ages are withheld, as they could identify a patient
     age = parse_number(re.sub(r"(?i)\s*(y|yrs?|years?)$", "", text))
     if not 0 < age <= _MAX_AGE:
         raise ValueError(f"expected an age in years, above 0 and at most {_MAX_AGE}")
@@ -55,39 +93,53 @@ def parse_age_in_years_or_days(text: str) -> float:
 
 
 def parse_sex(text: str) -> str:
-    if (sex := _SEXES.get(_words(text))) is None:
+    if (sex := _SEXES.get(words(text))) is None:
         raise ValueError("expected female, male, F or M")
     return sex
 
 
 def parse_stage(text: str) -> int | None:
-    if _words(text) == "stage x":  # AJCC's "cannot be assessed"
+    if words(text) == "stage x":  # AJCC's "cannot be assessed"
         return None
-    if not (match := _STAGE.fullmatch(_words(text))):
-        raise ValueError("expected an overall stage from I to IV, such as IIIA, 3a or Stage 3")
+    if not (match := _STAGE.fullmatch(words(text))):
+        raise ValueError(
+            "expected an overall pathologic stage from I to IV, such as IIIA, ypIIIA, 3a or Stage 3"
+        )
     return _STAGES[match[1]]
 
 
-def parse_smoking(text: str) -> str:
+def parse_smoking(text: str) -> str | None:
+    if _SMOKING_UNKNOWN.fullmatch(words(text)):
+        return None
     for level, pattern in _SMOKING.items():
-        if re.fullmatch(pattern, _words(text)):
+        if re.fullmatch(pattern, words(text)):
             return level
     raise ValueError(f"expected one of {', '.join(_SMOKING)}")
 
 
-def parse_smoking_or_tcga_code(text: str) -> str:
-    if re.fullmatch(r"[1-5](\.0)?", text):
+def parse_smoking_or_tcga_code(text: str) -> str | None:
+    if re.fullmatch(r"[1-7](\.0)?", text):
         return _TCGA_SMOKING_CODES[int(text[0])]
     return parse_smoking(text)
 
 
 def parse_side(text: str) -> str:
-    if (side := _SIDES.get(_words(text))) is None:
+    if (side := _SIDES.get(words(text))) is None:
         raise ValueError("expected development or held_out (train or test will do)")
     return side
 
 
-def parse_count(text: str) -> int:
+def parse_binary(text: str) -> bool | None:
+    """A yes or a no, such as a gene's status."""
+    if plain(text) in _BINARY or _NO_RESULT.fullmatch(words(text)):
+        return _BINARY.get(plain(text))
+    raise ValueError("expected 1 or 0, yes or no, positive or negative, or mutant or wild type")
+
+
+def parse_count(text: str) -> int | Bound | None:
+    if _NO_RESULT.fullmatch(words(text)):
+        return None
+    sign, text = _sign_and_rest(text)
     if re.fullmatch(r"[1-9]\d{0,2}[.,]000", text):
         raise ValueError(f"this is ambiguous: write {text[:-4]} or {text[:-4]}000")
     if re.fullmatch(r"[1-9]\d{0,2}[,'\s]\d{3}", text):  # a count has no decimals
@@ -95,16 +147,22 @@ def parse_count(text: str) -> int:
     count = parse_number(text)
     if not count.is_integer() or not 0 <= count < 1e9:
         raise ValueError("expected a whole number of mutations, 0 or more")
-    return int(count)
+    if sign == ">":  # so that >322 is high at a threshold of 323
+        sign, count = ">=", count + 1
+    return f"{sign}{int(count)}" if sign else int(count)
 
 
-def parse_per_megabase(text: str) -> float:
+def parse_per_megabase(text: str) -> float | Bound | None:
+    if _NO_RESULT.fullmatch(words(text)):
+        return None
+    sign, text = _sign_and_rest(text)
     # No tumour has thousands of mutations per megabase, so a comma marks decimals.
-    rate = parse_number(re.sub(r"(?i)\s*mut\w*/mb$", "", text).replace(",", "."))
+    rate = parse_number(_PER_MEGABASE.sub("", text).replace(",", "."))
     if rate < 0:
         raise ValueError("expected mutations per megabase, 0 or more")
-    return rate
+    return f"{sign}{rate:.12g}" if sign else rate
 
 
-def _words(text: str) -> str:
-    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .")
+def _sign_and_rest(text: str) -> tuple[str | None, str]:
+    sign, rest = _BOUND.findall(text.casefold())[0]
+    return _SIGNS.get(sign), rest

@@ -14,4 +14,10 @@ CaseField = Literal[
     "mutations_per_mb",
     "target",
     "split",
+    "sample",
+    "sample_type",
 ]
+# Of a slide list, and of a MAF.
+OtherField = Literal["slide", "slide_id", "source", "mpp", "exclude", "variant_class"]
+
+BOUND = "burden_bound"  # the column of cases for such as <1, whose burden is left empty

@@ -3,18 +3,22 @@
 import csv
 import io
 import re
+import struct
 import warnings
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
 import openpyxl
-from openpyxl.utils import range_boundaries
+import xlrd
+import xlrd.compdoc
+from openpyxl.utils import get_column_letter, range_boundaries
 
 from lungtmb.errors import InputError
-from lungtmb.tables.text import open_text
+from lungtmb.tables.formats import cell_text
+from lungtmb.tables.text import decode, open_bytes
 
 Grid = list[list[str]]
 
@@ -23,7 +27,12 @@ MAX_TEXT_ROWS = 1_000_000
 MAX_TEXT_CELLS = 50_000_000
 MAX_WORKBOOK_CELLS = 2_000_000
 HEADER_SEARCH_ROWS = 100
+WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
 _DELIMITERS = "\t,;|"
+_XLS_FAULTS = (
+    *(xlrd.XLRDError, xlrd.compdoc.CompDocError, struct.error),
+    *(AssertionError, LookupError, OverflowError, ValueError),  # how xlrd meets a damaged file
+)
 _SPANNED_RANGE = re.compile(rb'<(?:mergeCell|hyperlink) [^<>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
 
@@ -33,6 +42,9 @@ def read_grids(path: Path, rate: Callable[[Grid], int]) -> dict[str, Grid]:
         _check_size(path, path.stat().st_size)
         if path.suffix.lower() in {".xlsx", ".xlsm"}:
             return _read_workbook(path)
+        # Many a laboratory system gives this suffix to text.
+        if path.suffix.lower() == ".xls" and (kind := xlrd.inspect_format(path)):
+            return _read_xls(path) if kind == "xls" else _read_workbook(path)
         return {"": _read_delimited(path, rate)}
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
@@ -44,9 +56,10 @@ def _check_size(path: Path, size: int) -> None:
 
 
 def _read_delimited(path: Path, rate: Callable[[Grid], int]) -> Grid:
-    with open_text(path) as file:
-        text = file.read(MAX_MEGABYTES * 10**6 + 1)
-    _check_size(path, len(text))
+    with open_bytes(path) as file:
+        content = file.read(MAX_MEGABYTES * 10**6 + 1)
+    _check_size(path, len(content))
+    text = decode(path, content)
     first_lines = text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
     rows = text.count("\n") + (not text.endswith("\n"))
     # Short rows get padded, so the widest of those that may be the header counts for each.
@@ -79,20 +92,15 @@ def _read_workbook(path: Path) -> dict[str, Grid]:
                 raise InputError(
                     f"{path.name}: holds more than {MAX_WORKBOOK_CELLS:,} cells. Save it as CSV"
                 )
-        with warnings.catch_warnings(action="ignore"):  # about styles and drop-down lists
-            results = openpyxl.load_workbook(path, data_only=True)
-            formulas = openpyxl.load_workbook(path)
+        # The warnings are about styles and drop-down lists.
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            results = openpyxl.load_workbook(file, data_only=True)
+            formulas = openpyxl.load_workbook(file)
     except (BadZipFile, KeyError, SyntaxError, ValueError, zlib.error) as error:
-        raise InputError(
-            f"{path.name}: is not a readable workbook. Save it again as .xlsx, without a password"
-        ) from error
+        raise _unreadable(path) from error
     visible = [sheet for sheet in results.worksheets if sheet.sheet_state == "visible"]
     for sheet in visible:
-        if sheet.max_row * sheet.max_column > MAX_WORKBOOK_CELLS:
-            raise InputError(
-                f"{path.name}: worksheet {sheet.title!r} spans {sheet.dimensions}, more than "
-                f"{MAX_WORKBOOK_CELLS:,} cells. Save it as CSV"
-            )
+        _check_span(path, sheet.title, sheet.max_row, sheet.max_column)
     return {sheet.title: _worksheet_grid(sheet, formulas[sheet.title]) for sheet in visible}
 
 
@@ -110,23 +118,70 @@ def _cells_to_load(archive: ZipFile) -> int:
 
 
 def _worksheet_grid(results: Any, formulas: Any) -> Grid:
+    def text(result: Any, formula: Any) -> str:
+        if result.value is None:
+            never_calculated = formula.data_type == "f" and result.data_type == "n"
+            return str(formula.value) if never_calculated else ""
+        if isinstance(result.value, str):
+            return _strip(result.value)
+        return cell_text(result.value, result.number_format)
+
     grid = [
-        [_cell_text(*cells) for cells in zip(*rows, strict=True)]
+        [text(*cells) for cells in zip(*rows, strict=True)]
         for rows in zip(results.iter_rows(), formulas.iter_rows(), strict=True)
     ]
-    for merged in results.merged_cells.ranges:  # a cell merged downwards belongs to each row
-        for row in grid[merged.min_row : merged.max_row]:
-            row[merged.min_col - 1] = grid[merged.min_row - 1][merged.min_col - 1]
+    merged = results.merged_cells.ranges
+    return _filled(grid, ((each.min_row - 1, each.max_row, each.min_col - 1) for each in merged))
+
+
+def _read_xls(path: Path) -> dict[str, Grid]:
+    def text(cell: Any) -> str:
+        if cell.ctype == xlrd.XL_CELL_ERROR:
+            return str(xlrd.error_text_from_code[cell.value])
+        if isinstance(cell.value, str):
+            return _strip(cell.value)
+        value = bool(cell.value) if cell.ctype == xlrd.XL_CELL_BOOLEAN else cell.value
+        if cell.ctype == xlrd.XL_CELL_DATE:
+            value = xlrd.xldate_as_datetime(value, book.datemode)
+        style = book.format_map[book.xf_list[cell.xf_index].format_key]
+        return cell_text(value, style.format_str or "General")
+
+    try:
+        book = xlrd.open_workbook(path, formatting_info=True, logfile=io.StringIO())
+        visible = [sheet for sheet in book.sheets() if not sheet.visibility]
+        for sheet in visible:
+            _check_span(path, sheet.name, sheet.nrows, sheet.ncols)
+        return {
+            sheet.name: _filled(
+                [list(map(text, row)) for row in sheet.get_rows()],
+                (merged[:3] for merged in sheet.merged_cells),
+            )
+            for sheet in visible
+        }
+    except _XLS_FAULTS as error:
+        raise _unreadable(path) from error
+
+
+def _filled(grid: Grid, merged: Iterable[tuple[int, int, int]]) -> Grid:
+    """A cell merged downwards belongs to each row. Each is a top, an end and a column, from 0."""
+    for top, end, column in merged:
+        for row in grid[top + 1 : end]:
+            row[column] = grid[top][column]
     return grid
 
 
-def _cell_text(result: Any, formula: Any) -> str:
-    if result.value is None:
-        never_calculated = formula.data_type == "f" and result.data_type == "n"
-        return str(formula.value) if never_calculated else ""
-    if isinstance(result.value, int) and re.fullmatch("00+", result.number_format):
-        return str(result.value).zfill(len(result.number_format))  # an ID's leading zeros
-    return _strip(str(result.value))
+def _check_span(path: Path, title: str, rows: int, columns: int) -> None:
+    if rows * columns > MAX_WORKBOOK_CELLS:
+        raise InputError(
+            f"{path.name}: worksheet {title!r} spans A1:{get_column_letter(columns)}{rows}, "
+            f"more than {MAX_WORKBOOK_CELLS:,} cells. Save it as CSV"
+        )
+
+
+def _unreadable(path: Path) -> InputError:
+    return InputError(
+        f"{path.name}: is not a readable workbook. Save it again as .xlsx, without a password"
+    )
 
 
 def _strip(cell: str) -> str:

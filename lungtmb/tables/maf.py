@@ -1,20 +1,33 @@
-"""Counts the non-silent variants of each aliquot in a MAF file, a line at a time."""
+"""Gives each case one mutation count from any number of MAF files, read a line at a time."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
 
 from lungtmb.errors import InputError
+from lungtmb.tables.faults import Column, Faults
 from lungtmb.tables.grids import HEADER_SEARCH_ROWS
-from lungtmb.tables.sheets import locate
+from lungtmb.tables.names import MAF_NAMES
+from lungtmb.tables.records import (
+    CaseTable,
+    blank_records,
+    outcome_field,
+    set_aside_other_tumors,
+    warn,
+)
+from lungtmb.tables.register import Register, Row
+from lungtmb.tables.settings import Reading, TableSettings
+from lungtmb.tables.sheets import Cells, Sheet, locate
 from lungtmb.tables.text import open_text
+from lungtmb.tables.values import translator
 
 MAX_MEGABYTES = 10_000
 MAX_LINE_CHARACTERS = 1_000_000
 SUFFIXES = (".maf", ".maf.gz")
-ALIQUOT_HEADING, EFFECT_HEADING = "Tumor_Sample_Barcode", "Variant_Classification"
-_COLUMNS = {"aliquot": [ALIQUOT_HEADING], "effect": [EFFECT_HEADING], "origin": ["Mutation_Status"]}
+FIELDS = {"aliquot", "variant_class"}  # a table that has these is a MAF
+(ALIQUOT_HEADING,), (CLASS_HEADING,) = MAF_NAMES["aliquot"], MAF_NAMES["variant_class"]
+FURTHER_ALIQUOT = "further aliquot of its case"
 
 # As maftools divides them.
 _NON_SILENT = {
@@ -27,69 +40,139 @@ _SILENT = {
     *("3'utr", "5'utr", "3'flank", "5'flank", "de_novo_start_inframe", "de_novo_start_outofframe"),
     *("start_codon_snp", "start_codon_ins", "start_codon_del", "stop_codon_del", "stop_codon_ins"),
 }
+_CLASSES = _NON_SILENT | _SILENT
+_PADDING = ' "\n\N{NO-BREAK SPACE}'
 
 
-class AliquotCount(NamedTuple):
-    barcode: str
-    variants: int
-    place: str  # the file and row where it first appears
+@dataclass(eq=False)
+class Aliquots(Sheet):
+    """A MAF as a table keyed by sample, where an aliquot has the row of its first variant."""
+
+    variants: Counter[int] = field(default_factory=Counter)  # the non-silent ones
+    # Each aliquot's variants of an unknown class, by row. They matter only if it is used.
+    unclassified: dict[int, dict[int, str]] = field(default_factory=lambda: defaultdict(dict))
 
 
-def is_maf(path: Path) -> bool:
+def maf_files(path: Path) -> list[Path]:
+    """Those in a folder at any depth, the file itself, or none if it is another table."""
+    if not path.is_dir():
+        return [path] if _is_maf(path) else []
+    files = [file for file in path.rglob("[!.]*") if file.name.lower().endswith(SUFFIXES)]
+    if not files:
+        raise InputError(f"{path}: is a folder, and holds no {' or '.join(SUFFIXES)} files")
+    return sorted(files)
+
+
+def read_maf(path: Path, reading: Reading) -> Aliquots:
+    variants = _variants(path)
+    if meanings := reading.meanings.get("variant_class"):
+        meant = translator(meanings)
+        variants = (
+            (part, number, cells | {"variant_class": meant(cells["variant_class"])})
+            for part, number, cells in variants
+        )
+    return _count(path.name, variants)
+
+
+def aliquots_of(sheet: Sheet) -> Aliquots:
+    aliquots = _count(sheet.name, ((0, number, cells) for number, cells in sheet.rows.items()))
+    aliquots.title, aliquots.notes = sheet.title, sheet.notes
+    return aliquots
+
+
+def count_by_case(
+    mafs: Sequence[Aliquots], register: Register, settings: TableSettings
+) -> CaseTable:
+    """Aliquots are never added up: of a case's primary tumour, the first barcode counts."""
+    faults = Faults()
+    counted = [(row, maf) for maf in mafs for row in register.rows(maf, faults)]
+    rows = [row for row, _ in counted]
+    set_aside_other_tumors(rows, register)
+    records = blank_records(rows, register)
+    chosen: dict[str, tuple[Row, int]] = {}
+    for row, maf in sorted(counted, key=lambda pair: pair[0].cells["sample"]):
+        if row.set_aside or not row.case_id:
+            continue
+        barcode, variants = row.cells["sample"], maf.variants[row.number]
+        first, first_variants = chosen.setdefault(row.case_id, (row, variants))
+        if first.cells["sample"] != barcode:
+            warn(f"{first.cells['sample']} ({first_variants}) is used, and {barcode} is not.")
+            register.put_aside(row, FURTHER_ALIQUOT)
+            continue
+        for number, text in maf.unclassified[row.number].items():
+            column = Column(maf.name, CLASS_HEADING, "variant_class")
+            fault = "expected a MAF class, such as Missense_Mutation or Silent"
+            faults.add_unreadable(column, number, text, fault)
+        if first_variants != variants:
+            fault = (
+                f"{barcode} has {variants} non-silent variants, but {first_variants} from "
+                f"{first.sheet.name}, row {first.number}. Keep one of them"
+            )
+            faults.add(row.column("sample"), row.number, barcode, fault)
+        if settings.unit == "count" and (variants or settings.keeps_zeros):
+            records[row.case_id]["mutation_count"] = variants
+    faults.raise_any()
+
+    for maf in mafs:
+        if not maf.rows:
+            warn(f"{maf.name} has no variants, so it names no case.")
+    if outcome_field(settings) == "mutation_count":
+        warn("Counts from MAF files need their own thresholds: 323 and 200 suit cBioPortal's.")
+    name = mafs[0].name if len(mafs) == 1 else f"{len(mafs)} MAF files"
+    headers = {"case_id": ALIQUOT_HEADING, "mutation_count": CLASS_HEADING}
+    named = {row.case_id for row in rows if row.case_id}
+    return CaseTable(name, headers, {"count"}, records, named, from_maf=True)
+
+
+def _is_maf(path: Path) -> bool:
     """By its name, or by its header: cBioPortal calls its MAF `data_mutations.txt`."""
     if path.name.lower().endswith(SUFFIXES):
         return True
-    with open_text(path, errors="replace") as file:
+    with open_text(path) as file:
         lines = (file.readline(MAX_LINE_CHARACTERS) for _ in range(HEADER_SEARCH_ROWS))
         header = next((line for line in lines if not line.startswith("#")), "")
     return _places(header) is not None
 
 
-def count_variants(path: Path) -> list[AliquotCount]:
-    """Files joined end to end keep their own headers, and each part is counted apart."""
-    places, part = None, 0
-    counts: Counter[tuple[int, str]] = Counter()
+def _count(name: str, variants: Iterable[tuple[int, int, Cells]]) -> Aliquots:
+    """Each variant comes with its part of the file and its row. Parts are counted apart."""
+    aliquots = Aliquots(name, dict.fromkeys(["case_id", "sample"], ALIQUOT_HEADING), {})
     first_rows: dict[tuple[int, str], int] = {}
-    unknown_effects: dict[str, int] = {}
+    for part, number, cells in variants:
+        barcode, effect = cells["aliquot"], cells["variant_class"].casefold()
+        if (first := first_rows.setdefault((part, barcode), number)) == number:
+            aliquots.rows[number] = {"case_id": barcode, "sample": barcode}
+        if effect not in _CLASSES:
+            aliquots.unclassified[first][number] = cells["variant_class"]
+        elif effect in _NON_SILENT and cells.get("origin", "").casefold() != "germline":
+            aliquots.variants[first] += 1
+    return aliquots
+
+
+def _variants(path: Path) -> Iterator[tuple[int, int, Cells]]:
+    """Files joined end to end keep their own headers, each of which begins a part."""
+    places, part = None, 0
     for number, line in _lines(path):
         if header := _places(line):
-            places, part = header, part + 1
+            places, part, last = header, part + 1, max(header.values())
             continue
         if places is None:
             break
-        last = max(places.values())
         cells = line.split("\t", last + 1)
         if len(cells) <= last:
             raise InputError(f"{path.name}, row {number}: has fewer cells than the header")
-        row = {field: cells[place].strip(' "\n') for field, place in places.items()}
-        effect, aliquot = row["effect"].casefold(), (part, row["aliquot"])
-        if effect not in _NON_SILENT and effect not in _SILENT:
-            unknown_effects.setdefault(row["effect"], number)
-        counts[aliquot] += effect in _NON_SILENT and row.get("origin", "").casefold() != "germline"
-        first_rows.setdefault(aliquot, number)
+        yield part, number, {name: cells[at].strip(_PADDING) for name, at in places.items()}
     if places is None:
         raise InputError(
             f"{path.name}: a MAF begins with a tab-separated header "
-            f"that has {ALIQUOT_HEADING} and {EFFECT_HEADING}"
+            f"that has {ALIQUOT_HEADING} and {CLASS_HEADING}"
         )
-    if unknown_effects:
-        raise InputError(
-            *(
-                f"{path.name}, row {number}, column {EFFECT_HEADING}: {effect!r}: "
-                "expected a MAF class, such as Missense_Mutation or Silent"
-                for effect, number in unknown_effects.items()
-            )
-        )
-    return [
-        AliquotCount(aliquot[1], variants, f"{path.name}, row {first_rows[aliquot]}")
-        for aliquot, variants in counts.items()
-    ]
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Without comments and empty lines. Only ASCII columns are used, so any encoding will do."""
+    """Without comments and empty lines."""
     too_large = InputError(f"{path.name}: a MAF may hold at most {MAX_MEGABYTES:,} MB")
-    with open_text(path, errors="replace") as file:
+    with open_text(path) as file:
         if path.stat().st_size > MAX_MEGABYTES * 1e6:
             raise too_large
         characters = 0
@@ -108,5 +191,5 @@ def _places(line: str) -> dict[str, int] | None:
     """Where the columns are, if the line is a header."""
     if "barcode" not in line.lower():  # spares every variant the search
         return None
-    places = {field: first for field, (first, *_) in locate(line.split("\t"), _COLUMNS).items()}
-    return places if {"aliquot", "effect"} <= places.keys() else None
+    places = {field: first for field, (first, *_) in locate(line.split("\t"), MAF_NAMES).items()}
+    return places if places.keys() >= FIELDS else None

@@ -8,7 +8,12 @@ TCGA_SMOKING = (
     "patient smoking history category",
 )
 AGE_IN_YEARS_OR_DAYS = ("age_at_diagnosis",)
-_SAMPLE = ("sample id", "bcr_sample_barcode", "tumor_sample_barcode", "sample")
+STAGE_OR_T_CATEGORY = ("tumor stage", "tumour stage")
+N_CATEGORY = ("nodal stage", "node stage", "lymph node stage", "N stage", "N category", "pN", "N")
+_SAMPLE = (
+    *("sample id", "bcr_sample_barcode", "tumor_sample_barcode", "sample"),
+    *("sample barcode", "sample name", "tumor sample id", "tumour sample id", "specimen id"),
+)
 
 COLUMN_NAMES: dict[str, tuple[str, ...]] = {
     "case_id": (
@@ -69,8 +74,7 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
         "stage group",
         "stage",
         "tnm stage",
-        "tumor stage",
-        "tumour stage",
+        *STAGE_OR_T_CATEGORY,
     ),
     "smoking": (
         *TCGA_SMOKING,
@@ -102,11 +106,18 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
     "split": ("split", "train/test"),
     # These say which of a case's rows describe its primary tumour.
     "sample": _SAMPLE,
-    "sample_type": ("sample type", "classification_of_tumor"),
+    "sample_type": ("sample type", "specimen type"),
+    "tissue_type": ("tissue type", "sample class"),
+    "tumor_class": ("classification_of_tumor", "tumor_descriptor"),
     "is_primary": ("diagnosis_is_primary_disease",),
 }
-
-
-def case_names(own: str | None) -> list[str]:
-    """The headings of a case ID, with the user's own first."""
-    return [own or "", *COLUMN_NAMES["case_id"]]
+TYPE_FIELDS = ("sample_type", "tissue_type", "tumor_class")  # a table may need all three
+# What every table is searched for, to tell whose tissue a row describes.
+IDENTITY = {
+    field: COLUMN_NAMES[field] for field in ("case_id", "sample", *TYPE_FIELDS, "is_primary")
+}
+MAF_NAMES: dict[str, tuple[str, ...]] = {
+    "aliquot": ("Tumor_Sample_Barcode",),
+    "variant_class": ("Variant_Classification",),
+    "origin": ("Mutation_Status",),
+}

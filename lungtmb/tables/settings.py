@@ -1,23 +1,64 @@
-"""How clinical tables are read."""
+"""How tables are read."""
 
-from typing import Annotated
+from typing import Annotated, Self, get_args
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from lungtmb.settings import Settings
-from lungtmb.tables.fields import CaseField, Unit
+from lungtmb.tables.fields import CaseField, OtherField, Unit
 
 # It becomes part of names such as EGFR-positive, in pages and spreadsheets.
 TargetName = Annotated[str, Field(pattern=r"^[^\W_][\w .-]*$", max_length=40)]
 Spelling = Annotated[str, Field(pattern=r"[^\s_]")]  # an empty cell is always unknown
+Meaning = str | bool | int | float | None  # as a cell would spell it; None is unknown
+
+FIELDS = (*get_args(CaseField), *get_args(OtherField))
 
 
-class TableSettings(Settings):
+class Reading(Settings):
+    """What the user says of their tables: headings, spellings, and which part of them to read."""
+
+    columns: dict[CaseField, Annotated[str, Field(min_length=1)]] = Field(default_factory=dict)
+    values: dict[str, dict[Spelling, Meaning]] = Field(default_factory=dict)  # by field
+    sheet: str | list[str] | None = None
+    where: dict[Spelling, Spelling | list[Spelling]] = Field(default_factory=dict)  # by heading
+
+    @model_validator(mode="after")
+    def _names_real_fields(self) -> Self:
+        for field in self.values:
+            if field not in FIELDS and "." not in field:
+                raise ValueError(
+                    f"values: there is no field {field!r}. Use one of {', '.join(FIELDS)}, "
+                    "or a declared feature such as genes.TP53"
+                )
+        return self
+
+    @property
+    def headings(self) -> dict[CaseField, str]:
+        return self.columns
+
+    @property
+    def meanings(self) -> dict[str, dict[str, Meaning]]:
+        return self.values
+
+    @property
+    def worksheets(self) -> list[str]:
+        return _listed(self.sheet or [])
+
+    @property
+    def conditions(self) -> dict[str, list[str]]:
+        """For each heading, the values of which a selected row has one."""
+        return {heading: _listed(values) for heading, values in self.where.items()}
+
+
+AS_WRITTEN = Reading()
+
+
+class TableSettings(Reading):
     unit: Unit
     zero_is_unknown: bool | None  # None leaves it to the unit
-    columns: dict[CaseField, Annotated[str, Field(min_length=1)]]
     target: TargetName | None = None  # a binary column, which takes the place of TMB
-    target_values: dict[Spelling, bool | None] = Field(default_factory=dict)
+    target_values: dict[Spelling, bool | None] = Field(default_factory=dict)  # as values.target
 
     @property
     def keeps_zeros(self) -> bool:
@@ -30,3 +71,11 @@ class TableSettings(Settings):
     def headings(self) -> dict[CaseField, str]:
         """The user's own. The target's name is its heading, unless `columns` gives another."""
         return {"target": self.target, **self.columns} if self.target else self.columns
+
+    @property
+    def meanings(self) -> dict[str, dict[str, Meaning]]:
+        return self.values | {"target": {**self.target_values, **self.values.get("target", {})}}
+
+
+def _listed(one_or_more: str | list[str]) -> list[str]:
+    return [one_or_more] if isinstance(one_or_more, str) else one_or_more

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Callable, Collection, Iterable
 
 from lungtmb.errors import InputError
+from lungtmb.tables.faults import capped
 
 
 def composed(name: str) -> str:
@@ -36,5 +37,7 @@ def lookalikes(
 def refuse_respelt_cases(file_name: str, cases: Iterable[str], known: Collection[str]) -> None:
     if respelt := lookalikes(cases, known).items():
         raise InputError(
-            *(f"{file_name}: case {a!r} looks like {b!r}; spell them alike" for a, b in respelt)
+            *capped(
+                f"{file_name}: case {a!r} looks like {b!r}; spell them alike" for a, b in respelt
+            )
         )

@@ -3,26 +3,30 @@
 import re
 from collections.abc import Iterator, Sequence
 
+from lungtmb.tables.faults import capped
 from lungtmb.tables.records import BURDEN_COLUMN, CaseTable, Value
-from lungtmb.tables.settings import TableSettings
+from lungtmb.tables.register import Register
+from lungtmb.tables.settings import Reading, TableSettings
 from lungtmb.tables.sheets import is_named
 from lungtmb.tables.spelling import loose_id
 
 _PART_OF_LUNG = re.compile(r"[rl][uml]l|(left|right)( lung)?|lung|.*\blobe\b.*", re.IGNORECASE)
 
 
-def faults_of_tables(tables: Sequence[CaseTable], settings: TableSettings) -> list[str]:
+def faults_of_tables(
+    tables: Sequence[CaseTable], settings: TableSettings, register: Register
+) -> list[str]:
     return [
-        *_absent_columns(tables, settings),
+        *absent_columns(tables, settings),
         *_wrong_unit(tables, settings),
         *_anatomical_sites(tables, settings),
         *_mixed_counts(tables),
-        *_respelt_ids(tables),
-        *_disputed_sides(tables),
+        *capped(respelt_ids(tables, register)),
+        *capped(_disputed_sides(tables)),
     ]
 
 
-def _absent_columns(tables: Sequence[CaseTable], settings: TableSettings) -> Iterator[str]:
+def absent_columns(tables: Sequence[CaseTable], settings: Reading) -> Iterator[str]:
     for field, name in settings.headings.items():
         if not any(is_named(table.headers.get(field, ""), [name]) for table in tables):
             files = ", ".join(table.name for table in tables)
@@ -68,13 +72,15 @@ def _mixed_counts(tables: Sequence[CaseTable]) -> Iterator[str]:
                 )
 
 
-def _respelt_ids(tables: Sequence[CaseTable]) -> Iterator[str]:
+def respelt_ids(tables: Sequence[CaseTable], register: Register) -> Iterator[str]:
     """IDs that fail to join only because a spreadsheet dropped zeros, or by their capitals."""
     seen: dict[str, tuple[str, CaseTable]] = {}
     for table in tables:
-        for case_id in table.records:
+        for case_id in sorted(table.named):
             first_id, first = seen.setdefault(loose_id(case_id), (case_id, table))
-            if first_id not in table.records and case_id not in first.records:
+            if first_id in table.named or case_id in first.named:
+                continue
+            if register.is_needed(first_id) or register.is_needed(case_id):
                 yield (
                     f"{table.name}: case {case_id!r} looks like {first_id!r} in {first.name}. "
                     "Spell them alike if they are one case, or rename one"

@@ -10,7 +10,7 @@ _BARCODE = re.compile(
     r"(-(?P<sample_type>\d\d)[A-Z]?(-[A-Z0-9]{2}-(?P<slide_type>[A-Z]{2}))?)?",
     re.IGNORECASE,
 )
-_PRIMARY_TUMOUR = "01"
+PRIMARY_TUMOUR = "01"
 _FROZEN_SECTIONS = {"TS", "BS", "MS"}
 
 
@@ -25,10 +25,15 @@ def site_of(case_id: str) -> str | None:
     return case.split("-")[1] if case else None
 
 
+def sample_code(name: str) -> str | None:
+    """The two digits by which a barcode gives the type of its sample."""
+    barcode = _BARCODE.match(name)
+    return barcode["sample_type"] if barcode else None
+
+
 def is_other_sample(name: str) -> bool:
     """Whether a barcode names normal tissue, a recurrence or a metastasis."""
-    barcode = _BARCODE.match(name)
-    return barcode is not None and barcode["sample_type"] not in {None, _PRIMARY_TUMOUR}
+    return sample_code(name) not in {None, PRIMARY_TUMOUR}
 
 
 def slide_exclusion(file_name: str) -> str | None:
@@ -44,5 +49,5 @@ def slide_exclusion(file_name: str) -> str | None:
 
 def read_manifest(path: Path) -> list[str]:
     """The file names in a GDC manifest."""
-    names = read_sheet(path, {"file": ["filename"]}, key="file")["file"]
-    return [name for name in names if name]
+    rows = read_sheet(path, {"file": ["filename"]}, key="file").rows
+    return [row["file"] for row in rows.values() if row["file"]]

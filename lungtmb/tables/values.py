@@ -2,11 +2,15 @@
 
 import math
 import re
+import unicodedata
+from collections.abc import Callable, Mapping
+from functools import cache
 
 _MISSING = frozenset(
     {"", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", "unk", "unknown"}
     | {"not applicable", "not available", "not evaluated", "not known", "not recorded"}
-    | {"not reported", "not allowed to collect", "discrepancy"}
+    | {"not reported", "not allowed to collect", "discrepancy", "not collected", "not documented"}
+    | {"not specified", "not stated", "not provided", "unspecified", "unavailable", "no data"}
 )
 _WRAPPING = "[]'-\N{EN DASH}\N{EM DASH} "  # Biotab's [Unknown], the GDC's '--
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
@@ -15,6 +19,24 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 def is_missing(text: str) -> bool:
     return text.strip().strip(_WRAPPING).casefold() in _MISSING
+
+
+def words(text: str) -> str:
+    """The text in lower case, with one space for each run of spaces, underscores and hyphens."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text).casefold()).strip(" .")
+
+
+def plain(text: str) -> str:
+    """What is left of a value without case and spacing. -1 is not 1, though 1.0 is."""
+    text = unicodedata.normalize("NFKC", text).casefold()
+    return re.sub(r"[\s_]|(?<=[a-z])-(?=[a-z])|(?<=\d)\.0$", "", text)
+
+
+def translator(meanings: Mapping[str, object]) -> Callable[[str], str]:
+    """Gives a cell its meaning, spelt as a cell. Any other cell stays as it is."""
+    spelt = {plain(text): "" if means is None else str(means) for text, means in meanings.items()}
+    meaning_of = cache(lambda text: spelt.get(plain(text)))
+    return lambda text: text if (meaning := meaning_of(text)) is None else meaning
 
 
 def parse_number(text: str) -> float:

@@ -10,9 +10,10 @@ from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
 from lungtmb.tables import tcga
 from lungtmb.tables.records import CLINICAL_PARSERS, Value
-from lungtmb.tables.values import is_missing, parse_number
+from lungtmb.tables.settings import AS_WRITTEN, Reading
+from lungtmb.tables.values import is_missing, parse_number, translator
 
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls"}
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,7 @@ class Case:
     notices: list[str] = field(default_factory=list)
     embeddings: list[Path] = field(default_factory=list)
     named_after_file: bool = False  # so another patient's may have the same name
+    refusal: str | None = None  # why its table rules out a score; it then has no files
 
     @property
     def paths(self) -> list[Path]:
@@ -53,7 +55,9 @@ def single_case(
     )
 
 
-def parse_values(given: Mapping[str, object], declared: Sequence[str]) -> dict[str, Value]:
+def parse_values(
+    given: Mapping[str, object], declared: Sequence[str], reading: Reading = AS_WRITTEN
+) -> dict[str, Value]:
     """Clinical values, and numbers for any of the model's `declared` features."""
     parsers = CLINICAL_PARSERS | dict.fromkeys(declared, parse_number)
 
@@ -61,6 +65,7 @@ def parse_values(given: Mapping[str, object], declared: Sequence[str]) -> dict[s
         if name not in parsers:
             raise InputError(f"{name}: the model takes no such value, only {', '.join(parsers)}")
         text = "" if given[name] is None else str(given[name]).strip()
+        text = translator(reading.meanings.get(name, {}))(text)
         try:
             return name, None if is_missing(text) else parsers[name](text)
         except ValueError as error:

@@ -1,18 +1,19 @@
 """Reads a table of cases to predict, with the readers of a study's own tables."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import pandas as pd
 
 from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.embedding_table import EmbeddingIndex
-from lungtmb.cohort.feature_tables import read_feature_tables
+from lungtmb.cohort.feature_tables import read_features
 from lungtmb.cohort.inventory import visible_files
-from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
-from lungtmb.cohort.slide_list import COLUMNS, Entry, listed_file, read_slide_list
+from lungtmb.cohort.settings import DECLARED_MARK
+from lungtmb.cohort.slide_list import COLUMNS, Entry, listed_file, slide_entries
 from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.prediction.inputs.case import Case, GivenSlide
@@ -26,41 +27,56 @@ from lungtmb.slides.embeddings.encoder import (
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.tables.cases import join_tables
 from lungtmb.tables.names import COLUMN_NAMES
-from lungtmb.tables.records import Value, read_clinical
-from lungtmb.tables.sheets import read_sheet
+from lungtmb.tables.records import read_clinical, warn
+from lungtmb.tables.register import NOT_A_CASE, Register, tally
+from lungtmb.tables.sample_types import NOT_PRIMARY
+from lungtmb.tables.settings import AS_WRITTEN, Reading
+from lungtmb.tables.sheets import Columns, Sheet, read_sheets
 from lungtmb.tables.spelling import refuse_respelt_cases
+from lungtmb.tables.table_checks import absent_columns
 
 
 def read_case_table(
-    path: Path, tables: Sequence[Path], folder: Path | None, mpp: float | None, model: Description
+    path: Path,
+    tables: Sequence[Path],
+    folder: Path | None,
+    mpp: float | None,
+    model: Description,
+    reading: Reading = AS_WRITTEN,
 ) -> list[Case]:
     """`path` says which cases there are. A value comes from the first table that has it."""
-    clinical = each_or_all_faults(read_clinical, [path, *tables])
-    if "slide" in read_sheet(path, COLUMN_NAMES | {"slide": COLUMNS["slide"]}, "case_id"):
-        slides = _slides_by_case(path, folder, mpp)
-    elif model.networks:  # or a misspelt heading would pass for cases without slides
+    declared = _declared_headings(model.declared_features)
+    sheets = _read_sheets(path, tables, declared, reading)
+    if model.networks and "slide" not in sheets[0].headers:  # perhaps it is misspelt
         raise InputError(f"{path.name}: has no column of slide files. Head it with 'slide'")
-    else:
-        slides = {case_id: [] for case_id in clinical[0].records}
-    if not slides:
+    wanted = Register(sheets, reading)
+    cases = _listed_cases(path, sheets[0], wanted, folder, mpp)
+    # Only now is it known whose rows matter.
+    register = Register(sheets, reading, lambda case: None if case in cases else NOT_A_CASE)
+    clinical = each_or_all_faults(lambda sheet: read_clinical(sheet, register), sheets)
+    if problems := list(absent_columns(clinical, reading)):
+        raise InputError(*problems)
+    refuse_respelt_cases(path.name, cases, {case for each in clinical[1:] for case in each.named})
+    set_aside = pd.concat([wanted.set_aside(), register.set_aside()])  # the first reason is truer
+    for line in tally(set_aside.drop_duplicates(["file", "row", "case_id"])):
+        warn(line)
+    if not cases:
         raise InputError(f"{path.name}: has no case to predict")
-    known = {case_id for table in clinical[1:] for case_id in table.records}
-    refuse_respelt_cases(path.name, slides, known)
 
     joined, conflicts = join_tables(clinical)
     frames = [joined.set_index("case_id")[CLINICAL]]
-    frames += [_read_declared(each, model.declared_features, slides) for each in [path, *tables]]
-    values: dict[str, dict[str, Value]] = defaultdict(dict)
+    for sheet in sheets:
+        if fields := [name for name in declared if name in sheet.headers]:
+            frames.append(read_features(sheet, fields, register, cases))
     for frame in reversed(frames):
-        for case_id, row in frame.to_dict("index").items():
-            values[case_id] |= {name: value for name, value in row.items() if pd.notna(value)}
-    notices = defaultdict(list)
-    for each in conflicts.itertuples():
-        notices[each.case_id].append(
+        for case_id, row in frame[frame.index.isin(cases.keys())].to_dict("index").items():
+            cases[case_id].values.update({n: value for n, value in row.items() if pd.notna(value)})
+    for each in conflicts[conflicts.case_id.isin(cases.keys())].itertuples():
+        cases[each.case_id].notices.append(
             f"The {each.field} is {each.kept_value} in {each.kept_file}, which was used, "
             f"and {each.other_value} in {each.other_file}."
         )
-    return [Case(name, slides[name], values[name], notices[name]) for name in slides]
+    return list(cases.values())
 
 
 def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Description) -> list[Case]:
@@ -89,17 +105,64 @@ def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Descripti
     return each_or_all_faults(divided, cases)
 
 
-def _slides_by_case(
-    path: Path, folder: Path | None, mpp: float | None
-) -> dict[str, list[GivenSlide]]:
-    if folder and not folder.is_dir():
-        raise InputError(f"{folder}: not a folder of slides")
-    index, slides = SlideIndex(_files_in(folder, SLIDE_SUFFIXES)), defaultdict(list)
+def _read_sheets(
+    path: Path, tables: Sequence[Path], declared: Columns, reading: Reading
+) -> list[Sheet]:
+    """The list of cases comes first. Of several worksheets, it is the one with slides."""
+    columns = {**COLUMN_NAMES, **declared}
+
+    def read(file: Path) -> list[Sheet]:
+        known = {**COLUMNS, **columns} if file is path else columns
+        return read_sheets(file, known, "case_id", reading)
+
+    own, *others = each_or_all_faults(read, [path, *tables])
+    with_slides = [sheet for sheet in own if "slide" in sheet.headers]
+    if len(with_slides) > 1:
+        raise InputError(f"{path.name}: several of the worksheets list slides. Name only one")
+    return [*with_slides, *(sheet for sheet in own if sheet not in with_slides), *chain(*others)]
+
+
+def _listed_cases(
+    path: Path, sheet: Sheet, register: Register, folder: Path | None, mpp: float | None
+) -> dict[str, Case]:
+    """Without their values. One with no row of a primary tumour is listed, with its refusal."""
+    find = _slide_finder(path, folder)
+    cases: dict[str, Case] = {}
+    usable, other_types = set(), defaultdict(list)
 
     def add(entry: Entry) -> None:
-        case_id = entry.case_of(Path(entry.slide))
+        case_id, name = entry.case_of(Path(entry.slide)), Path(entry.slide).name
+        reason = entry.left_out or register.why_not_slide(case_id, entry.type_of(name))
+        if reason and reason not in NOT_PRIMARY:
+            return
         if not case_id:
             raise InputError(f"{entry.place}: its case is unknown; give it under `case_id`")
+        case = cases.setdefault(case_id, Case(case_id, [], {}))
+        if reason:
+            other_types[case_id].append(reason)
+            return
+        usable.add(case_id)
+        if entry.slide:
+            scale = mpp if entry.mpp is None else entry.mpp
+            case.slides.append(GivenSlide(find(entry, case_id), scale))
+
+    each_or_all_faults(add, slide_entries(sheet, register))
+    for case_id, types in other_types.items():
+        listed = ", ".join(dict.fromkeys(types))
+        if case_id in usable:
+            cases[case_id].notices.append(f"Rows of this case that are set aside: {listed}.")
+        else:
+            refusal = f"The model is for primary tumours, and the sample type is: {listed}."
+            cases[case_id] = replace(cases[case_id], refusal=refusal)
+    return cases
+
+
+def _slide_finder(path: Path, folder: Path | None) -> Callable[[Entry, str], Path]:
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder of slides")
+    index = SlideIndex(_files_in(folder, SLIDE_SUFFIXES))
+
+    def find(entry: Entry, case_id: str) -> Path:
         file = folder / entry.slide if folder else listed_file(path, entry)
         if (matches := index.matches([file.as_posix()], entry.slide)) and not file.exists():
             if len(matches) > 1:
@@ -111,10 +174,9 @@ def _slides_by_case(
             check_barcode(case_id, file)
         except InputError as error:
             raise InputError(f"{entry.place}: {error.problems[0]}") from error
-        slides[case_id].append(GivenSlide(file, mpp if entry.mpp is None else entry.mpp))
+        return file
 
-    each_or_all_faults(add, [entry for entry in read_slide_list(path) if not entry.exclude])
-    return dict(slides)
+    return find
 
 
 def _files_in(folder: Path | None, suffixes: Collection[str]) -> list[str]:
@@ -122,17 +184,10 @@ def _files_in(folder: Path | None, suffixes: Collection[str]) -> list[str]:
     return [path.as_posix() for path in files if path.suffix.lower() in suffixes]
 
 
-def _read_declared(path: Path, declared: Sequence[str], cases: Collection[str]) -> pd.DataFrame:
+def _declared_headings(declared: Sequence[str]) -> Columns:
     """A column is headed `<block>.<column>`, or `<column>` where that is enough."""
     short = [name.partition(DECLARED_MARK)[2] for name in declared]
-    headings = {
+    return {
         name: [name, column] if short.count(column) == 1 else [name]
         for name, column in zip(declared, short, strict=True)
     }
-    sheet = read_sheet(path, {"case_id": COLUMN_NAMES["case_id"], **headings}, "case_id")
-    found = [name for name in declared if name in sheet and any(sheet[name])]
-    if not found:
-        return pd.DataFrame()
-    table = FeatureTable(file=path.name, columns=[sheet.attrs["headers"][name] for name in found])
-    features = read_feature_tables(path.parent, {"given": table}, None, cases)
-    return features.set_index("case_id").set_axis(found, axis="columns")

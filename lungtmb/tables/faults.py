@@ -1,0 +1,72 @@
+"""Gathers the faults of cells, so that a wrong column takes a few lines and not one a row."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from lungtmb.errors import InputError
+
+ROWS_SHOWN = 3
+VALUES_EXPLAINED = 5  # of each column
+VALUES_LISTED = 20  # of the rest
+
+
+class Column(NamedTuple):
+    file: str
+    heading: str
+    field: str
+
+
+class Faults:
+    def __init__(self) -> None:
+        self._rows: dict[Column, dict[tuple[str, str], list[int]]] = defaultdict(dict)
+        self._in_need_of_meaning: dict[Column, str] = {}
+
+    def add(self, column: Column, row: int, text: str, fault: object) -> None:
+        self._rows[column].setdefault((text, str(fault)), []).append(row)
+
+    def add_unreadable(self, column: Column, row: int, text: str, fault: object) -> None:
+        """A value that the user could give a meaning."""
+        self.add(column, row, text, fault)
+        self._in_need_of_meaning.setdefault(column, text)
+
+    def raise_any(self) -> None:
+        if self._rows:
+            raise InputError(*(line for column in self._rows for line in self._lines(column)))
+
+    def _lines(self, column: Column) -> Iterator[str]:
+        faults, unreadable = list(self._rows[column].items()), self._in_need_of_meaning.get(column)
+        for (text, fault), rows in faults[:VALUES_EXPLAINED]:
+            line = (
+                f"{column.file}, {rows_in_words(rows)}, column {column.heading}: {text!r}: {fault}"
+            )
+            if text == unreadable:
+                line += (
+                    f". Correct it, or say what it means in tables.values.{column.field}, "
+                    f"or with --value {column.field}:VALUE=MEANING"
+                )
+            yield line
+        if rest := faults[VALUES_EXPLAINED:]:
+            texts = list(dict.fromkeys(repr(text) for (text, _), _ in rest))
+            numbers = sorted(number for _, rows in rest for number in rows)
+            yield (
+                f"{column.file}, {rows_in_words(numbers)}, column {column.heading}: "
+                f"also {some_of(texts, VALUES_LISTED)}"
+            )
+
+
+def capped(problems: Iterable[str]) -> list[str]:
+    """The first few faults of one kind, and the number of the others."""
+    lines = list(problems)
+    others = len(lines) - VALUES_EXPLAINED
+    return [*lines[:VALUES_EXPLAINED], f"and {others:,} more like these"] if others > 1 else lines
+
+
+def rows_in_words(numbers: Sequence[int]) -> str:
+    return f"row{'s' if len(numbers) > 1 else ''} {some_of(numbers, ROWS_SHOWN)}"
+
+
+def some_of(items: Sequence[object], most: int) -> str:
+    """The first few items, and the number of the others."""
+    others = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + others
