@@ -63,7 +63,7 @@ stages:
       - lungtmb/slides/settings.py
       - lungtmb/tables
       - stages/inventory.py
-    params: [inputs.source, inputs]
+    params: [inputs.source, inputs, tables]
     always_changed: true
     outs:
       - data/inventory:
@@ -100,7 +100,7 @@ stages:
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - stages/validate.py
-    params: [inputs.source, tables, thresholds.primary]
+    params: [inputs.source, tables, thresholds.primary, thresholds.secondary]
     outs: [data/validate, data/data_docs/validate]
 
   split:
@@ -119,6 +119,7 @@ stages:
       - lungtmb/errors.py
       - lungtmb/pipeline
       - lungtmb/settings.py
+      - lungtmb/tables/faults.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tables/spelling.py
@@ -450,6 +451,7 @@ stages:
       - lungtmb/evaluation/cohort.py
       - lungtmb/pipeline
       - lungtmb/settings.py
+      - lungtmb/tables/faults.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tables/spelling.py
@@ -663,6 +665,7 @@ stages:
       - lungtmb/stats/resampling.py
       - lungtmb/stats/roc.py
       - lungtmb/stats/settings.py
+      - lungtmb/tables/faults.py
       - lungtmb/tables/fields.py
       - lungtmb/tables/settings.py
       - lungtmb/tables/spelling.py

@@ -16,6 +16,9 @@ tables:
   unit: count # or per_megabase; nothing converts between them
   zero_is_unknown: null # follows the unit: an exome's count of 0 failed, a panel's 0 is real
   columns: {} # your own column names, such as {age: Age at surgery}
+  values: {} # what other values mean, by field: {stage: {Stage 0: null}, sex: {"1": male, "2": female}}
+  sheet: null # the worksheet to read, or a list of them, where a workbook has several
+  where: {} # keeps only some rows, such as {Oncotree Code: LUAD}
   target: null # a binary column to predict in place of TMB, such as EGFR
   target_values: {} # its further spellings, such as {L858R: true, none: false, equivocal: null}
 

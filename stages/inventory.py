@@ -4,6 +4,7 @@ from lungtmb.cohort.inventory import count_unread, take_inventory
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.tables.settings import TableSettings
 
 
 def inventory(stage: Stage) -> None:
@@ -13,7 +14,8 @@ def inventory(stage: Stage) -> None:
     if not linked and record.exists() and InputSettings(**read_json(record)) == inputs:
         print("The inputs are not on this machine, so the inventory stays as it is.")
         return
-    for kind, digests in take_inventory(stage.inputs, inputs).items():
+    tables = stage.settings("tables", TableSettings)
+    for kind, digests in take_inventory(stage.inputs, inputs, tables).items():
         write_json(stage.folder / f"{kind}.json", digests)
     write_json(stage.folder / "unread.json", count_unread(stage.inputs, inputs))
     write_json(record, inputs.model_dump())

@@ -21,6 +21,7 @@ from lungtmb.slides.embeddings.encoder import (
     without_bare_copies,
 )
 from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
+from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 Digests = dict[str, str]  # by path inside the inputs folder
 
@@ -35,7 +36,9 @@ NAME_THE_SOURCE = (
 )
 
 
-def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
+def take_inventory(
+    root: Path, inputs: InputSettings, reading: Reading = AS_WRITTEN
+) -> dict[str, Digests]:
     """The digests of the `tables`, `slides`, `annotations` and `embeddings`."""
     features = [table.file for table in inputs.features.values()]
     tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
@@ -57,7 +60,7 @@ def take_inventory(root: Path, inputs: InputSettings) -> dict[str, Digests]:
     if problems:
         raise InputError(*dict.fromkeys(problems), _remedy(root, inputs.source))
     if inputs.slide_list and not inputs.slides:
-        files["slides"] = _listed_slides(root / inputs.slide_list)
+        files["slides"] = _listed_slides(root / inputs.slide_list, reading)
     else:
         files["slides"] = one_file_per_slide(files["slides"])
     files["embeddings"] = without_bare_copies(files["embeddings"])
@@ -169,9 +172,9 @@ def _outside_manifest(root: Path, inputs: InputSettings, files: list[Path]) -> s
     return {file for file in files if manifest.leaves_out(file.name)}
 
 
-def _listed_slides(slide_list: Path) -> list[Path]:
+def _listed_slides(slide_list: Path, reading: Reading) -> list[Path]:
     """Those that exist. The cohort stage reports the others by row."""
-    from lungtmb.cohort.slide_list import listed_file, read_slide_list  # pandas is slow to import
+    from lungtmb.cohort.slide_list import listed_files  # pandas is slow to import
 
-    files = {listed_file(slide_list, entry) for entry in read_slide_list(slide_list)}
+    files = listed_files(slide_list, reading)
     return sorted(file for file in files if file.is_file() and not is_embedding_file(file.name))

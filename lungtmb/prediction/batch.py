@@ -24,6 +24,7 @@ from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
 from lungtmb.prediction.result import Prediction
 from lungtmb.report.quoting import printable
+from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 SUMMARY_CSV, SUMMARY_JSON = "predictions.csv", "predictions.json"
 CHECKSUMS_FOLDER = ".lungtmb-checksums"
@@ -41,16 +42,18 @@ def predict_table(
     slides: str | Path | None = None,
     mpp: float | None = None,
     embeddings: str | Path | None = None,
+    reading: Reading = AS_WRITTEN,
 ) -> list[Prediction]:
     """One result for each case of the table `cases`, with the status `failed` for a bad slide.
 
     `tables` have further values, `slides` is the folder of the files, and `mpp` serves rows that
     give none. `embeddings` is a folder with a file for each slide. A fault in a table raises
     `InputError` before any case is begun, as does an `output` that another run is writing into.
+    `reading` has the user's headings, values and selection.
     """
     predictor.model.refuse_as_output(Path(output))
     folder, model = Path(slides) if slides else None, predictor.model.description
-    listed = read_case_table(Path(cases), list(map(Path, tables)), folder, mpp, model)
+    listed = read_case_table(Path(cases), list(map(Path, tables)), folder, mpp, model, reading)
     listed = with_embeddings(listed, Path(embeddings) if embeddings else None, model)
     return _Batch(predictor, listed, Path(output)).run()
 

@@ -24,6 +24,7 @@ MODEL_NAMES = {
     "ws_tmb": "WS-{target}",
     "hybrid": "Hybrid",
     "embeddings": "Embeddings",
+    "embeddings_tmb": "Embeddings with clinical",
     "selected": "Selected features",
 }
 NAMES = MODEL_NAMES | {

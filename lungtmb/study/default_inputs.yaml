@@ -11,6 +11,9 @@ inputs.embeddings: null
 tables.unit: count
 tables.zero_is_unknown: null
 tables.columns: {}
+tables.values: {}
+tables.sheet: null
+tables.where: {}
 tables.target: null
 tables.target_values: {}
 thresholds.primary: 323

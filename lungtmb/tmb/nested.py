@@ -52,8 +52,9 @@ def nested_at_thresholds(
         # A network that was not trained again has seen every fold's labels.
         inputs = {m: list(offered[m]) for m in each["models"] if stale.isdisjoint(offered[m])}
         if inputs and len(dealt):
-            high = Target(each["threshold"], each["column"]).is_high(cases)
-            rows = nested_predictions(cases.assign(high=high), dealt, inputs, settings)
+            target = Target(each["threshold"], each["column"])
+            known = cases.assign(high=target.is_high(cases))[target.is_known(cases)]
+            rows = nested_predictions(known, dealt, inputs, settings)
             parts.append(rows.assign(threshold=name))
     return pd.concat(parts) if parts else pd.DataFrame(columns=["threshold"])
 

@@ -51,11 +51,12 @@ def fit_at_thresholds(
     cases = cases[cases.tmb_train | cases.tmb_test]
     fitted, predictions = {}, []
     for name, target in all_targets(column, thresholds).items():
-        high = target.is_high(cases)
-        result = fit_stage_two(cases[cases.unscored.isna()], high, blocks, settings)
+        known = cases[target.is_known(cases)]  # a bound may straddle the secondary threshold
+        high = target.is_high(known)
+        result = fit_stage_two(known[known.unscored.isna()], high, blocks, settings)
         models = {model: asdict(saved) for model, saved in result.models.items()}
         fitted[name] = {**asdict(target), "models": models, "not_run": result.not_run}
-        labelled = cases[KEPT_COLUMNS].assign(threshold=name, high=high)
+        labelled = known[KEPT_COLUMNS].assign(threshold=name, high=high)
         predictions.append(labelled.join(result.probabilities))
     return fitted, pd.concat(predictions)
 

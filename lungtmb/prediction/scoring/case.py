@@ -29,6 +29,7 @@ def assess(
     networks: Networks,
 ) -> Prediction:
     model, reasons = saved.description, list(unfit_slides(slides, embedded, saved.description))
+    reasons = [case.refusal] if case.refusal else reasons
     tissue_cells = sum(slide.tiled.tissue_cells for slide in slides)
     maps = [slide.map for slide in slides if slide.map]
     cells = pooled(each.cells for each in maps) if maps else None

@@ -7,6 +7,7 @@ MAX_NOISE = 4  # between neighbouring pixels of glass
 CLEAR_DARKEST, CLEAR_TINT = 180, 20  # any even pixel within these is glass
 DARKEST_GLASS, MAX_TINT = 120, 35  # and a picture's background within these
 MAX_YELLOWING = 70  # the blue that old mountant may absorb
+FADED_DARKEST = 160  # a pink this pale may be a field full of faded eosin
 LEAST_GLASS_SHARE, LEAST_BACKGROUND_SHARE, LEAST_SPECIMEN_SHARE = 0.02, 0.04, 0.001
 FEWEST_PIXELS = 100  # fewer could be alike by chance
 SPECIMEN_CONTRAST = 25
@@ -42,7 +43,7 @@ def color_fault(rgb: NDArray[np.uint8]) -> str | None:
             return _mislabelled(seen, "YCbCr", "RGB")
         if min(red, blue) >= SATURATED and green < CLEAR_DARKEST:
             return _mislabelled(seen, "RGB", "YCbCr")
-        faded = red > max(green, blue) and green >= CLEAR_DARKEST  # a field full of pale eosin
+        faded = red > max(green, blue) and min(green, blue) >= FADED_DARKEST
         if not (faded or sample.may_be_stain(background)):
             return (
                 f"{seen}, so its colour space, white balance or exposure is wrong; "
