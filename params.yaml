@@ -128,7 +128,7 @@ train_weak:
       attention_units: 64 # 0 takes the mean
       dropout: 0.25
     replicas: 2 # attention networks, each stopped early on other cases
-    inverse_penalty: 2.0 # of the linear model beside them: scikit-learn's C times the vectors' width
+    inverse_penalty: 1.0 # of the linear model beside them: scikit-learn's C times the vectors' width
     bag_tiles: 512
     validation_share: 0.2
     validation_tiles: 4096

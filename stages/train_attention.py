@@ -29,7 +29,7 @@ def train_attention(stage: Stage) -> None:
     start_tensorflow()
     from lungtmb.slides.pictures.attention import write_attention_map
     from lungtmb.weak.embedded import EmbeddingModels, train_and_save
-    from lungtmb.weak.pooling import attention_levels, pooled_logits
+    from lungtmb.weak.pooling import attention_levels
 
     train_and_save(sets, settings, stage.folder)
     models = EmbeddingModels.load(stage.folder)
@@ -42,7 +42,7 @@ def train_attention(stage: Stage) -> None:
         levels = attention_levels([each[:, [own]] for each in outputs])
         for slide_id, slide, values in zip(of_case.slide_id, slides, levels, strict=True):
             write_attention_map(stage.folder / "maps" / f"{slide_id}.png", slide, values)
-        return pooled_logits(outputs)
+        return models.pooled(outputs)
 
     by_case = dict(list(rows.groupby("case_id")))
     logits = map_inference(score_and_draw, list(by_case.values()), "Scores from embeddings")

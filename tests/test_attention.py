@@ -102,7 +102,7 @@ def test_every_folds_model_and_the_final_one_share_one_scale(bag, tmp_path):
     for member, trained_on in enumerate(sets):
         logits = np.array([models.case_logits(case.slides)[member] for case in trained_on])
         high = np.array([case.label for case in trained_on])
-        assert logits.std() == pytest.approx(1, abs=1e-3)
+        assert logits.std() == pytest.approx(20 / 21, abs=1e-3)  # 20 tiles and a neutral one
         assert logits[high].mean() == pytest.approx(-logits[~high].mean(), abs=1e-3)
 
 

@@ -20,7 +20,7 @@ from lungtmb.study.profiles import set_params
 from lungtmb.study.release import RECORD, pack, running_release
 
 CHECKOUT = Path(__file__).parents[1]
-FIRST_PARAMS = Path(__file__).with_name("params-0.1.0.yaml")
+FIRST_PARAMS = Path(__file__).with_name("params-0.3.0.yaml")
 UV = Path(sys.executable).with_name("uv")
 COMMAND = (sys.executable, "-c", "from lungtmb.cli.app import main; main()")
 OWN_DATA = {
@@ -189,7 +189,6 @@ def test_a_study_is_committed_with_the_workflows_but_not_the_tests(fresh):
 
 def test_the_default_inputs_are_the_first_releases(fresh):
     first, now = read_yaml(FIRST_PARAMS), read_yaml(fresh / "params.yaml")
-    now["tables"]["zero_is_unknown"] = not parse(Parameters, now).tables.keeps_zeros  # in effect
     for section in ("inputs", "tables", "thresholds", "classes", "split"):
         for key, value in first[section].items():
             assert lookup(now, f"{section}.{key}") == value

@@ -44,6 +44,7 @@ from lungtmb.weak.pooling import Outputs, pooled_logits
 from lungtmb.weak.settings import EmbeddingNetwork, EmbeddingSettings
 
 BLOCK_TILES = 4096
+NEUTRAL_TILES = 1  # of logit 0, which every case is scored as if it also had
 # As a share of the mean variance. A number that is nearly constant in training could otherwise
 # get a huge weight.
 VARIANCE_FLOOR = 0.01
@@ -58,8 +59,9 @@ def train_and_save(
 
 def architecture(case: EmbeddedCase, settings: EmbeddingSettings) -> dict[str, Any]:
     """What is needed to build a model that was trained on cases like this one."""
-    encoder, network = case.slides[0].encoder.model_dump(), settings.network.model_dump()
-    return {"network": network, "encoder": encoder, "replicas": settings.replicas, "final": True}
+    saved = settings.model_dump(include={"network", "replicas"})
+    encoder = case.slides[0].encoder.model_dump()
+    return saved | {"encoder": encoder, "neutral_tiles": NEUTRAL_TILES, "final": True}
 
 
 def train_models(sets: Sequence[Sequence[EmbeddedCase]], settings: EmbeddingSettings) -> list[Path]:
@@ -148,8 +150,8 @@ class EmbeddedTiles:
 class EmbeddingModels(Portable):
     """Trained models on embeddings, which score each slide together."""
 
-    def __init__(self, models: Sequence[keras.Model]) -> None:
-        self._score = _vector_scorer(models)
+    def __init__(self, models: Sequence[keras.Model], neutral_tiles: int) -> None:
+        self._score, self._neutral_tiles = _vector_scorer(models), neutral_tiles
 
     @classmethod
     def of(cls, weights: Sequence[Path], saved: dict[str, Any]) -> "EmbeddingModels":
@@ -162,7 +164,7 @@ class EmbeddingModels(Portable):
             return join_embedding_model(replicas) if replicas else network()
 
         models = [load_network(file, build) for file in weights]
-        return cls(models).rebuilt_by(cls.of, weights, saved)
+        return cls(models, saved.get("neutral_tiles", 0)).rebuilt_by(cls.of, weights, saved)
 
     @classmethod
     def load(cls, folder: Path) -> "EmbeddingModels":
@@ -170,7 +172,12 @@ class EmbeddingModels(Portable):
 
     def case_logits(self, slides: Sequence[Embeddings]) -> list[float]:
         """One logit a model."""
-        return pooled_logits([self.tile_outputs(slide) for slide in slides])
+        return self.pooled([self.tile_outputs(slide) for slide in slides])
+
+    def pooled(self, slides: Sequence[Outputs]) -> list[float]:
+        """A case's logits from its `tile_outputs`. Few tiles are weak evidence, and count less."""
+        tiles = sum(map(len, slides))
+        return [logit * tiles / (tiles + self._neutral_tiles) for logit in pooled_logits(slides)]
 
     def tile_outputs(self, slide: Embeddings) -> Outputs:
         blocks = (slice(start, start + BLOCK_TILES) for start in range(0, slide.tiles, BLOCK_TILES))

@@ -50,7 +50,7 @@ class EmbeddingFit(FitSettings):
 class EmbeddingSettings(BagSettings):
     network: EmbeddingNetwork = EmbeddingNetwork()
     replicas: int = Field(default=2, ge=1, le=MOST_REPLICAS)
-    inverse_penalty: PositiveFloat = 2.0  # of the linear model: C times the vectors' width
+    inverse_penalty: PositiveFloat = 1.0  # of the linear model: C times the vectors' width
     bag_tiles: PositiveInt = 512
     validation_share: float = Field(default=0.2, gt=0, le=0.5)
     validation_tiles: PositiveInt = 4096

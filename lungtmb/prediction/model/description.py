@@ -48,6 +48,7 @@ class EmbeddingArchitecture(FoldArchitecture):
     network: EmbeddingNetwork
     encoder: Encoder
     replicas: int = Field(default=0, ge=0, le=MOST_REPLICAS)  # 0 is one network and no linear model
+    neutral_tiles: NonNegativeInt = 0
 
 
 # Each network has a subfolder of this name.

@@ -79,6 +79,9 @@ class Networks:
     def embedding_outputs(self, slide: Embeddings) -> Outputs:
         return self._with_final(EMBEDDINGS, self._embeddings.tile_outputs(slide))
 
+    def embedding_logits(self, slides: Sequence[Outputs]) -> list[float]:
+        return self._embeddings.pooled(slides)
+
     def _weak_outputs(self, slide: TiledSlide) -> Outputs:
         return self._with_final(WEAK, self._weak.tile_outputs(slide))
 

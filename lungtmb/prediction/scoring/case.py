@@ -18,7 +18,6 @@ from lungtmb.slides.settings import CELL_MM2, area_mm2
 from lungtmb.tmb.features import Features, fold_features, image_features
 from lungtmb.tmb.limits import why_held_back
 from lungtmb.tmb.spatial import Map
-from lungtmb.weak.pooling import pooled_logits
 
 
 def assess(
@@ -52,7 +51,9 @@ def assess(
 
     features, fractions = {**case.values, **image}, fractions_of(image)
     if embedded:
-        features |= fold_features(EMBEDDINGS, pooled_logits([each.outputs for each in embedded]))
+        features |= fold_features(
+            EMBEDDINGS, networks.embedding_logits([e.outputs for e in embedded])
+        )
     reportable = fractions and not reasons  # a synthetic model names no real tumour's pattern
     targets = {} if reasons else model.targets
     scores = {name: score_target(each, features, by_replica) for name, each in targets.items()}

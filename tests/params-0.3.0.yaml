@@ -10,11 +10,14 @@ inputs:
   slide_list: slide_list.csv # case, source and scale of each slide; TCGA names need none
   annotations: annotations # a folder of outlines or masks, with a subfolder for each rater; or null
   features: {} # further blocks for stage two, such as {genes: {file: genes.csv, columns: [TP53]}}
+  embeddings: null # or a folder of TRIDENT, CLAM or STAMP features, for one more model
 
 tables:
   unit: count # or per_megabase; nothing converts between them
-  zero_is_unknown: true # right for whole exomes; a panel's 0 is real
+  zero_is_unknown: null # follows the unit: an exome's count of 0 failed, a panel's 0 is real
   columns: {} # your own column names, such as {age: Age at surgery}
+  target: null # a binary column to predict in place of TMB, such as EGFR
+  target_values: {} # its further spellings, such as {L858R: true, none: false, equivocal: null}
 
 # TMB-high is this much or more, in the tables' unit. WS-S1 learns the primary one.
 thresholds:
@@ -59,9 +62,13 @@ train_histology:
   network:
     context_px: 143 # what one cell sees: 143, 239, 335, 431 or 527
     width: 0.1 # times Inception V3's filters
+    pretrained: null # or starting weights, which need width 1.0; see docs/improved.md
     dropout: 0.1
+    orientations: 1 # or 8: maps average over turns and flips, in eight times the time
+    probe: null # or a linear model that sees further, averaged in; see docs/improved.md
   replicas: 2
   window_cells: 16 # a training window labels this many cells squared
+  class_balance: 1.0 # 1 centres as many windows on each class; 0 follows their areas
   fit:
     seed: 0
     rounds: 4 # each ends in a checkpoint
@@ -89,8 +96,10 @@ train_weak:
     tile_px: 64
     min_tissue_share: 0.5 # of a tile
     width: 0.35 # times MobileNetV2's filters
+    pretrained: null # as for train_histology
     blocks: 4 # of its 17
     dropout: 0.2
+    attention_units: 0 # 0 takes the tiles' mean, as the paper does; 64 weighs them by attention
   bag_tiles: 8
   validation_share: 0.2 # of each fold's training cases, kept for early stopping
   validation_tiles: 32 # for each of those cases
@@ -110,11 +119,32 @@ train_weak:
       hue: 0.01
       stain: 0.15
       blur_px: 0.7
+  embeddings: # the network on inputs.embeddings; WS-S1 ignores these. See docs/embeddings.md
+    network:
+      hidden_units: 128
+      attention_units: 64 # 0 takes the mean
+      dropout: 0.25
+    bag_tiles: 512
+    validation_share: 0.2
+    validation_tiles: 4096
+    patience_rounds: 10
+    fit:
+      seed: 0
+      rounds: 20
+      steps_per_round: 25
+      batch_size: 8 # bags
+      learning_rate: 0.001
+      weight_decay: 0.05
 
 # A case with less than this over all its slides gets no image-based score.
 features:
   min_tissue_mm2: 0.02
   min_tumor_mm2: 0.01
+  spatial: # measures of the maps, which a model can then use as the block `spatial`
+    enabled: false
+    near_um: 50
+    leukocytes: leukocytes # the names of these two classes, or null
+    necrosis: necrosis
 
 stage_two:
   inverse_penalties: [0.01, 0.1, 1, 10] # scikit-learn's C; cross-validation picks one
@@ -126,6 +156,10 @@ stage_two:
     ws_tmb: [ws_s1, clinical]
     hybrid: [ws_s1, patterns, clinical]
   select_features: true # adds the model `selected`, whose inputs cross-validation picks from these
+  nested: # cross-validation of all this over development cases, with whole sites left out
+    repeats: 0 # 0 is off
+    folds: 5
+    seed: 0
 
 analyze_tmb:
   calibration_bins: 5
