@@ -6,7 +6,7 @@ from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 from lungtmb.evaluation.concordance import concordance_metrics
 from lungtmb.evaluation.histology import confusion, histology_metrics
-from lungtmb.evaluation.tmb import tmb_metrics
+from lungtmb.evaluation.tmb import ranking_aucs, tmb_metrics
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.settings import StatisticsSettings
 
@@ -126,3 +126,26 @@ def test_gaps_in_a_table_that_selection_passed_over_do_not_move_the_other_models
     frame = pd.DataFrame({"high": scores % 2 == 0, "clinical": scores, "selected": scores[:20]})
     metrics = measure_tmb(frame)
     assert [metrics[name]["development"]["cases"] for name in ("clinical", "selected")] == [30, 20]
+
+
+def test_a_model_gains_no_rank_from_covering_only_the_easy_cases():
+    rng = np.random.default_rng(0)
+    high, easy = rng.random(400) < 0.3, np.arange(400) < 200
+    everyone = rng.normal(size=400) + high * np.where(easy, 2, 0)
+    cases = pd.DataFrame({"high": high, "everyone": everyone, "weak": rng.normal(size=400)})
+    cases["worse"] = (cases.everyone + rng.normal(size=400)).where(easy)
+    cases["better"] = (cases.everyone + high).where(easy)
+    cases["one_class"], cases["nobody"] = cases.everyone.where(high), np.nan
+
+    ranking = ranking_aucs(cases, list(cases.columns[1:]))
+
+    def auc(model, rows):
+        return roc_auc_score(high[rows], cases[model][rows])
+
+    overall = auc("everyone", slice(None))
+    assert auc("worse", easy) > overall  # which would have given it the headline
+    assert ranking["better"] > ranking["everyone"] > ranking["worse"]
+    assert ranking["everyone"] == pytest.approx(overall)
+    assert ranking["weak"] == pytest.approx(auc("weak", slice(None)))
+    assert ranking["worse"] == pytest.approx(overall + auc("worse", easy) - auc("everyone", easy))
+    assert ranking["one_class"] is ranking["nobody"] is None

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.evaluation.few_cases import case_auc, guarded, has_enough
 from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
 from lungtmb.stats.thresholds import sensitivity_specificity
@@ -80,6 +82,26 @@ def development_summary(metrics: Mapping[str, Any], models: Iterable[str]) -> di
     }
 
 
+def ranking_aucs(cases: pd.DataFrame, models: list[str]) -> dict[str, float | None]:
+    """Each model's AUC, less any advantage that it has from scoring only some of the `cases`.
+
+    The yardstick is the best of the models that scored the most cases. A model ranks above it only
+    by beating it on the cases that both scored.
+    """
+
+    def shared_auc(model: str, other: str) -> float:
+        both = cases.dropna(subset=[model, other])
+        return auc_over_cases(both.high.to_numpy(bool), both[model].to_numpy(float)).value()
+
+    own = pd.Series({model: shared_auc(model, model) for model in models}, dtype=float).dropna()
+    ranking: dict[str, float | None] = dict.fromkeys(models)
+    best = max(own.index, key=lambda name: (cases[name].count(), own[name]), default="")
+    for model in own.index:
+        value = shared_auc(model, best) + (own[best] - shared_auc(best, model))
+        ranking[model] = None if np.isnan(value) else float(value)
+    return ranking
+
+
 def _at_threshold(
     name: str, predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
 ) -> dict[str, Any]:
@@ -101,6 +123,8 @@ def _at_threshold(
         }
         for model, saved in models.items()
     }
+    for model, value in ranking_aucs(subsets["development"], list(models)).items():
+        performance[model]["development"]["ranking_auc"] = value
     paired = {
         f"{model}_vs_{baseline}": {
             subset: _paired(subsets[subset], model, baseline, statistics)

@@ -22,7 +22,8 @@ tumour type from that.
 {high} may shift both the probabilities and the calls.
 - {assay}
 - The headline model is the one with the best development AUC, which flatters that figure a \
-little. {test} played no part in the choice."""
+little. A model with fewer cases is set against the best of the others on those same cases. \
+{test} played no part in the choice."""
 
 
 def model_card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:

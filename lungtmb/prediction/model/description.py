@@ -22,6 +22,7 @@ from lungtmb.weak.settings import MOST_REPLICAS, EmbeddingNetwork, WeakNetwork
 FORMAT_VERSION: Final = 1
 HEADLINE_TARGET = "primary"
 MIN_COLOR_SLIDES = 3
+CHANCE_AUC = 0.5
 HISTOLOGY, WEAK, EMBEDDINGS = "histology", WEAK_BLOCK, EMBEDDINGS_BLOCK
 
 
@@ -63,6 +64,11 @@ ARCHITECTURES: dict[str, type[Architecture]] = {
 class RankedModel(TmbModel):
     development_auc: Share | None  # cross-validated on TMB-Train, so free of the test set
     development_cases: NonNegativeInt | None = None  # behind that AUC; 0.3.0 did not record it
+    ranking_auc: float | None = None  # that AUC, allowing for a model's easier or harder cases
+
+    @property
+    def beats_chance(self) -> bool:
+        return (self.development_auc or 0) > CHANCE_AUC
 
 
 class FittedTarget(Settings):
@@ -73,7 +79,12 @@ class FittedTarget(Settings):
     models: dict[Name, RankedModel]
 
     def best_first(self) -> list[str]:
-        return sorted(self.models, key=lambda name: -(self.models[name].development_auc or 0))
+        """The models' names, in the order in which they give the headline."""
+        merits = {
+            name: (model.beats_chance, model.ranking_auc or model.development_auc or 0)
+            for name, model in self.models.items()
+        }
+        return sorted(merits, key=merits.__getitem__, reverse=True)
 
 
 def ranked_targets(
@@ -88,6 +99,7 @@ def ranked_targets(
             ranking = {
                 "development_auc": found["auc"]["value"],
                 "development_cases": found["cases"],
+                "ranking_auc": found["ranking_auc"],
             }
             models[name] = saved | ranking
         if models:

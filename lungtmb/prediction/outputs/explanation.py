@@ -148,7 +148,8 @@ def _footnotes(result: Prediction) -> Iterator[str]:
     if result.headline_model:
         yield (
             "The headline comes from the model with the best development AUC among those whose "
-            "inputs are present. Its log odds compare this case with the average training case. "
+            "inputs are present, judged on the same cases. Its log odds compare this case with the "
+            "average training case. "
             "Ranges show how members of a network differ, and are not confidence intervals."
         )
     if result.color_distance is not None:

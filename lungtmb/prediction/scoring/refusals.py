@@ -10,8 +10,6 @@ from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.report.wording import target
 from lungtmb.tables import tcga
 
-CHANCE_AUC = 0.5
-
 
 def unfit_slides(
     slides: Sequence[ExaminedSlide], embedded: Sequence[EmbeddedSlide], model: Description
@@ -38,7 +36,7 @@ def why_no_headline(main: TargetScores | None, model: Description) -> str | None
         where = "" if model.target else " at its primary threshold"
         return f"The model's study fitted no {target().name} model{where}."
     fitted = model.targets[HEADLINE_TARGET].models
-    useful = [name for name, each in fitted.items() if (each.development_auc or 0) > CHANCE_AUC]
+    useful = [name for name, each in fitted.items() if each.beats_chance]
     if main.headline_model in useful:
         return None
     if not useful:
