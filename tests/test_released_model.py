@@ -1,12 +1,14 @@
 """A model of format 1 keeps its results in every later release.
 
-The archive holds a smoke study's model and one of its synthetic test slides. The figures are that
-study's own for the case. Never remake either to pass: users' models cannot be remade.
+One archive holds a smoke study's model and one of its synthetic test slides. The figures are that
+study's own for the case. The other holds a model on generated embeddings, a case's two files, and
+the attention that release 0.3.0 gave them. Never remake either to pass: users' models cannot be.
 """
 
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from scipy.special import logit
 
@@ -39,10 +41,14 @@ PROBABILITIES = {
 OTHER_PROCESSOR = 0.01  # its rounding may flip a few of the slide's cells
 
 
+def released(name, folder):
+    shutil.unpack_archive(Path(__file__).parent / f"fixtures/{name}_format_1.zip", folder)
+    return Predictor(folder / "model")
+
+
 @pytest.fixture
 def predictor(tmp_path):
-    shutil.unpack_archive(Path(__file__).parent / "fixtures/synthetic_format_1.zip", tmp_path)
-    return Predictor(tmp_path / "model")
+    return released("synthetic", tmp_path)
 
 
 @pytest.mark.slow
@@ -67,3 +73,23 @@ def test_coefficients_do_not_depend_on_the_order_of_levels(predictor, smoking, m
     reference, *others = LEVELS["smoking"]
     monkeypatch.setitem(LEVELS, "smoking", [reference, *reversed(others)])
     assert "clinical" in expected and score_case(VALUES | values, models) == pytest.approx(expected)
+
+
+def test_a_model_on_embeddings_keeps_its_probabilities_and_attention(tmp_path):
+    predictor, values = released("embeddings", tmp_path), VALUES | {"smoking": "current"}
+    result = predictor.predict(sorted(tmp_path.glob("*.h5")), tmp_path / "out", **values)
+    scores = result.targets["primary"].models
+    assert list(scores) == ["embeddings", "both", "clinical"]
+    probabilities = [score.probability for score in scores.values()]
+    assert probabilities == pytest.approx([0.959929, 0.957157, 0.402069], abs=1e-5)
+    assert scores["both"].fold_probabilities == pytest.approx([0.943820, 0.970494], abs=1e-5)
+    for name in ("s3.0.attention.csv", "s3.1.attention.csv"):
+        found, expected = (pd.read_csv(tmp_path / folder / name) for folder in ("out", "expected"))
+        pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+def test_a_model_in_use_needs_its_folder_no_more(tmp_path):
+    predictor, file = released("embeddings", tmp_path), tmp_path / "s3.0.h5"
+    first = predictor.predict(file, tmp_path / "first")
+    shutil.rmtree(tmp_path / "model")  # as `dvc repro` does, perhaps during a batch
+    assert predictor.predict(file, tmp_path / "second").targets == first.targets

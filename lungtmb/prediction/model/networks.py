@@ -41,6 +41,7 @@ class Networks:
     def __init__(self, model: SavedModel) -> None:
         self._folder, self._model = model.folder.absolute(), model.description
         self._sha256 = model.sha256
+        self._has_final: dict[str, bool] = {}  # of the networks that have been built
 
     def pattern_map(self, slide: TiledSlide) -> "SlideMap | None":
         if HISTOLOGY not in self._model.networks:
@@ -87,7 +88,7 @@ class Networks:
 
     def _with_final(self, network: str, outputs: Outputs) -> Outputs:
         """The outputs, with NaN for the final network of a model that was saved without one."""
-        if read_json(self._folder / network / ARCHITECTURE_FILE).get("final"):
+        if self._has_final[network]:
             return outputs
         return np.pad(outputs, [(0, 0), (0, 1), (0, 0)], constant_values=np.nan)
 
@@ -116,6 +117,8 @@ class Networks:
     def _building(self, network: str) -> Iterator[None]:
         if SavedModel.load(self._folder).sha256 != self._sha256:
             raise InputError(f"{self._folder}: the model changed since it was loaded. Start again")
+        saved = read_json(self._folder / network / ARCHITECTURE_FILE)
+        self._has_final[network] = saved.get("final", False)
         start_tensorflow()
         try:
             yield
