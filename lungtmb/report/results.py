@@ -14,7 +14,7 @@ from lungtmb.report.wording import label
 from lungtmb.slides.settings import ClassSettings
 
 # Which model gets the single-model tables. Fixed beforehand, so that no result picks it.
-LEAD_MODELS = ["lungcnn_tmb", "ws_tmb"]
+LEAD_MODELS = ["lungcnn_tmb", "ws_tmb", "embeddings_tmb", "embeddings"]
 
 
 @dataclass(frozen=True)
