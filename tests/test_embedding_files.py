@@ -287,6 +287,17 @@ def test_a_manifest_picks_its_tensors_and_reads_no_other(tmp_path, assemble):
     assert cohort.slides.md5.astype(bool).tolist() == [False, True, False]
 
 
+def test_a_case_whose_listed_slide_has_no_file_is_counted_as_such(tmp_path, assemble):
+    names = [f"TCGA-05-{4000 + number}-01Z-00-DX1.1F" for number in range(3)]
+    frozen = "TCGA-05-4001-01A-01-TS1.1F"
+    for seed, name in enumerate([names[0], frozen]):
+        clam(tmp_path / "h5" / f"{name}.h5", vectors(seed))
+    table = "case_id,mutation_count\n" + "".join(f"{name[:12]},9\n" for name in names)
+    listed = "".join(f"{name}.svs\n" for name in [*names[:2], frozen])
+    reasons = assemble(table=table, manifest=f"filename\n{listed}").cases.excluded
+    assert reasons.fillna("").tolist() == ["", "no embeddings file", "no diagnostic slide"]
+
+
 def test_clams_whole_folder_gives_the_files_with_coordinates(tmp_path, assemble):
     for seed, name in enumerate("ab"):
         tensor(tmp_path / f"h5/pt_files/{name}.pt", vectors(seed), (5, 6), (6, 1))

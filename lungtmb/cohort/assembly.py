@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path, PureWindowsPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import NamedTuple
 
 import pandas as pd
@@ -16,6 +16,7 @@ from lungtmb.cohort.slide_list import read_slide_list, read_slide_sheet
 from lungtmb.cohort.slide_table import read_slides
 from lungtmb.cohort.target import FROM_MAF
 from lungtmb.errors import InputError
+from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
@@ -139,6 +140,10 @@ def _with_slides(
     elif in_manifest is not None:
         has_slide = cases.case_id.isin(in_manifest)
     reason = lacks_primary.map({True: "no primary tumour", False: "no diagnostic slide"})
+    # The manifest says that these have a slide, so it is the user's folder that lacks something.
+    lacks_file = cases.case_id.isin((in_manifest or set()) - _cases_with_a_file(slides))
+    kind = "embeddings" if any(map(is_embedding_file, slides.path)) else "slide"
+    reason[lacks_file & ~lacks_primary] = f"no {kind} file"
     return cases.drop(columns="table_split").assign(
         split=cases.split.astype(object).fillna(cases.table_split),
         site=cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of)),
@@ -146,6 +151,15 @@ def _with_slides(
         in_tables=cases.case_id.isin(listed.case_id),
         excluded=reason.mask(has_slide),
     )
+
+
+def _cases_with_a_file(slides: pd.DataFrame) -> set[str]:
+    """Those with the file of a diagnostic slide, even one that the user excludes."""
+    return {
+        slide.case_id
+        for slide in slides[slides.excluded != "not in the manifest"].itertuples()
+        if not tcga.slide_exclusion(PurePosixPath(slide.path).name)
+    }
 
 
 @contextmanager
