@@ -12,7 +12,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.evaluation.nested import nested_metrics, pooled_predictions, site_rows
+from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.frames import read_frame
 from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.study.profiles import set_params
 from lungtmb.tmb.nested import nested_at_thresholds, nested_predictions, outer_folds
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 
@@ -232,3 +235,27 @@ def test_a_declared_table_with_gaps_is_paired_on_its_own_cases_and_moves_no_othe
     paired = metrics["paired"]["declared_vs_clinical"]
     shared = auc_within_folds(rows[(rows.model == "clinical") & (rows.index % 4 > 0)])
     assert (paired["cases"], paired["baseline_auc"]["value"]) == (90, pytest.approx(shared))
+
+
+def test_a_study_trains_ws_s1_again_and_says_that_it_spent_the_test_set(smoke_copy, run_stages):
+    changes = {
+        "stage_two.nested": {"repeats": 1, "folds": 3, "cases": "all", "retrain_ws_s1": True},
+        "stage_two.models": {"clinical": ["clinical"], "ws_s1": ["ws_s1"]},
+        "stage_two.select_features": False,
+        "statistics.draws": 50,
+        "train_weak.fit.rounds": 1,
+    }
+    set_params(smoke_copy, changes)
+    stages = ["cross_validate", "features", "stage_two", "evaluate_tmb", "analyze_tmb", "report"]
+    run_stages(smoke_copy, *stages)
+
+    metrics = read_json(smoke_copy / "metrics/tmb.json")
+    nested, tested = metrics["nested"]["primary"], metrics["primary"]["cases"]["test"]["compared"]
+    rows = read_frame(smoke_copy / "data/stage_two/nested.csv")
+    rows = rows.query("threshold == 'primary' and model == 'ws_s1'")
+    dealt = read_frame(smoke_copy / "data/cross_validate/folds.csv").set_index("case_id")
+    scores = [dealt.loc[row.case_id, f"ws_s1_fold_{row.fold}"] for row in rows.itertuples()]
+    expected = auc_within_folds(rows.assign(probability=scores))
+    assert nested["models"]["ws_s1"]["auc"]["value"] == pytest.approx(expected)
+    assert nested["held_out_cases"] == tested > 0
+    assert "spends the test set" in (smoke_copy / "data/report/report.html").read_text()
