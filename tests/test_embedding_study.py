@@ -81,6 +81,15 @@ def test_embeddings_are_one_more_row_with_maps(study):
         assert text in page.read_text()
 
 
+def test_the_report_leads_with_the_nested_result_and_the_card_has_it(study):
+    page = (study / "data/report/report.html").read_text()
+    assert page.index("In nested cross-validation") < page.index("The primary test was not run")
+    nested = read_json(study / "metrics/tmb.json")["nested"]["primary"]["models"]["embeddings"]
+    card = (study / "data/model/MODEL_CARD.md").read_text()
+    assert f"- Embeddings: AUC {nested['auc']['value']:.2f}" in card
+    assert "1 µm/px" not in card
+
+
 def test_a_training_case_has_the_score_of_the_fold_that_never_saw_it(study):
     cases = read_frame(study / "data/features/cases.csv").set_index("case_id")
     logits = read_json(study / "data/train_attention/logits.json")

@@ -29,8 +29,11 @@ PRIMARY_PAIR = f"{PRIMARY_MODEL}_vs_{BASELINE}"
 def summary(results: Results) -> Iterator[Block]:
     try:
         tmb = results.at("primary")
-        yield primary_finding(tmb.metrics)
-        yield from _other_findings(tmb)
+        findings = [primary_finding(tmb.metrics), *_held_out_findings(tmb)]
+        nested = list(nested_finding(tmb))
+        # Without a primary test, the estimate that rests on no single split comes first.
+        yield from findings + nested if PRIMARY_MODEL in tmb.models else nested + findings
+        yield _terms(tmb)
     except NotRun as reason:
         yield f"The primary test was not run, nor were its models: {reason}."
     yield from attempt("Recognising tissue patterns", _histology_finding(results))
@@ -99,7 +102,7 @@ def _test_auc(tmb: TmbResults, model: str) -> str:
     return f"{model_label(model)} {estimate(result['auc'])}{among}"
 
 
-def _other_findings(tmb: TmbResults) -> Iterator[str]:
+def _held_out_findings(tmb: TmbResults) -> Iterator[str]:
     tests = tmb.metrics["paired_tests"].get(PRIMARY_PAIR)
     if "test" not in tmb.subsets:
         yield (
@@ -114,12 +117,14 @@ def _other_findings(tmb: TmbResults) -> Iterator[str]:
         yield "No test case comes from a site that training never saw."
     elif tests:
         yield _unseen_sites_finding(tmb.metrics, tests["unseen_sites"])
-    yield from nested_finding(tmb)
+
+
+def _terms(tmb: TmbResults) -> str:
     high, low = target().high, target().low
     meaning = cut_off(tmb.study.params, "primary")
     if target().column:
         meaning = "a positive value in that column of the study's tables"
-    yield (
+    return (
         f"{high} means {meaning}. The AUC is the chance that a case that is {high} scores above "
         f"one that is {low}: 0.5 is a coin toss, and 1 is perfect. Brackets hold 95% intervals."
     )

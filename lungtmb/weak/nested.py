@@ -31,10 +31,11 @@ def scores_without_each_fold(
     sets = [[case for case in cases.values() if case.fold not in pair] for pair in pairs]
     if why_untrainable(sets):
         return scores
-    for (first, second), fit in zip(pairs, train(sets), strict=True):
+    for number, ((first, second), fit) in enumerate(zip(pairs, train(sets), strict=True), 1):
         unseen = {name: case for name, case in cases.items() if case.fold in (first, second)}
         slides: list[Any] = [case.slides for case in unseen.values()]
-        logits = map_inference(load([fit / WEIGHTS_FILE]).case_logits, slides, "Scores")
+        task = f"Scores of model {number} of {len(sets)}"
+        logits = map_inference(load([fit / WEIGHTS_FILE]).case_logits, slides, task)
         for (name, case), (logit,) in zip(unseen.items(), logits, strict=True):
             scores.loc[name, second if case.fold == first else first] = logit
     return scores

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lungtmb.evaluation.tmb import SUBSETS
-from lungtmb.prediction.model.description import HISTOLOGY, Description, FittedTarget
+from lungtmb.prediction.model.description import HISTOLOGY, WEAK, Description, FittedTarget
 from lungtmb.report.quoting import markdown_table
 from lungtmb.report.wording import UNDEFINED, about, estimate, label, model_label, outcome, target
 
@@ -13,6 +13,10 @@ Metrics = Mapping[str, Any]
 SYNTHETIC_CAUTION = (
     "**Trained on synthetic data.** No figure below says anything about patients, and "
     "`lungtmb predict` scores only the generator's own slides with this model."
+)
+EMBEDDINGS_CAUTION = (
+    "If the encoder was pretrained on the study's slides, no figure here is an external "
+    "validation. Embeddings that come without their slides are scored whatever those show."
 )
 LIMITS = """\
 - For research only. It is not a medical device, and does not replace sequencing.
@@ -36,24 +40,28 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
     assay = "A threshold means something only in the study's own unit and assay."
     if model.target:
         assay = f"{target().high} means what it did in the study's own tables."
+    reads_pixels = not {HISTOLOGY, WEAK}.isdisjoint(model.networks)
     sizes = [[name, str(n["cases"]), str(n["slides"])] for name, n in cohort["splits"].items()]
     sections = [
         "# Model card",
         SYNTHETIC_CAUTION if model.synthetic else "",
         "A lungtmb model. `lungtmb predict --help` shows how to use it.",
         "## Data",
-        f"The source is `{model.source}`. Slides are read at 1 µm/px in their stored colours.",
+        f"The source is `{model.source}`.",
+        "Slides are read at 1 µm/px in their stored colours." if reads_pixels else "",
         f"Tile embeddings must have `{model.encoder}`." if model.encoder else "",
         markdown_table(["Split", "Cases assigned", "Slides"], sizes),
         "Not every case of a split gets a score. Each figure below has its own number of cases.",
         "## Patterns",
         *_patterns(model, histology),
         f"## {target().name}",
-        *(part for name, each in model.targets.items() for part in _target(each, tmb[name])),
+        *(part for name, each in model.targets.items() for part in _target(each, name, tmb)),
         "" if model.targets else f"The study fitted no {target().name} model.",
         "## Limits",
         LIMITS.format(high=target().high, assay=assay, test=label("test")),
-        f"A case with under {model.limits.min_tissue_mm2:g} mm² of tissue gets no score. "
+        EMBEDDINGS_CAUTION if model.encoder else "",
+        f"A case whose slides hold under {model.limits.min_tissue_mm2:g} mm² of tissue gets no "
+        "score. "
         + (
             f"Nor does one with under {model.limits.min_tumor_mm2:g} mm² of tumour."
             if HISTOLOGY in model.networks
@@ -77,7 +85,9 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
     yield markdown_table(headings, rows) if rows else "Its accuracy is unmeasured."
 
 
-def _target(fitted: FittedTarget, metrics: Metrics) -> Iterator[str]:
+def _target(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]:
+    metrics = tmb[threshold]
+
     def cell(name: str, subset: str, figure: str) -> str:
         result = metrics[name][subset]
         if figure == "cases":
@@ -99,3 +109,13 @@ def _target(fitted: FittedTarget, metrics: Metrics) -> Iterator[str]:
     yield f"### {outcome(fitted.threshold, fitted.unit)}"
     yield "Models stand in the order in which they give the headline. Brackets hold 95% intervals."
     yield markdown_table(["Model", *columns], rows)
+    if nested := tmb.get("nested", {}).get(threshold):
+        kept = "site" if nested["by_site"] else "case"
+        among = "all cases" if nested["held_out_cases"] else "the development cases"
+        results = [
+            f"- {model_label(name)}: AUC {estimate(result['auc'])} on {result['cases']} cases"
+            for name in fitted.best_first()
+            if (result := nested["models"][name])["cases"]
+        ]
+        yield f"One split can flatter. Nested cross-validation by {kept} on {among} gave:"
+        yield "\n".join(results)
