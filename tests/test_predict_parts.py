@@ -138,7 +138,8 @@ def test_tables_join_into_cases(tmp_path):
         ("scans/b.svs", 0.25),
     ]
     assert (first.case_id, first.values) == ("007", {"age": 61, "stage": 1, "genes.TP53": 1})
-    assert "61.0 in 0.csv" in first.notices[0] and "62.0 in 1.csv" in first.notices[0]
+    set_aside, conflict = first.notices
+    assert "excluded" in set_aside and "61.0 in 0.csv" in conflict and "62.0 in 1.csv" in conflict
     assert second.values == {"age": 70, "genes.TP53": 0}
     assert parse_values({"genes.TP53": "0,5", "age": None}, ["genes.TP53"]) == {"genes.TP53": 0.5}
 
@@ -154,10 +155,12 @@ def test_only_primary_tumours_are_scored_and_every_other_row_is_counted(tmp_path
     assert [(c.case_id, [path.name for path in c.paths]) for c in cases] == [
         ("A", ["a"]),
         ("B", []),
+        ("C", []),
         ("D", []),
     ]
     assert not cases[0].refusal and "normal tissue" in cases[0].notices[0]
-    assert "metastasis" in cases[1].refusal and "recurrence" in cases[2].refusal
+    assert "metastasis" in cases[1].refusal and "recurrence" in cases[3].refusal
+    assert "excluded" in cases[2].refusal and not cases[2].values
     counted = ["2 metastasis", "2 total or note", "1 excluded", "1 normal", "1 not among the cases"]
     assert all(part in caplog.text for part in counted)
 
@@ -165,7 +168,7 @@ def test_only_primary_tumours_are_scored_and_every_other_row_is_counted(tmp_path
 def test_headings_meanings_selection_and_links_are_a_studys(tmp_path):
     (case,) = read(
         tmp_path,
-        "Sample ID,slide,Organ,TP53\ns1,a,lung,mut\ns2,b,skin,odd\n",
+        "Sample ID,slide,Organ,TP53,exclude\ns1,a,lung,mut,\ns2,b,skin,odd,yes\n",
         "MRN,Sample ID,Geschlecht\nA,s1,w\nB,s2,odd\n",
         columns={"case_id": "MRN", "sex": "Geschlecht"},
         values={"sex": {"w": "female"}, "genes.TP53": {"mut": 1}},

@@ -7,7 +7,7 @@ from typer.testing import CliRunner
 
 from lungtmb.cli.cohort import cohort
 from lungtmb.errors import InputError
-from lungtmb.tables.cases import read_cases
+from lungtmb.tables.cases import read_cases, read_tables
 from lungtmb.tables.settings import TableSettings
 
 HOSPITAL = """Resections
@@ -172,6 +172,7 @@ def joined(write, tmp_path):
     def join(*texts, options=(), paths=()):
         result = run(*write(*texts), *paths, "-o", tmp_path / "cases.csv", *options)
         lines = (tmp_path / "cases.csv").read_text().splitlines()[1:]
+        lines = [line.removesuffix(",True") for line in lines]  # the mark of counts from MAFs
         return [" ".join(filter(None, line.split(","))) for line in lines], result.output
 
     return join
@@ -309,3 +310,53 @@ def test_named_worksheets_join_in_the_order_given(joined, tmp_path):
         read()
     with pytest.raises(InputError, match="no visible worksheet named 'Cheked'"):
         read("Patients", "Cheked")
+
+
+@pytest.mark.parametrize("types", [("Primary", "Metastasis"), ("Tumor", "Normal")])
+def test_sample_types_under_another_heading_are_not_passed_over(write, types):
+    table = "id,Specimen type,Origin,ECG,TMB\nA,Biopsy,{},Normal,3\nB,Biopsy,{},Abnormal,9\n"
+    table = table.format(*types)
+    with pytest.raises(InputError, match=r"row 3, column Origin.*sample_type=NAME"):
+        read_cases(write(table), settings("per_megabase"))
+    named = read_cases(write(table), settings("per_megabase", sample_type="Origin"))
+    assert rows(named.cases) == ["A,,,,,,3.0", "B,,,,,,"]
+    noted = read_cases(write(table.replace("Origin", "Note")), settings("per_megabase"))
+    assert rows(noted.cases) == ["A,,,,,,3.0", "B,,,,,,9.0"]
+
+
+def test_samples_named_after_their_patients_need_a_link(write):
+    tables = ["Sample Identifier,TMB\nP-1-T01,3\n", "Patient Identifier,Age\nP-1,50\n"]
+    with pytest.raises(InputError, match="'P-1-T01' looks like a sample of the patient 'P-1'"):
+        read_cases(write(*tables), settings("per_megabase"))
+    linked = read_cases(write(*tables, "Patient,Sample\nP-1,P-1-T01\n"), settings("per_megabase"))
+    assert rows(linked.cases) == ["P-1,,50.0,,,,3.0"]
+
+
+def test_a_row_with_a_stray_delimiter_stops_the_run_only_if_it_may_be_selected(write):
+    table = "id,Note,Code,TMB\nA,,LUAD,3\nB,left, upper,{},4\n"
+    chosen = TableSettings(unit="per_megabase", zero_is_unknown=None, where={"Code": "LUAD"})
+    assert rows(read_cases(write(table.format("BRCA")), chosen).cases) == ["A,,,,,,3.0"]
+    with pytest.raises(InputError, match="row 3: has more cells"):
+        read_cases(write(table.format("luad")), chosen)
+
+
+def test_rows_of_statistics_are_no_cases(write):
+    table = "id,Age\nA,50\nTotal (n=1),50\nSubtotal,50\nMean (SD),50 (0)\nMax,50\nn = 1,\n"
+    assert rows(read_cases(write(table), settings()).cases) == ["A,,50.0,,,,"]
+
+
+def test_a_clinical_stage_is_named_as_such(write):
+    with pytest.raises(InputError, match=r"'cIIIA': this is a clinical stage.*--value stage"):
+        read_cases(write("id,Stage\nA,cIIIA\n"), settings())
+
+
+def test_counts_from_a_maf_stay_marked_in_the_written_table(write, tmp_path):
+    maf, counts = write(
+        "Tumor_Sample_Barcode\tVariant_Classification\nA\tSplice_Site\n", "id,Mutations\nB,5\n"
+    )
+    written = tmp_path / "cases.csv"
+    run(maf, "-o", written)
+    (table,), _ = read_tables([written], settings())
+    assert table.from_maf and table.records == {"A": {"mutation_count": 1}}
+    with pytest.raises(InputError, match="cannot be mixed"):
+        read_cases([written, counts], settings())

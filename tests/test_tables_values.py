@@ -15,7 +15,7 @@ READABLE = {
         **dict.fromkeys(
             ["IIIA", "3a", "Stage 3", "3.0", "pIIIB", "ypIIIA", "Stage ypIIIC", "pStage III"], 3
         ),
-        **{"STAGE IA2": 1, "iv": 4, "Stage X": None},
+        **{"STAGE IA2": 1, "iv": 4, "Stage X": None, "not assessed": None},
     },
     clinical.parse_smoking: {
         "Lifelong Non-smoker": "never",
@@ -53,6 +53,7 @@ READABLE = {
         **{"1,234": 1.234, "7.5 mut/Mb": 7.5, "4 mutations per megabase": 4, "3 m/MB": 3},
         **{"<1": "<1", "≥ 20,5 Muts/Mb": ">=20.5", "less than 2": "<2", "<=3": "<=3"},
         **dict.fromkeys(["QNS", "Cannot Be Determined", "not tested", "Insufficient tissue"]),
+        **dict.fromkeys(["Test not performed", "Failed (low purity)"]),
     },
 }
 UNREADABLE = {
@@ -72,7 +73,15 @@ UNREADABLE = {
     clinical.parse_age_in_years_or_days: ["650", "1957"],
     clinical.parse_sex: ["1", "other"],
     clinical.parse_stage: ["T2N0", "cIIIA", "pT2", "0", "II/III", "2.5"],
-    clinical.parse_smoking: ["2", "yes", "no", "Former/current smoker", "never quit"],
+    clinical.parse_smoking: [
+        "2",
+        "yes",
+        "no",
+        "Former/current smoker",
+        "never quit",
+        "past or present",
+        "ex/never",
+    ],
     clinical.parse_count: ["7.5", "1.234", "1,000", "-3"],
     clinical.parse_per_megabase: ["<", "high", "-1", "ND", "not detected", "<<1"],
 }

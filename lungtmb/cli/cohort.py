@@ -7,7 +7,7 @@ import typer
 
 from lungtmb.cli.reading import Column, Value, Where, Worksheet, reading_options
 from lungtmb.errors import InputError
-from lungtmb.tables.fields import BOUND, Unit
+from lungtmb.tables.fields import BOUND, FROM_MAF, Unit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,7 +46,8 @@ def cohort(
     )
     case_tables, register = read_tables(tables, settings)
     cases, conflicts = join_tables(case_tables, settings)
-    _write(cases, output, inputs=tables)
+    from_maf = "mutation_count" in cases and any(table.from_maf for table in case_tables)
+    _write(cases.assign(**{FROM_MAF: True}) if from_maf else cases, output, inputs=tables)
 
     for table in case_tables:
         print(_describe_table(table, [*cases.columns, "sample_type"]))

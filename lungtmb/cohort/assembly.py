@@ -14,12 +14,12 @@ from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import read_slide_list, read_slide_sheet
 from lungtmb.cohort.slide_table import read_slides
-from lungtmb.cohort.target import FROM_MAF
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
+from lungtmb.tables.fields import FROM_MAF
 from lungtmb.tables.records import BURDEN_COLUMN
 from lungtmb.tables.register import Register, WhyNot
 from lungtmb.tables.sample_types import NOT_PRIMARY

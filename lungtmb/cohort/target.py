@@ -10,7 +10,6 @@ from lungtmb.tables.fields import BOUND
 from lungtmb.tables.settings import TableSettings
 
 FEWEST_CASES = 5  # of each class, for an interval or a test
-FROM_MAF = "counted_in_maf"  # a column that the cases have only if their counts come from MAF files
 
 
 @dataclass(frozen=True)

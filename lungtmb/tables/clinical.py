@@ -21,7 +21,10 @@ _STAGE = re.compile(
     r"(?:y?p|pathologic(?:al)?)? ?(?:stage)? ?(?:y?p)? ?(iv|i{1,3}|[1-4])(?: ?[abc][1-3]?|[.,]0+)?"
 )
 
-_FORMER = r"(current )?(reformed|former|ex|exsmoker|quit|stopped|past|previous)\b(?!.*current)"
+_FORMER = (
+    r"(current )?(reformed|former|ex|exsmoker|quit|stopped|past|previous)\b"
+    r"(?!.*(current|present|active|never))"
+)
 # Any other word, as in "smoked >15 years" or "15 pack years", may not be about the time since.
 _SINCE = rf"{_FORMER}(\W|smoker|quit|stopped|for|since|(?<=quit |pped )smoking)*?"
 _FIFTEEN_YEARS = r"[ =]*(or ?(=|equal to) ?)?15 ?(y|yrs?|years?)?( ago| since quitting| quit)?\)?"
@@ -45,9 +48,10 @@ _NO += ["wildtype", "wild", "wt", "unmutated", "nonmutated", "notmutated", "nomu
 _NO += ["unaltered", "notaltered", "noalteration"]
 _BINARY = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 _NO_RESULT = re.compile(
-    r"(not|un) ?(tested|done|performed|profiled|assessed|sequenced|determined|evaluable)"
+    r"(test )?(not|un) ?(tested|done|performed|profiled|assessed|sequenced|determined|evaluable)"
     r"|(cannot|can not|could not) be (determined|assessed|calculated|evaluated)|indeterminate"
-    r"|(qc |assay |test |sequencing )?fail(ed|ure)?( qc| assay)?|qns|quantity not sufficient"
+    r"|(qc |assay |test |sequencing )?fail(ed|ure)?( qc| assay)?( \(\D*\))?"
+    r"|qns|quantity not sufficient"
     r"|(insufficient|inadequate)( (tissue|tumou?r|dna|sample|material))?"
     r"|inconclusive|invalid|no result|pending"
 )
@@ -99,9 +103,12 @@ def parse_sex(text: str) -> str:
 
 
 def parse_stage(text: str) -> int | None:
-    if words(text) == "stage x":  # AJCC's "cannot be assessed"
+    phrase = words(text)
+    if phrase in {"stage x", "not staged"} or _NO_RESULT.fullmatch(phrase):
         return None
-    if not (match := _STAGE.fullmatch(words(text))):
+    if re.match(r"y?c", phrase) and _STAGE.fullmatch(re.sub(r"^(clinical|y?c) ?", "", phrase)):
+        raise ValueError("this is a clinical stage, and the models take the pathologic one")
+    if not (match := _STAGE.fullmatch(phrase)):
         raise ValueError(
             "expected an overall pathologic stage from I to IV, such as IIIA, ypIIIA, 3a or Stage 3"
         )
@@ -109,7 +116,7 @@ def parse_stage(text: str) -> int | None:
 
 
 def parse_smoking(text: str) -> str | None:
-    if _SMOKING_UNKNOWN.fullmatch(words(text)):
+    if _SMOKING_UNKNOWN.fullmatch(words(text)) or _NO_RESULT.fullmatch(words(text)):
         return None
     for level, pattern in _SMOKING.items():
         if re.fullmatch(pattern, words(text)):

@@ -21,3 +21,4 @@ CaseField = Literal[
 OtherField = Literal["slide", "slide_id", "source", "mpp", "exclude", "variant_class"]
 
 BOUND = "burden_bound"  # the column of cases for such as <1, whose burden is left empty
+FROM_MAF = "counted_in_maf"  # a column that the cases have only if their counts come from MAF files

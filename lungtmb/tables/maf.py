@@ -119,7 +119,7 @@ def count_by_case(
     if outcome_field(settings) == "mutation_count":
         warn("Counts from MAF files need their own thresholds: 323 and 200 suit cBioPortal's.")
     name = mafs[0].name if len(mafs) == 1 else f"{len(mafs)} MAF files"
-    headers = {"case_id": ALIQUOT_HEADING, "mutation_count": CLASS_HEADING}
+    headers = {**mafs[0].headers, "mutation_count": CLASS_HEADING}
     named = {row.case_id for row in rows if row.case_id}
     return CaseTable(name, headers, {"count"}, records, named, from_maf=True)
 

@@ -1,5 +1,7 @@
 """The headings under which each field is known, best first. Case and spacing do not matter."""
 
+from lungtmb.tables.fields import FROM_MAF
+
 # Other tables number their smoking levels differently, so only these headings may hold codes.
 TCGA_SMOKING = (
     "tobacco_smoking_history",  # before its twin, which Xena leaves mostly blank
@@ -13,6 +15,7 @@ N_CATEGORY = ("nodal stage", "node stage", "lymph node stage", "N stage", "N cat
 _SAMPLE = (
     *("sample id", "bcr_sample_barcode", "tumor_sample_barcode", "sample"),
     *("sample barcode", "sample name", "tumor sample id", "tumour sample id", "specimen id"),
+    "sample identifier",
 )
 
 COLUMN_NAMES: dict[str, tuple[str, ...]] = {
@@ -24,6 +27,7 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
         "submitter_id",
         "case_id",
         "patient id",
+        "patient identifier",
         "subject id",
         "participant id",
         "case number",
@@ -103,10 +107,11 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
         "tumour mutation burden",
     ),
     "target": (),  # only the user can name it
+    FROM_MAF: (FROM_MAF,),
     "split": ("split", "train/test"),
     # These say which of a case's rows describe its primary tumour.
     "sample": _SAMPLE,
-    "sample_type": ("sample type", "specimen type"),
+    "sample_type": ("sample type", "type of sample", "sample type detailed", "specimen type"),
     "tissue_type": ("tissue type", "sample class"),
     "tumor_class": ("classification_of_tumor", "tumor_descriptor"),
     "is_primary": ("diagnosis_is_primary_disease",),

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from lungtmb.errors import InputError
 from lungtmb.tables import clinical, names, tcga
 from lungtmb.tables.faults import VALUES_EXPLAINED, Faults, some_of
+from lungtmb.tables.fields import FROM_MAF
 from lungtmb.tables.register import Register, Row
 from lungtmb.tables.sample_types import NOT_PRIMARY
 from lungtmb.tables.settings import Reading, TableSettings
@@ -70,7 +71,8 @@ def read_table(sheet: Sheet, register: Register, settings: TableSettings) -> Cas
         for unit, field in BURDEN_COLUMN.items()
         if field in sheet.headers and not all(is_missing(row.cells[field]) for row in used)
     }
-    return _table(sheet, rows, parsers, register, faults)._replace(units=units)
+    table = _table(sheet, rows, parsers, register, faults)
+    return table._replace(units=units, from_maf=FROM_MAF in sheet.headers)
 
 
 def read_clinical(sheet: Sheet, register: Register) -> CaseTable:

@@ -24,6 +24,7 @@ from lungtmb.tables.sample_types import (
     USABLE,
     implied_types,
     most_telling,
+    other_types_among,
     parse_sample_type,
 )
 from lungtmb.tables.settings import Reading
@@ -115,6 +116,7 @@ class Register:
             elif needs_case and not row.case_id:
                 fault = "every row needs a case ID"
                 faults.add(row.column("case_id"), row.number, row.cells["case_id"], fault)
+        _note_unread_types(sheet, rows, faults)
         return rows
 
     def put_aside(self, row: Row, reason: str) -> None:
@@ -268,6 +270,19 @@ def tally(set_aside: pd.DataFrame) -> Iterator[str]:
     for file, rows in set_aside.groupby("file"):
         listed = ", ".join(f"{n} {reason}" for reason, n in rows.reason.value_counts().items())
         yield f"Rows set aside in {file}: {listed}."
+
+
+def _note_unread_types(sheet: Sheet, rows: Sequence[Row], faults: Faults) -> None:
+    """Or a metastasis under a heading of the user's own would pass for a primary tumour."""
+    fault = (
+        "if this is the type of the sample, name the column in tables.columns, or with "
+        "--column sample_type=NAME. If not, head it 'note'"
+    )
+    for heading, cells in sheet.unread.items():
+        if not is_named(heading, ["note"]) and (others := other_types_among(cells)):
+            for row, text in zip(rows, cells, strict=True):
+                if text in others and not row.set_aside and row.sample_type != PRIMARY:
+                    faults.add(Column(sheet.name, heading, "sample_type"), row.number, text, fault)
 
 
 def _is_keyed_by_sample(sheet: Sheet) -> bool:

@@ -1,7 +1,8 @@
 """The vocabulary of sample types. A whole value must match: "non-metastatic" is no metastasis."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 
 from lungtmb.tables import tcga
@@ -13,6 +14,7 @@ METASTASIS, RECURRENCE, NORMAL = "metastasis", "recurrence", "normal tissue"
 OTHER_TUMOUR, OTHER_MATERIAL = "another tumour", "not tumour tissue"
 NOT_PRIMARY = {METASTASIS, RECURRENCE, NORMAL, OTHER_TUMOUR, OTHER_MATERIAL}
 USABLE = {None, PRIMARY, UNSTATED}
+MOST_SPELLINGS = 30  # in a column of types; one with more is free text
 
 _TUMOUR = r"(tumou?r|cancer|carcinoma|adenocarcinoma|lesion)"
 _PAIRED = r"(matched |paired )?normal( pair(ed)?)?"
@@ -27,7 +29,8 @@ _METHOD = (
 )
 # Each may end in "tissue" or "sample". They cover the GDC's, cBioPortal's and GENIE's values.
 VOCABULARY = {
-    PRIMARY: rf"primary( solid| lung)?( {_TUMOUR})?( non ?metastatic| site| ffpe| resection)?",
+    PRIMARY: rf"primary( solid| lung)?( {_TUMOUR})?( no[nt] ?metastatic| site| ffpe| resection)?"
+    rf"|(non ?metastatic|{_TUMOUR}|lung) primary( {_TUMOUR})?",
     UNSTATED: rf"(ffpe )?{_TUMOUR}( only| ffpe|( with| and)? {_PAIRED})?|(matched|paired) {_TUMOUR}"
     rf" normal|non ?metastatic|not otherwise specified|{_METHOD}",
     METASTASIS: rf"({_ORGAN} )?(metasta(sis|ses|tic)|mets?)"
@@ -58,6 +61,19 @@ def parse_sample_type(text: str) -> str | None:
         if re.fullmatch(rf"({pattern})( tissue| sample)?", phrase):
             return sample_type
     raise ValueError(f"expected a type of sample: {', '.join(VOCABULARY)}")
+
+
+def other_types_among(cells: Iterable[str]) -> set[str]:
+    """If a column tells primary tumours from other samples, its spellings of the others."""
+    if len(texts := set(cells)) > MOST_SPELLINGS:
+        return set()
+    types = {}
+    for text in texts:
+        with suppress(ValueError):
+            types[text] = parse_sample_type(text)
+    if PRIMARY not in types.values() and {"tumor", "tumour"}.isdisjoint(map(words, texts)):
+        return set()  # such as a finding that is normal, or an outcome that is a recurrence
+    return {text for text, each in types.items() if each in NOT_PRIMARY}
 
 
 def implied_types(cells: Mapping[str, str]) -> list[str]:

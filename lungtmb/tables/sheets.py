@@ -22,7 +22,11 @@ MAX_CELL_CHARACTERS = 2_000
 _DOTTED_PREFIX = re.compile(
     r"(?!Clinical\.|(?i:nodal|node|tumou?r|metasta\w+|sample|specimen|slide|biopsy)\.)\w{3,}\."
 )
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|median):?", re.IGNORECASE)
+_SUMMARY = re.compile(
+    r"((grand |sub-?)?totals?|sum|mean|average|median|min(imum)?|max(imum)?|sd|count|n ?= ?\d+)"
+    r"( ?\(.*\))?:?",
+    re.IGNORECASE,
+)
 _NOTE = re.compile(r"\W*|.*: .*|\S+(\s+\S+){2,}")  # a rule, a label or a sentence
 _FILE_NAME = re.compile(r".*\w\.[a-z]\w{1,6}", re.IGNORECASE)
 
@@ -121,7 +125,13 @@ def _sheet(
             notes.append(number)
         else:
             body[number] = row
-    if problems := list(_faults_of_shape(header, start + 1, body, places)):
+    conditions = [texts for h, texts in reading.conditions.items() if where_field(h) in places]
+    needed = {
+        number: row
+        for number, row in body.items()
+        if len(row) == len(header) or _may_be_selected(row, conditions)
+    }
+    if problems := list(_faults_of_shape(header, start + 1, needed, places)):
         raise InputError(*(f"{name}, {problem}" for problem in problems))
 
     rows = {n: {f: row[place] for f, place in first_places.items()} for n, row in body.items()}
@@ -137,6 +147,15 @@ def _sheet(
         if heading and heading not in headers.values()
     }
     return Sheet(name, headers, rows, title, notes, unread)
+
+
+def _may_be_selected(row: list[str], conditions: list[list[str]]) -> bool:
+    """Whether the values are anywhere in the row, whose cells a stray delimiter may have moved."""
+
+    def letters(*cells: str) -> str:
+        return re.sub(r"\W", "", "".join(map(plain, cells)))
+
+    return all(any(letters(text) in letters(*row) for text in texts) for texts in conditions)
 
 
 def _faults_of_shape(

@@ -22,6 +22,7 @@ def faults_of_tables(
         *_anatomical_sites(tables, settings),
         *_mixed_counts(tables),
         *capped(respelt_ids(tables, register)),
+        *capped(_unlinked_samples(tables, register)),
         *capped(_disputed_sides(tables)),
     ]
 
@@ -84,6 +85,21 @@ def respelt_ids(tables: Sequence[CaseTable], register: Register) -> Iterator[str
                 yield (
                     f"{table.name}: case {case_id!r} looks like {first_id!r} in {first.name}. "
                     "Spell them alike if they are one case, or rename one"
+                )
+
+
+def _unlinked_samples(tables: Sequence[CaseTable], register: Register) -> Iterator[str]:
+    """Without a table that links them, P1 and its sample P1-T01 would be two cases."""
+    by_sample = [t for t in tables if t.headers.get("sample") == t.headers["case_id"]]
+    patients = {case for table in tables if table not in by_sample for case in table.named}
+    for table in by_sample:
+        for sample in sorted(table.named - patients):
+            starts = (sample[: mark.start()] for mark in re.finditer(r"[\W_]", sample))
+            patient = next((start for start in starts if start in patients), None)
+            if patient and register.is_needed(patient):
+                yield (
+                    f"{table.name}: {sample!r} looks like a sample of the patient {patient!r}. "
+                    "Add a table that has both the patient ID and the sample ID"
                 )
 
 

@@ -13,7 +13,7 @@ from lungtmb.cohort.embedding_table import EmbeddingIndex
 from lungtmb.cohort.feature_tables import read_features
 from lungtmb.cohort.inventory import visible_files
 from lungtmb.cohort.settings import DECLARED_MARK
-from lungtmb.cohort.slide_list import COLUMNS, Entry, listed_file, slide_entries
+from lungtmb.cohort.slide_list import COLUMNS, EXCLUDED, Entry, listed_file, slide_entries
 from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.prediction.inputs.case import Case, GivenSlide
@@ -35,6 +35,8 @@ from lungtmb.tables.sheets import Columns, Sheet, read_sheets
 from lungtmb.tables.spelling import refuse_respelt_cases
 from lungtmb.tables.table_checks import absent_columns
 
+ALL_EXCLUDED = "Every row of this case is excluded in the table of cases."
+
 
 def read_case_table(
     path: Path,
@@ -52,11 +54,13 @@ def read_case_table(
     wanted = Register(sheets, reading)
     cases = _listed_cases(path, sheets[0], wanted, folder, mpp)
     # Only now is it known whose rows matter.
-    register = Register(sheets, reading, lambda case: None if case in cases else NOT_A_CASE)
+    reasons = {name: EXCLUDED if c.refusal == ALL_EXCLUDED else None for name, c in cases.items()}
+    register = Register(sheets, reading, lambda case: reasons.get(case, NOT_A_CASE))
     clinical = each_or_all_faults(lambda sheet: read_clinical(sheet, register), sheets)
     if problems := list(absent_columns(clinical, reading)):
         raise InputError(*problems)
-    refuse_respelt_cases(path.name, cases, {case for each in clinical[1:] for case in each.named})
+    needed = filter(register.is_needed, cases)
+    refuse_respelt_cases(path.name, needed, {case for each in clinical[1:] for case in each.named})
     set_aside = pd.concat([wanted.set_aside(), register.set_aside()])  # the first reason is truer
     for line in tally(set_aside.drop_duplicates(["file", "row", "case_id"])):
         warn(line)
@@ -125,21 +129,22 @@ def _read_sheets(
 def _listed_cases(
     path: Path, sheet: Sheet, register: Register, folder: Path | None, mpp: float | None
 ) -> dict[str, Case]:
-    """Without their values. One with no row of a primary tumour is listed, with its refusal."""
+    """Without their values. One that is selected and has no usable row gets a refusal."""
     find = _slide_finder(path, folder)
     cases: dict[str, Case] = {}
-    usable, other_types = set(), defaultdict(list)
+    usable, set_aside = set(), defaultdict(list)
 
     def add(entry: Entry) -> None:
         case_id, name = entry.case_of(Path(entry.slide)), Path(entry.slide).name
         reason = entry.left_out or register.why_not_slide(case_id, entry.type_of(name))
-        if reason and reason not in NOT_PRIMARY:
+        is_excluded = reason == EXCLUDED and case_id and register.is_selected(case_id)
+        if reason and reason not in NOT_PRIMARY and not is_excluded:
             return
         if not case_id:
             raise InputError(f"{entry.place}: its case is unknown; give it under `case_id`")
         case = cases.setdefault(case_id, Case(case_id, [], {}))
         if reason:
-            other_types[case_id].append(reason)
+            set_aside[case_id].append(reason)
             return
         usable.add(case_id)
         if entry.slide:
@@ -147,13 +152,14 @@ def _listed_cases(
             case.slides.append(GivenSlide(find(entry, case_id), scale))
 
     each_or_all_faults(add, slide_entries(sheet, register))
-    for case_id, types in other_types.items():
-        listed = ", ".join(dict.fromkeys(types))
+    for case_id, reasons in set_aside.items():
+        listed = ", ".join(dict.fromkeys(reasons))
         if case_id in usable:
             cases[case_id].notices.append(f"Rows of this case that are set aside: {listed}.")
         else:
-            refusal = f"The model is for primary tumours, and the sample type is: {listed}."
-            cases[case_id] = replace(cases[case_id], refusal=refusal)
+            types = ", ".join(each for each in dict.fromkeys(reasons) if each != EXCLUDED)
+            refusal = f"The model is for primary tumours, and the sample type is: {types}."
+            cases[case_id] = replace(cases[case_id], refusal=refusal if types else ALL_EXCLUDED)
     return cases
 
 
