@@ -122,6 +122,13 @@ def test_padded_ome_levels_are_in_place(tmp_path):
     )
 
 
+def test_ome_levels_that_padding_gave_one_size_keep_their_own_scales(tmp_path):
+    steps, first = [1, 2, 4, 8, 16], {"subifds": 4, "metadata": {"PhysicalSizeX": MPP}}
+    slide = Slide(write_tiff(tmp_path / "a.ome.tif", steps, first=first, to_px=512))
+    assert len(slide.levels) > 2
+    assert_in_place(slide, steps[: len(slide.levels)])
+
+
 @pytest.mark.parametrize(
     "stated",
     [lambda step: MPP, lambda step: MPP / step, lambda step: MPP if step == 1 else 25400 / 72],

@@ -24,7 +24,7 @@ from lungtmb.slides.reading.stored import JPEG, MALFORMED, YCBCR, Size, StoredLe
 
 UM_PER_UNIT = {"m": 1e6, "cm": 1e4, "mm": 1e3, "nm": 1e-3, "Å": 1e-4, "pm": 1e-6, "in": 25_400}
 UM_PER_UNIT |= dict.fromkeys(("µm", "\N{GREEK SMALL LETTER MU}m", "um"), 1)
-SIDE_IMAGE = re.compile(r"\b(label|macro|overview|preview|thumbnail)( image)?\W*$", re.IGNORECASE)
+SIDE_IMAGE = re.compile(r"(?i)(\b|_)(label|macro|overview|preview|thumbnail)([ _]image)?\W*$")
 NUMBERED_SERIES = re.compile(r"(Series |#)\d+$")  # as bfconvert names levels without -noflat
 COARSEST_SCAN_MPP = 2.5  # a 4x objective; a macro image is coarser
 PRIMARIES = {"red": 0xFF0000, "green": 0x00FF00, "blue": 0x0000FF}
@@ -52,7 +52,9 @@ class OmeTiff(AbstractContextManager["OmeTiff"]):
         sizes = [(page.imagewidth, page.imagelength) for page in pages]
         self.dimensions, self.level_dimensions = sizes[0], sizes
         self.level_downsamples = [float(round(max(sizes[0]) / max(size))) for size in sizes]
-        self.stated_mpp = {size: tiff_mpp(page)[0] for size, page in zip(sizes, pages, strict=True)}
+        self.stated_mpp: dict[Size, float] = {}
+        for size, page in zip(sizes, pages, strict=True):  # padding can give two levels one size
+            self.stated_mpp.setdefault(size, tiff_mpp(page)[0])
         across, down = (scan.mpp("X"), scan.mpp("Y")) if scan.mpp("X") else tiff_mpp(pages[0])
         powers = (each.get("NominalMagnification", 0) for each in xml.iterfind(".//{*}Objective"))
         facts = {
