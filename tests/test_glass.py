@@ -65,6 +65,8 @@ def test_grey_yellowed_or_faintly_tinted_glass_is_glass(tiled, glass):
         (section((240, 180, 230)), r"\(240, 180, 230\), far from white.*white balance"),
         (beside_unscanned(section((160, 200, 240))), "far from white"),
         (section((90, 90, 90)), "exposure"),
+        (section((250, 200, 215)), "far from white"),
+        (np.maximum(section((190, 245, 190)), np.uint8([184, 200, 182])), "far from white"),
     ],
 )
 def test_glass_far_from_white_is_refused_with_the_cause(tiled, pixels, cause):

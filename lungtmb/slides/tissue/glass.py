@@ -8,6 +8,7 @@ CLEAR_DARKEST, CLEAR_TINT = 180, 20  # any even pixel within these is glass
 DARKEST_GLASS, MAX_TINT = 120, 35  # and a picture's background within these
 MAX_YELLOWING = 70  # the blue that old mountant may absorb
 FADED_DARKEST = 160  # a pink this pale may be a field full of faded eosin
+WIDE_SHARE = 0.4  # of a picture; tissue is never of one even colour over so much
 LEAST_GLASS_SHARE, LEAST_BACKGROUND_SHARE, LEAST_SPECIMEN_SHARE = 0.02, 0.04, 0.001
 FEWEST_PIXELS = 100  # fewer could be alike by chance
 SPECIMEN_CONTRAST = 25
@@ -44,7 +45,7 @@ def color_fault(rgb: NDArray[np.uint8]) -> str | None:
         if min(red, blue) >= SATURATED and green < CLEAR_DARKEST:
             return _mislabelled(seen, "RGB", "YCbCr")
         faded = red > max(green, blue) and min(green, blue) >= FADED_DARKEST
-        if not (faded or sample.may_be_stain(background)):
+        if (sample.is_wide(background) or not faded) and not sample.may_be_stain(background):
             return (
                 f"{seen}, so its colour space, white balance or exposure is wrong; "
                 "export it again from the scanner's own file, or scan it again"
@@ -66,9 +67,11 @@ class _Sample:
 
     def glass(self) -> Color | None:
         clear = self._even[_is_grey_or_yellowed(self._even, CLEAR_DARKEST, CLEAR_TINT)]
-        if len(clear) > LEAST_GLASS_SHARE * self._count:
-            return _usual(clear)
         tinted = self.background()
+        if len(clear) > LEAST_GLASS_SHARE * self._count:
+            usual = _usual(clear)
+            if not (tinted and self._outshines(tinted, usual)):
+                return usual
         if tinted and _is_grey_or_yellowed(tinted, DARKEST_GLASS, MAX_TINT):
             return None if self.may_be_stain(tinted) else tinted
         return None
@@ -82,21 +85,33 @@ class _Sample:
         if not len(bright):
             return None
         color = _usual(bright)
-        alike = np.abs(bright - color).max(axis=1) <= MAX_NOISE
         specimen = (color - self.pixels).max(axis=1) > SPECIMEN_CONTRAST
-        enough = alike.sum() > max(LEAST_BACKGROUND_SHARE * len(self.pixels), FEWEST_PIXELS)
+        fewest = max(LEAST_BACKGROUND_SHARE * len(self.pixels), FEWEST_PIXELS)
+        enough = _alike(bright, color) > fewest
         return color if enough and specimen.mean() > LEAST_SPECIMEN_SHARE else None
+
+    def is_wide(self, color: Color) -> bool:
+        return _alike(self._even, color) > WIDE_SHARE * len(self.pixels)
 
     def may_be_stain(self, color: Color) -> bool:
         """Whether it is pink or purple, beside pure white that may itself be the glass."""
         red, green, blue = color
         return green < min(red, blue) and len(self.pixels) < (1 - LEAST_GLASS_SHARE) * self._count
 
+    def _outshines(self, tinted: Color, grey: Color) -> bool:
+        """Whether `grey` is only what lies on tinted glass, as pale pink tissue does on green."""
+        colored = not _is_grey_or_yellowed(tinted, CLEAR_DARKEST, CLEAR_TINT)
+        return colored and self.is_wide(tinted) and bool(np.greater(tinted, grey).all())
+
 
 def _is_grey_or_yellowed(colors: ArrayLike, darkest: int, tint: int) -> NDArray[np.bool_]:
     red, green, blue = np.transpose(colors)
     as_new = np.array([red, green, blue + np.clip(green - blue, 0, MAX_YELLOWING)])
     return np.asarray((as_new.min(axis=0) >= darkest) & (np.ptp(as_new, axis=0) <= tint))
+
+
+def _alike(pixels: Pixels, color: Color) -> int:
+    return int((np.abs(pixels - color).max(axis=1) <= MAX_NOISE).sum())
 
 
 def _usual(pixels: Pixels) -> Color:
