@@ -12,7 +12,7 @@ import pytest
 import shapely
 from PIL import Image
 
-from lungtmb.cohort.annotation_table import read_annotation_files
+from lungtmb.cohort.annotation_table import on_usable_tissue, read_annotation_files
 from lungtmb.cohort.inventory import count_unread, take_inventory
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
@@ -22,7 +22,7 @@ from lungtmb.prediction.scoring.slide import map_files
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.slides.annotations import files
 from lungtmb.slides.annotations.labels import read_labels
-from lungtmb.slides.settings import ClassSettings
+from lungtmb.slides.settings import ClassSettings, TileSettings
 
 CLASSES = ClassSettings(
     names=["acinar", "solid", "other"],
@@ -36,8 +36,8 @@ INPUTS = InputSettings(
 )
 
 
-def geojson(classification="solid"):
-    square, properties = shapely.box(0, 0, 32, 32), {"classification": classification}
+def geojson(classification="solid", box=(0, 0, 32, 32)):
+    square, properties = shapely.box(*box), {"classification": classification}
     return json.dumps({"geometry": square.__geo_interface__, "properties": properties}).encode()
 
 
@@ -63,7 +63,9 @@ def study(tmp_path, write_svs, pink_noise):
         digests = take_inventory(tmp_path, INPUTS)["annotations"]
         row = {"slide_id": "s.1", "path": f"slides/{slide}", "md5": "", "mpp": 0.5}
         slides = pd.DataFrame([row]).assign(excluded=None)
-        return read_annotation_files(tmp_path, digests, slides, CLASSES)
+        table = read_annotation_files(tmp_path, digests, slides, CLASSES)
+        tiles = TileSettings(size_px=64, jpeg_quality=95)
+        return on_usable_tissue(table, slides, tmp_path, CLASSES, tiles)
 
     return assemble
 
@@ -134,6 +136,28 @@ def test_an_exported_map_matches_its_slide(study, tmp_path, write_svs, pink_nois
     regions, picture = map_files(*open_slides(single_case([path], None, None, {}), {}))
     table = study({regions: geojson(), picture: b""}, slide)
     assert table.annotation_path.tolist() == [f"marks/{regions}"]
+
+
+def test_tumour_far_from_the_tissue_is_refused(study, pink_noise):
+    pixels = np.full((160, 1920, 3), 243, np.uint8)
+    pixels[:, 1600:] = pink_noise(160, 320)
+    drawn, with_air, halved = (1600, 0, 1920, 160), (1120, 0, 1680, 160), (800, 0, 960, 80)
+    for name, box in [("solid", drawn), ("solid", with_air), ("other", halved)]:
+        assert study({"s.1.json": geojson(name, box)}, pixels=pixels).classes.tolist() == [name]
+    Image.fromarray(np.uint8([[255] * 100 + [0] * 20] * 10)).save(inverted := io.BytesIO(), "PNG")
+    marks = {"s.1.json": geojson("solid", halved), "s.1_solid.png": inverted.getvalue()}
+    with pytest.raises(InputError, match=r"(?s)\.json: 100% of its tumour.*\.png: 6[67]% of its"):
+        study(marks, pixels=pixels)
+
+
+def test_a_damaged_slide_is_not_blamed_on_its_annotations(tmp_path, pink_noise):
+    Image.fromarray(pink_noise(160, 320)).save(slide := tmp_path / "b.png")
+    slide.write_bytes(slide.read_bytes()[:50_000])
+    (tmp_path / "b.geojson").write_bytes(geojson())
+    row = {"slide_id": "b", "path": "b.png", "md5": "", "mpp": 0.5, "excluded": None}
+    slides, tiles = pd.DataFrame([row]), TileSettings(size_px=64, jpeg_quality=95)
+    table = read_annotation_files(tmp_path, {"b.geojson": ""}, slides, CLASSES)
+    assert on_usable_tissue(table, slides, tmp_path, CLASSES, tiles).classes.tolist() == ["solid"]
 
 
 def test_no_network_gets_the_outlines_of_another_stain(study, pink_noise, capsys):

@@ -187,25 +187,3 @@ def test_separate_files_overlap_as_outlines_in_one_do():
     indices = [0, 1, 2, 0]
     files = [paint_outlines([a], [i], (10, 20)) for a, i in zip(areas, indices, strict=True)]
     assert (combine_files(files) == paint_outlines(areas, indices, (10, 20))).all()
-
-
-def test_tumour_far_from_the_tissue_is_refused(slide, labels_of, write_svs, pink_noise):
-    pixels = np.full((10 * CELL, 120 * CELL, 3), 243, np.uint8)
-    pixels[:, 100 * CELL :] = pink_noise(10 * CELL, 20 * CELL)
-    write_svs(slide, pixels, 0.5)
-    drawn, halved = cells(100, 0, 120, 10), cells(50, 0, 60, 5)
-    assert (labels_of(feature("solid", drawn)) == 1).sum() == 200
-    assert (labels_of(feature("solid", cells(70, 0, 105, 10))) == 1).sum() == 350  # with air
-    assert (labels_of(feature("leukocytes", halved)) == 2).sum() == 50
-    with pytest.raises(InputError, match=r"a\.geojson: 100% of its tumour lies far from"):
-        labels_of(feature("solid", halved))
-    with pytest.raises(InputError, match=r"a\.png: 6[67]% of its tumour"):
-        labels_of(image=np.uint8([[2] * 100 + [0] * 20] * 10))
-
-
-def test_a_damaged_slide_is_not_blamed_on_its_annotations(tmp_path, pink_noise):
-    Image.fromarray(pink_noise(160, 320)).save(slide := tmp_path / "b.png")
-    slide.write_bytes(slide.read_bytes()[:50_000])
-    (path := tmp_path / "b.geojson").write_text(json.dumps(feature("solid", cells(0, 0, 2, 2))))
-    labels = label_cells(SlideFile(slide, "", 0.5), AnnotationFile(path, ""), CLASSES)
-    assert (labels == 1).sum() == 4

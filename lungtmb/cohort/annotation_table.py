@@ -12,7 +12,12 @@ from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.annotations.files import describe_skipped
 from lungtmb.slides.annotations.kinds import ARCHIVE_SUFFIXES, outlines_stem
-from lungtmb.slides.annotations.labels import StoredLabels, annotated_classes, stored_labels
+from lungtmb.slides.annotations.labels import (
+    FileLabels,
+    annotated_classes,
+    label_cells,
+    stored_labels,
+)
 from lungtmb.slides.annotations.names import (
     TCGA_SLIDE_BARCODE,
     UNKNOWN_CLASS_REMEDY,
@@ -22,13 +27,15 @@ from lungtmb.slides.annotations.names import (
     mask_readings,
     slide_names,
 )
+from lungtmb.slides.annotations.on_glass import glass_fault
 from lungtmb.slides.annotations.overlaps import combine_files
 from lungtmb.slides.annotations.records import annotation_file
 from lungtmb.slides.reading.reader import slide_file
-from lungtmb.slides.settings import ClassSettings, plain_spelling
+from lungtmb.slides.settings import ClassSettings, TileSettings, plain_spelling
+from lungtmb.slides.tiles import tile_slide
 
 COLUMNS = ["slide_id", "rater", "annotation_path", "annotation_md5"]
-FACTS = ["annotation_path", "classes", "skipped", "unusable"]
+FACTS = ["annotation_path", "classes", "skipped"]
 
 SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slides are excluded
 
@@ -36,7 +43,7 @@ SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slid
 def read_annotation_files(
     root: Path, digests: Digests, slides: pd.DataFrame, classes: ClassSettings
 ) -> pd.DataFrame:
-    """One row a file of a slide that is in use and usable.
+    """One row a file of a slide that is in use.
 
     `classes` lists, space-separated, what the rater labelled on the slide in all their files.
     `skipped` counts what the file holds that labels nothing.
@@ -67,12 +74,40 @@ def read_annotation_files(
     if absent:
         listed = ", ".join(sorted(set(absent)))
         print(f"{len(absent)} masks are unused until their TCGA slides are here: {listed}.")
-    for row in table.dropna(subset="unusable").itertuples():
-        print(f"{row.annotation_path}: unused, as its slide is unusable ({row.unusable}).")
-    table = table[table.unusable.isna()].drop(columns="unusable")
     for row in table.dropna(subset="skipped").itertuples():
         print(f"{row.annotation_path}: skipped {row.skipped}.")
     return table
+
+
+def on_usable_tissue(
+    table: pd.DataFrame,
+    slides: pd.DataFrame,
+    root: Path,
+    classes: ClassSettings,
+    tiles: TileSettings,
+) -> pd.DataFrame:
+    """`table` without the files of unusable slides. Tumour that misses the tissue is refused.
+
+    This decodes the slides into the work store, so it comes after every quicker check.
+    """
+
+    def why_unusable(row: Any) -> str | None:
+        file = slide_file(row, root)
+        try:
+            slide = tile_slide(file, tiles)
+        except InputError:  # the slide is damaged, which the tiles stage reports once
+            return None
+        labels = label_cells(file, annotation_file(row, root, classes), classes)
+        if not slide.unusable and (fault := glass_fault(labels, slide.tissue(), classes)):
+            raise InputError(f"{row.annotation_path}: {fault}")
+        return slide.unusable
+
+    rows = list(table.merge(slides[slides.excluded.isna()], on="slide_id").itertuples())
+    reasons = map_with_progress(why_unusable, rows, "Annotated slides", distributed=True)
+    unused = {row.annotation_path: why for row, why in zip(rows, reasons, strict=True) if why}
+    for path, reason in unused.items():
+        print(f"{path}: unused, as its slide is unusable ({reason}).")
+    return table[~table.annotation_path.isin(unused)]
 
 
 def _slides_by_name(slides: pd.DataFrame) -> SlidesByName:
@@ -130,7 +165,7 @@ def _slide_name(path: PurePosixPath, by_name: SlidesByName, classes: ClassSettin
 def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[str | None, ...]]:
     """The `FACTS` of each of one rater's files for one slide."""
 
-    def read(row: Any) -> StoredLabels:
+    def read(row: Any) -> FileLabels:
         annotation = annotation_file(row, root, classes)
         try:
             found = stored_labels(slide_file(row, root), annotation, classes)
@@ -156,6 +191,6 @@ def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[st
         )
     names = " ".join(classes.names[index] for index in indices)
     return [
-        (path, names, describe_skipped(each.skipped) or None, each.unusable)
+        (path, names, describe_skipped(each.skipped) or None)
         for path, each in zip(paths, found, strict=True)
     ]

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +18,6 @@ from lungtmb.slides.annotations.label_images import read_label_image, read_mask
 from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
 from lungtmb.slides.annotations.names import is_image, mask_class, slide_names
 from lungtmb.slides.annotations.ndpa import glass_frame
-from lungtmb.slides.annotations.on_glass import glass_fault, stored_tissue
 from lungtmb.slides.annotations.outlines import Frame, Outlines
 from lungtmb.slides.annotations.overlaps import Labels as Labels
 from lungtmb.slides.annotations.overlaps import paint_outlines
@@ -41,12 +39,6 @@ class FileLabels(NamedTuple):
     skipped: Counter[str]
 
 
-class StoredLabels(NamedTuple):
-    labels: Labels
-    skipped: Counter[str]
-    unusable: str | None  # why no network may learn from the slide, or be tested on it
-
-
 def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
     """The class at the centre of each cell, or `UNLABELLED`."""
     return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
@@ -54,27 +46,20 @@ def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
-) -> StoredLabels:
-    """As `read_labels`, through the work store. Tumour that misses the tissue is refused."""
+) -> FileLabels:
+    """As `read_labels`, through the work store."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)
         labels, skipped = _read(annotation.path, annotation.mask_class, slide, classes)
-        fault = unusable = None
-        with suppress(InputError):  # the slide is damaged, which the tiles stage reports once
-            tissue, unusable = stored_tissue(file)
-            fault = glass_fault(labels, tissue, classes)
-        if fault:
-            raise InputError(f"{annotation.path.name}: {fault}")
         np.savez_compressed(folder / "labels.npz", labels=labels)
-        write_json(folder / "facts.json", {"skipped": skipped, "unusable": unusable})
+        write_json(folder / "skipped.json", skipped)
         confirm_unchanged(annotation.path, annotation.md5)
 
     key = (file.md5, file.mpp, annotation.md5, annotation.mask_class, classes)
     folder = cached("labels", key, write_labels)
-    facts = read_json(folder / "facts.json")
     with np.load(folder / "labels.npz") as saved:
-        return StoredLabels(saved["labels"], Counter(facts["skipped"]), facts["unusable"])
+        return FileLabels(saved["labels"], Counter(read_json(folder / "skipped.json")))
 
 
 def label_cells(file: SlideFile, annotation: AnnotationFile, classes: ClassSettings) -> Labels:
