@@ -81,7 +81,7 @@ stages:
       - lungtmb/slides
       - lungtmb/tables
       - stages/cohort.py
-    params: [inputs.source, inputs, tables, classes]
+    params: [inputs.source, inputs, tables, classes, tiles]
     outs: [data/cohort]
 
   validate:
@@ -166,7 +166,18 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotations
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/kinds.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/ndpa.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
       - lungtmb/slides/reading
       - lungtmb/slides/settings.py
@@ -654,7 +665,18 @@ stages:
       - lungtmb/pipeline/stage.py
       - lungtmb/pipeline/store.py
       - lungtmb/settings.py
-      - lungtmb/slides/annotations
+      - lungtmb/slides/annotations/aperio.py
+      - lungtmb/slides/annotations/asap.py
+      - lungtmb/slides/annotations/files.py
+      - lungtmb/slides/annotations/kinds.py
+      - lungtmb/slides/annotations/label_images.py
+      - lungtmb/slides/annotations/labels.py
+      - lungtmb/slides/annotations/names.py
+      - lungtmb/slides/annotations/ndpa.py
+      - lungtmb/slides/annotations/outlines.py
+      - lungtmb/slides/annotations/overlaps.py
+      - lungtmb/slides/annotations/qupath.py
+      - lungtmb/slides/annotations/records.py
       - lungtmb/slides/formats.py
       - lungtmb/slides/reading
       - lungtmb/slides/settings.py

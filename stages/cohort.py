@@ -1,5 +1,6 @@
 """Joins tables, slides, annotations and embeddings into the cohort."""
 
+from lungtmb.cohort.annotation_table import on_usable_tissue
 from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.inventory import SUFFIXES
 from lungtmb.cohort.overview import overview
@@ -8,7 +9,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.settings import ClassSettings
+from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
 
 
@@ -22,6 +23,9 @@ def cohort(stage: Stage) -> None:
         stage.settings("tables", TableSettings),
         classes,
     )
+    tiles = stage.settings("tiles", TileSettings)
+    usable = on_usable_tissue(assembled.annotations, assembled.slides, stage.inputs, classes, tiles)
+    assembled = assembled._replace(annotations=usable)
     for name, frame in assembled._asdict().items():
         write_frame(stage.folder / f"{name}.csv", frame)
     if stage.source == SYNTHETIC:

@@ -172,8 +172,7 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     assert mapped.loc[second.slide_id].tolist() == cells.loc[first.slide_id].tolist()
     assert removed.case_id not in set(read_frame(study / "data/features/cases.csv").case_id)
 
-    # The store no longer needs the removed slide, nor the masks that labels were checked against.
-    masks = sum(path.parent.name == "tissue" for path in entries)
-    assert f"Removed {3 + masks} unused entries" in run(study, "lungtmb", "store", "--prune")
+    # Nothing needs the removed slide.
+    assert "Removed 3 unused entries" in run(study, "lungtmb", "store", "--prune")
     pruned = Counter(path.parent.name for path in (entries | added) - stored(study))
-    assert pruned == Counter(tiles=1, maps=1, tile_scores=1, tissue=masks)
+    assert pruned == Counter(tiles=1, maps=1, tile_scores=1)
