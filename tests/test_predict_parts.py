@@ -11,7 +11,7 @@ from filelock import FileLock
 from lungtmb.errors import InputError
 from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.names import distinct, safe_name
-from lungtmb.prediction.inputs.case import parse_values
+from lungtmb.prediction.inputs.case import parse_values, single_case
 from lungtmb.prediction.inputs.table import read_case_table
 from lungtmb.prediction.outputs.folder import LOCK_FILE, publish
 from lungtmb.prediction.outputs.sheet import write_sheet
@@ -142,6 +142,16 @@ def test_tables_join_into_cases(tmp_path):
     assert "excluded" in set_aside and "61.0 in 0.csv" in conflict and "62.0 in 1.csv" in conflict
     assert second.values == {"age": 70, "genes.TP53": 0}
     assert parse_values({"genes.TP53": "0,5", "age": None}, ["genes.TP53"]) == {"genes.TP53": 0.5}
+
+
+def test_a_frozen_section_beside_a_diagnostic_slide_is_set_aside_as_in_a_study(tmp_path):
+    names = ["TCGA-05-4244-01Z-00-DX1.svs", "TCGA-05-4244-01A-01-TS1.svs"]
+    rows = "".join(f"{name[:12]},{name}\n" for name in [*names, "TCGA-05-4249-01A-01-BS1.svs"])
+    listed, only_frozen = read(tmp_path, f"case,slide\n{rows}")
+    for case in (listed, single_case([tmp_path / name for name in names], None, None, {})):
+        assert [path.name for path in case.paths] == names[:1]
+        assert case.notices == [f"{names[1]} is set aside: frozen section."]
+    assert len(only_frozen.paths) == 1  # which is mapped, and refused a score
 
 
 def test_only_primary_tumours_are_scored_and_every_other_row_is_counted(tmp_path, caplog):

@@ -1,7 +1,7 @@
 """A case to predict, and its values read as a table's cells would be."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from lungtmb.errors import InputError, each_or_all_faults
@@ -36,6 +36,19 @@ class Case:
     def paths(self) -> list[Path]:
         return [*(slide.path for slide in self.slides), *self.embeddings]
 
+    def diagnostic_only(self) -> "Case":
+        """Without the files that a study sets aside by their TCGA barcode, if any others remain."""
+        aside = {path: why for path in self.paths if (why := tcga.slide_exclusion(path.name))}
+        if len(aside) == len(set(self.paths)):
+            return self
+        told = [f"{printable(path.name)} is set aside: {why}." for path, why in aside.items()]
+        return replace(
+            self,
+            slides=[slide for slide in self.slides if slide.path not in aside],
+            embeddings=[path for path in self.embeddings if path not in aside],
+            notices=[*self.notices, *told],
+        )
+
 
 def single_case(
     paths: Sequence[Path], mpp: float | None, case_id: str | int | None, values: dict[str, Value]
@@ -52,7 +65,7 @@ def single_case(
     given = [GivenSlide(path, mpp) for path in slides]
     return Case(
         printable(name or files[0].stem), given, values, [], embeddings, named_after_file=not name
-    )
+    ).diagnostic_only()
 
 
 def parse_values(

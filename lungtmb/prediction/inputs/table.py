@@ -160,7 +160,7 @@ def _listed_cases(
             types = ", ".join(each for each in dict.fromkeys(reasons) if each != EXCLUDED)
             refusal = f"The model is for primary tumours, and the sample type is: {types}."
             cases[case_id] = replace(cases[case_id], refusal=refusal if types else ALL_EXCLUDED)
-    return cases
+    return {case_id: case.diagnostic_only() for case_id, case in cases.items()}
 
 
 def _slide_finder(path: Path, folder: Path | None) -> Callable[[Entry, str], Path]:
