@@ -72,7 +72,8 @@ def spoilt(smoke, tmp_path_factory, run_stages, write_svs):
 def predicted(study, case_ids, output):
     cases = read_frame(study / "data/features/cases.csv").set_index("case_id")
     paths = read_frame(study / "data/split/slides.csv").groupby("case_id").path.agg(list)
-    predictor = Predictor(study / "data/model")
+    # Its stages ran without DVC, so inside the study it would pass for another branch's model.
+    predictor = Predictor(shutil.copytree(study / "data/model", output / "model"))
     return {
         case: predictor.predict(
             [study / "data/synthesize" / path for path in paths[case]],
