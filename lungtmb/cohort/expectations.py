@@ -10,7 +10,8 @@ from great_expectations.expectations.metadata_types import FailureSeverity
 from lungtmb.cohort.clinical import CLINICAL, LEVELS
 from lungtmb.cohort.gate import CRITICAL, WARNING, Suite, anonymous
 from lungtmb.cohort.settings import Thresholds
-from lungtmb.cohort.target import FROM_MAF, Target
+from lungtmb.cohort.target import Target
+from lungtmb.tables.fields import FROM_MAF
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20

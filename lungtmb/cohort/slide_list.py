@@ -55,6 +55,7 @@ NOT_EXCLUDED = re.compile(
     r"|no?|nope|non|nee|nein?|nej|nie|não|nao|ne|nem|ei|нет|否|いいえ"
     r"|(not|non|no|do not|don't|dont) ?exclu(ded?|sion)|no (reason|issues?|problems?)"
     r"|keep|kept|retain(ed)?|included?|use|usable|eligible|ok(ay)?|good|fine|pass(ed)?"
+    r"|accept(ed|able)?|valid|adequate|neg(ative)?|nicht ausgeschlossen|non exclue?|hay\u0131r"
 )
 SHORT_EXCLUSION = re.compile(
     r"\d+|[xyt✓✔✗✘+*]|yes|ja|oui|s[ií]|sim|tak|да|是|ink|pen|dup|oof|ihc|bad"
