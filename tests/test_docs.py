@@ -156,7 +156,9 @@ def lay_out_inputs(command, smoke, folder):
         if path.suffix == ".svs":
             shutil.copy(next(slides), path)
         elif path.suffix == ".xlsx":
-            table.to_excel(path, index=False)
+            selected = dict(each.split("=") for each in values.get("where") or [])
+            sheet, *_ = values.get("sheet") or ["Cases"]
+            table.assign(**selected).to_excel(path, sheet_name=sheet, index=False)
         else:
             table.to_csv(path, sep="," if path.suffix == ".csv" else "\t", index=False)
     if model := values.get("model"):

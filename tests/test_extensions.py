@@ -31,8 +31,8 @@ CHANGES = {
     "statistics.draws": 50,
 }
 # The networks are left as they were, which spares training them again.
-STAGES = ["cohort", "split", "features", "stage_two", "evaluate_tmb", "model", "analyze_tmb"]
-STAGES += ["report"]
+STAGES = ["cohort", "split", "cross_validate", "features", "stage_two", "evaluate_tmb", "model"]
+STAGES += ["analyze_tmb", "report"]
 
 
 @pytest.fixture(scope="module")
@@ -76,7 +76,7 @@ def test_the_metrics_name_the_target_and_hold_the_new_results(study):
 
 def test_report_and_model_card_neither_say_tmb_nor_quote_the_papers_results(study):
     page = (study / "data/report/report.html").read_text()
-    for words in ("AUC for EGFR-positive", "Nested cross-validation", "WS-S1 learnt from these"):
+    for words in ("AUC for EGFR-positive", "Nested cross-validation", "stage_two.nested.retrain_ws_s1"):
         assert words in page
     assert "0.71 [0.63, 0.79]" not in page
     files = ["report/*.html", "report/*/*.svg", "report/*/*.csv", "model/*.md", "model/*.json"]

@@ -191,9 +191,10 @@ def test_the_explanation_adds_up(smoke, predictor, slide, tmp_path):
     assert development[result.headline_model] == max(development.values())
     for score in scores.values():
         log_odds = score.baseline + sum(score.contributions.values())
-        assert expit(log_odds + score.fold_averaging) == pytest.approx(score.probability)
+        assert expit(log_odds) == pytest.approx(score.probability)
+        assert score.fold_averaging == pytest.approx(0, abs=1e-9)  # the final network scores alone
     hybrid, clinical = scores["hybrid"], scores["clinical"]
-    assert np.mean(hybrid.fold_probabilities) == pytest.approx(hybrid.probability)
+    assert hybrid.probability not in hybrid.fold_probabilities
     assert len(set(hybrid.fold_probabilities)) == len(set(hybrid.replica_probabilities)) == 2
     assert not clinical.fold_probabilities and not clinical.replica_probabilities
 
