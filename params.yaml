@@ -141,6 +141,9 @@ train_weak:
       learning_rate: 0.001
       weight_decay: 0.05
 
+# The settings of each image model that you add to lungtmb/models, under its name.
+added_models: {}
+
 # A case with less than this over all its slides gets no image-based score.
 features:
   min_tissue_mm2: null # null: a tenth of the median training case's, from 0.02 to 1

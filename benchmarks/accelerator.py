@@ -15,9 +15,9 @@ import keras
 import numpy as np
 from keras import ops
 
-from lungtmb.histology.network import build_network, window_px
-from lungtmb.histology.settings import HistologyNetwork
-from lungtmb.learning.folding import folded
+from lungtmb.learning.saved import folded
+from lungtmb.models.histology.network import build_network, window_px
+from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.slides.settings import CELL_MM2
 
 parser = argparse.ArgumentParser(description=__doc__)

@@ -12,29 +12,29 @@ from pathlib import Path
 from bags import write_bag
 from sklearn.metrics import roc_auc_score
 
+from lungtmb.learning.pooling import pooled_logits
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.embeddings.model import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
+from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.weak.bags import EmbeddedCase
-from lungtmb.weak.pooling import pooled_logits
-from lungtmb.weak.settings import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
 
 
 def generated(
     folder: Path, seeds: range, telling: int, sizes: argparse.Namespace
-) -> list[EmbeddedCase]:
+) -> list[LabelledCase]:
     cases, path = [], folder / "bag.h5"
     for seed in seeds:
         write_bag(path, bool(seed % 2), seed, sizes.tiles, telling, sizes.width)
-        cases.append(EmbeddedCase([store_embeddings(path, file_md5(path))], bool(seed % 2), 0))
+        cases.append(LabelledCase([store_embeddings(path, file_md5(path))], bool(seed % 2), 0))
     return cases
 
 
 def auc_of_new_bags(
-    training: list[EmbeddedCase], new: list[EmbeddedCase], settings: EmbeddingSettings, folder: Path
+    training: list[LabelledCase], new: list[LabelledCase], settings: EmbeddingSettings, folder: Path
 ) -> float:
-    from lungtmb.weak.embedded import EmbeddingModels, train_and_save
+    from lungtmb.models.embeddings.network import EmbeddingModels, train_and_save
 
     train_and_save([training], settings, folder)
     models = EmbeddingModels.load(folder)

@@ -19,14 +19,14 @@ start_tensorflow()
 
 import keras
 import tensorflow as tf
+from lungtmb.models.histology.maps import map_slide
 from slides import write_slide
 from studies import profile_parameters
 
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.maps import map_slide
-from lungtmb.histology.network import build_network, window_px
-from lungtmb.learning.folding import folded
 from lungtmb.learning.runtime import configure, inference_precision
+from lungtmb.learning.saved import folded
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.network import build_network, window_px
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import CELL_MM2

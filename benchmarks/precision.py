@@ -18,17 +18,17 @@ start_tensorflow()
 import keras
 import numpy as np
 
-from lungtmb.histology.ensemble import Ensemble
 from lungtmb.learning.runtime import configure
-from lungtmb.learning.unpacking import UNPACKED
+from lungtmb.learning.windows import UNPACKED
+from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.locations import inputs_folder, output_folder
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
+from lungtmb.scoring import fractions
 from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
 from lungtmb.slides.tiles import STORED_FILE, TiledSlide, tile_slide
 from lungtmb.study.parameters import Parameters
-from lungtmb.tmb.features import fractions
 
 
 def lossless(file: SlideFile, stored: TiledSlide, folder: Path) -> TiledSlide:

@@ -30,6 +30,7 @@ from lungtmb.cohort.splits import split_cases
 from lungtmb.cohort.target import Target
 from lungtmb.evaluation.nested import nested_metrics
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.weakly_supervised import LabelledCase, training_sets
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import working_in
 from lungtmb.pipeline.parallel import thread_count
@@ -39,7 +40,6 @@ from lungtmb.study.parameters import Parameters
 from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import feature_blocks, with_embedding_scores
 from lungtmb.tmb.training import fit_stage_two
-from lungtmb.weak.bags import EmbeddedCase, training_sets
 
 Slides = dict[str, list[Embeddings]]  # by case
 
@@ -62,12 +62,12 @@ def read_cohort(folder: Path) -> tuple[pd.DataFrame, Slides]:
 def study(slides: Slides, params: Parameters, target: Target, cases: pd.DataFrame) -> pd.DataFrame:
     """Each case's probabilities from the pipeline's own steps: out of fold, or held out."""
     start_tensorflow()
-    from lungtmb.weak.embedded import EmbeddingModels, train_and_save
+    from lungtmb.models.embeddings.network import EmbeddingModels, train_and_save
 
     cases = split_cases(cases, {}, "tcga", params.split, target)
     cases["high"] = target.is_high(cases)
     training = cases[cases.ws_train].itertuples()
-    bags = [EmbeddedCase(slides[c.case_id], c.high, c.weak_fold) for c in training]
+    bags = [LabelledCase(slides[c.case_id], c.high, c.weak_fold) for c in training]
     with tempfile.TemporaryDirectory() as scratch:
         sets = training_sets(bags, params.split.weak_folds)
         train_and_save(sets, params.train_weak.embeddings, Path(scratch))

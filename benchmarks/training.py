@@ -21,12 +21,16 @@ from slides import write_slide
 from studies import profile_parameters
 from wsss4luad import COLORS
 
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.network import build_network, labelled_cross_entropy, window_px
-from lungtmb.histology.sampling import Windows, window_sampler
-from lungtmb.learning.batches import batches, perturbed
+from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.bags import balanced_bags
+from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import Task, Trainer
 from lungtmb.learning.runtime import configure
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.network import build_network, labelled_cross_entropy, window_px
+from lungtmb.models.histology.training import Windows, window_sampler
+from lungtmb.models.weakly_supervised import LabelledCase
+from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.annotations.labels import read_labels
@@ -34,9 +38,6 @@ from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.stats.roc import one_vs_rest_aucs
-from lungtmb.weak.bags import LabelledCase
-from lungtmb.weak.folds import balanced_bags
-from lungtmb.weak.training import PixelTiles
 
 WANTED_AUC, LEARNING_RATE = 0.9, 0.003
 

@@ -12,8 +12,8 @@ from sklearn.metrics import jaccard_score, roc_auc_score
 from studies import profile_parameters
 from wsss4luad import COLORS, PARAMS, fields
 
-from lungtmb.histology.calibration import fit_class_weights
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.calibration import fit_class_weights
 from lungtmb.pipeline.files import file_md5
 from lungtmb.slides.annotations.labels import AnnotationFile, label_cells
 from lungtmb.slides.annotations.records import AnnotatedSlide

@@ -1,9 +1,8 @@
 """Reweights the ensemble's class scores on slides that no replica trained on."""
 
-from lungtmb.histology.calibration import fit_class_weights
-from lungtmb.histology.classes import renumbered
-from lungtmb.histology.settings import CalibrationSettings, MapSettings
-from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.calibration import fit_class_weights, renumbered
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.histology.settings import CalibrationSettings, MapSettings
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
@@ -12,13 +11,9 @@ from lungtmb.slides.settings import ClassSettings, TileSettings
 
 
 def calibrate(stage: Stage) -> None:
-    replicas = stage.output_of("train_histology")
+    model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in)).ensemble
+    from lungtmb.models.histology.reference import score_consensus
 
-    start_tensorflow()
-    from lungtmb.histology.ensemble import Ensemble
-    from lungtmb.histology.reference import score_consensus
-
-    model = Ensemble.load(replicas)
     weights = dict.fromkeys(model.classes, 1.0)
     rows = read_frame(stage.output_of("split") / "histo_calibration.csv")
     if not rows.empty:

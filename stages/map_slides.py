@@ -3,14 +3,17 @@
 from typing import Any
 
 import pandas as pd
+from PIL import Image
 
-from lungtmb.histology.settings import MapSettings
-from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.histology.settings import MapSettings
+from lungtmb.models.interface import MapSetup
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.palette import class_color, palette_bytes
 from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.slides.tiles import tile_slide
@@ -19,23 +22,24 @@ from lungtmb.slides.tiles import tile_slide
 def map_slides(stage: Stage) -> None:
     class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
 
-    start_tensorflow()
-    from lungtmb.histology.ensemble import Ensemble
-    from lungtmb.histology.maps import map_slide, save_picture
-    from lungtmb.histology.reference import score_consensus
+    block_cells = stage.settings("map_slides", MapSettings).block_cells
+    setup = MapSetup(class_weights, block_cells)
+    model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in), setup)
+    from lungtmb.models.histology.reference import score_consensus
 
-    model = Ensemble.load(stage.output_of("train_histology"), class_weights)
     classes = stage.settings("classes", ClassSettings)
     tiles = stage.settings("tiles", TileSettings)
-    block_cells = stage.settings("map_slides", MapSettings).block_cells
     for folder in ("maps", "test_cells"):
         (stage.folder / folder).mkdir(exist_ok=True)
 
     def map_and_count(row: Any) -> list[dict[str, Any]]:
-        drawn = map_slide(tile_slide(slide_file(row, stage.inputs), tiles), model, block_cells)
-        picture = stage.folder / "maps" / f"{row.slide_id}.png"
-        save_picture(picture, drawn.classes, model.classes, classes.names)
-        return [{"slide_id": row.slide_id, **each} for each in (drawn.cells, *drawn.replica_cells)]
+        drawn = model.pattern_map(tile_slide(slide_file(row, stage.inputs), tiles))
+        picture = Image.fromarray(drawn.classes())
+        colors = (class_color(classes.names.index(name)) for name in drawn.patches)
+        picture.putpalette(palette_bytes(colors))  # so it shows colours and keeps the indices
+        picture.save(stage.folder / "maps" / f"{row.slide_id}.png")
+        counts = drawn.patches, *drawn.replica_patches
+        return [{"slide_id": row.slide_id, **each} for each in counts]
 
     slides = list(read_frame(stage.output_of("split") / "slides.csv").itertuples())
     together, *alone = map(
@@ -47,8 +51,9 @@ def map_slides(stage: Stage) -> None:
 
     for source, rows in read_frame(stage.output_of("split") / "histo_test.csv").groupby("source"):
         annotated = annotated_slides(rows, stage.inputs, classes)
-        cells = score_consensus(annotated, model, tiles, block_cells)
-        cells.save(stage.folder / "test_cells" / f"{source}.npz", classes.names, model.classes)
+        cells = score_consensus(annotated, model.ensemble, tiles, block_cells)
+        file = stage.folder / "test_cells" / f"{source}.npz"
+        cells.save(file, classes.names, model.ensemble.classes)
 
 
 if __name__ == "__main__":

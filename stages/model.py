@@ -2,17 +2,16 @@
 
 from pathlib import Path
 
-from lungtmb.histology.settings import MapSettings
-from lungtmb.learning.settings import ARCHITECTURE_FILE
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.histology.settings import MapSettings
+from lungtmb.models.registry import image_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.prediction.model.card import model_card
 from lungtmb.prediction.model.description import (
-    EMBEDDINGS,
     FORMAT_VERSION,
-    HISTOLOGY,
-    WEAK,
     Description,
     ranked_targets,
     training_color,
@@ -21,15 +20,10 @@ from lungtmb.prediction.model.saved import save_model
 from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
 
-TRAINED_BY = {HISTOLOGY: "train_histology", WEAK: "train_weak", EMBEDDINGS: "train_attention"}
-
 
 def model(stage: Stage) -> None:
-    trained = {
-        network: stage.output_of(name)
-        for network, name in TRAINED_BY.items()
-        if not stage.why_not_run(name)
-    }
+    ran = [each for each in image_models().values() if not stage.why_not_run(each.trained_in)]
+    trained = {each.name: stage.output_of(each.trained_in) for each in ran}
     cohort, histology, tmb = (
         read_json(Path(f"metrics/{name}.json")) for name in ("cohort", "histology", "tmb")
     )
@@ -40,10 +34,10 @@ def model(stage: Stage) -> None:
     if not trained and not targets:
         raise NotRun("the study trained no network and fitted no regression")
     classes, class_weights = stage.settings("classes", ClassSettings), {}
-    if HISTOLOGY in trained:
+    if LungCnnHisto in ran:
         class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
     color = None
-    if trained.keys() - {EMBEDDINGS}:
+    if any(each.reads == "slides" for each in ran):
         cases = read_frame(stage.output_of("split") / "cases.csv").query("histo_train or ws_train")
         slides = read_frame(stage.output_of("tiles") / "tissue.csv").merge(cases.case_id)
         color = training_color(slides[slides.unscored.isna()])
@@ -65,8 +59,10 @@ def model(stage: Stage) -> None:
         "targets": targets,
         "target": tables.target,
     }
-    if EMBEDDINGS in trained:
-        content["encoder"] = read_json(trained[EMBEDDINGS] / ARCHITECTURE_FILE)["encoder"]
+    if EmbeddingsModel in ran:
+        content["encoder"] = EmbeddingsModel.read_architecture(
+            trained[EmbeddingsModel.name]
+        ).encoder
     description = Description.model_validate(content, strict=False)
     save_model(stage.folder, description, model_card(description, cohort, histology, tmb), trained)
 

@@ -4,8 +4,8 @@ import pandas as pd
 
 from lungtmb.cohort.splits import hashed_folds
 from lungtmb.evaluation.rows import estimate_columns
-from lungtmb.histology.settings import HistologySettings, MapSettings
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.settings import HistologySettings, MapSettings
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.annotations.records import annotated_slides

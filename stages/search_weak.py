@@ -4,28 +4,24 @@ import pandas as pd
 
 from lungtmb.cohort.folds import network_folds
 from lungtmb.evaluation.rows import estimate_columns
-from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.weakly_supervised import training_sets
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.settings import TileSettings
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tuning.settings import Changes, candidates
-from lungtmb.weak.bags import labelled_cases, training_sets
-from lungtmb.weak.settings import WeakSettings
+from lungtmb.tuning.weak import DEVELOPMENT, weak_aucs
 
 
 def search_weak(stage: Stage) -> None:
-    base = stage.settings("train_weak", WeakSettings)
+    base = WsS1.settings(stage)
     compared = candidates(base, stage.settings("search.weak", list[Changes]), "search.weak")
     if not compared:
         raise NotRun("search.weak is empty")
     stage.output_of("train_weak")
 
-    start_tensorflow()
-    from lungtmb.tuning.weak import DEVELOPMENT, weak_aucs
-
     rows = read_frame(stage.output_of("split") / "ws_train.csv")
-    folds, tiles = stage.settings("search.folds", int), stage.settings("tiles", TileSettings)
+    folds = stage.settings("search.folds", int)
     by_case = rows.groupby("case_id")[["site", "high"]].first()
     seed = stage.settings("split.seed", int)
     dealt = network_folds(by_case.site, by_case.high.to_numpy(), folds, seed)
@@ -34,7 +30,7 @@ def search_weak(stage: Stage) -> None:
     results = []
     for changes, settings in compared.items():
         print(f"Cross-validating WS-S1 ({changes})")
-        cases = list(labelled_cases(rows, stage.inputs, tiles, settings.network).values())
+        cases = list(WsS1.labelled_cases(stage, rows, settings).values())
         *sets, _final = training_sets(cases, folds)
         auc = weak_aucs(sets, {DEVELOPMENT: cases}, settings, statistics)[DEVELOPMENT]
         results.append({"changes": changes, "cases": len(cases), **estimate_columns(auc)})

@@ -5,6 +5,7 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.tables.settings import TableSettings
+from lungtmb.tmb.blocks import blocks_from_json
 from lungtmb.tmb.nested import nested_at_thresholds
 from lungtmb.tmb.settings import StageTwoSettings
 from lungtmb.tmb.training import fit_at_thresholds
@@ -12,7 +13,10 @@ from lungtmb.tmb.training import fit_at_thresholds
 
 def stage_two(stage: Stage) -> None:
     features = stage.output_of("features")
-    cases, blocks = read_frame(features / "cases.csv"), read_json(features / "blocks.json")
+    cases, blocks = (
+        read_frame(features / "cases.csv"),
+        blocks_from_json(read_json(features / "blocks.json")),
+    )
     column = stage.settings("tables", TableSettings).target
     if not cases.tmb_train.any():
         raise NotRun(f"no development case has a {'target' if column else 'TMB'} value")

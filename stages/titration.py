@@ -5,14 +5,13 @@ import pandas as pd
 
 from lungtmb.cohort.target import primary_target
 from lungtmb.evaluation.rows import estimate_columns
-from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.weakly_supervised import training_sets
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.settings import TileSettings
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tuning.settings import TitrationSettings
-from lungtmb.weak.bags import labelled_cases, training_sets
-from lungtmb.weak.settings import WeakSettings
+from lungtmb.tuning.weak import DEVELOPMENT, share_of, weak_aucs
 
 SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 
@@ -23,19 +22,13 @@ def titration(stage: Stage) -> None:
         raise NotRun("titration.shares is empty")
     stage.output_of("train_weak")
 
-    start_tensorflow()
-    from lungtmb.tuning.weak import DEVELOPMENT, share_of, weak_aucs
-
     cases = read_frame(stage.output_of("split") / "cases.csv")
     cases["high"] = primary_target(stage).is_high(cases)
     cases["weak_fold"] = cases.weak_fold.fillna(-1)  # the last network, which is the final one
     rows = read_frame(stage.output_of("split") / "slides.csv").merge(cases, on="case_id")
-    settings, tiles = (
-        stage.settings("train_weak", WeakSettings),
-        stage.settings("tiles", TileSettings),
-    )
+    settings = WsS1.settings(stage)
     subsets = {
-        subset: [*labelled_cases(rows[rows[split]], stage.inputs, tiles, settings.network).values()]
+        subset: [*WsS1.labelled_cases(stage, rows[rows[split]], settings).values()]
         for subset, split in SPLIT_OF_SUBSET.items()
     }
     results = []

@@ -12,22 +12,22 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.bags import write_bag
+from lungtmb.learning.bag_layers import bag_cross_entropy, rescale_logits
+from lungtmb.learning.pooling import attention_levels, pooled_logits
 from lungtmb.learning.saved import save_members
+from lungtmb.models.embeddings.model import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
+from lungtmb.models.embeddings.network import (
+    EmbeddedTiles,
+    EmbeddingModels,
+    build_embedding_network,
+    fit_linear,
+    join_embedding_model,
+    train_and_save,
+)
+from lungtmb.models.weakly_supervised import LabelledCase, scores_without_each_fold, training_sets
+from lungtmb.models.ws_s1.tiles import FoldModels, train_networks
 from lungtmb.pipeline.files import file_md5
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.weak.bags import EmbeddedCase, LabelledCase, training_sets
-from lungtmb.weak.embedded import EmbeddedTiles, EmbeddingModels, fit_linear, train_and_save
-from lungtmb.weak.nested import scores_without_each_fold
-from lungtmb.weak.network import (
-    bag_cross_entropy,
-    build_embedding_network,
-    join_embedding_model,
-    rescale_logits,
-)
-from lungtmb.weak.pooling import attention_levels, pooled_logits
-from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.settings import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
-from lungtmb.weak.training import train_networks
 
 TELLING = 8
 
@@ -94,7 +94,7 @@ def test_the_linear_model_is_scikit_learns_and_ignores_a_dead_number():
 
 @pytest.mark.slow
 def test_every_folds_model_and_the_final_one_share_one_scale(bag, tmp_path):
-    cases = [EmbeddedCase([bag(seed, 20)], bool(seed % 2), seed % 3) for seed in range(30)]
+    cases = [LabelledCase([bag(seed, 20)], bool(seed % 2), seed % 3) for seed in range(30)]
     sets = training_sets(cases, 3)[2:]
     train_and_save(sets, EmbeddingSettings(fit=EmbeddingFit(rounds=1)), tmp_path)
     models = EmbeddingModels.load(tmp_path)
@@ -107,7 +107,7 @@ def test_every_folds_model_and_the_final_one_share_one_scale(bag, tmp_path):
 
 
 def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one(tmp_path):
-    cases = {f"c{n}": EmbeddedCase([], bool(n % 2), n // 8) for n in range(32)}
+    cases = {f"c{n}": LabelledCase([], bool(n % 2), n // 8) for n in range(32)}
 
     def train(sets):
         return [tmp_path / str(sum({2**case.fold for case in each})) for each in sets]
@@ -125,7 +125,7 @@ def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one(
 
 def test_tiles_are_numbered_across_a_cases_slides(bag):
     slides = [bag(0, 10), bag(1, 20), bag(2, 30)]
-    tiles = EmbeddedTiles([EmbeddedCase(slides[:1], False, 0), EmbeddedCase(slides[1:], True, 0)])
+    tiles = EmbeddedTiles([LabelledCase(slides[:1], False, 0), LabelledCase(slides[1:], True, 0)])
     read = tiles.read(tf.constant([1, 0]), tf.constant([[19, 20, 49], [0, 9, 9]]))
     everything = np.vstack([slide.read(slice(None)) for slide in slides])
     assert tiles.counts.tolist() == [10, 50]
@@ -134,7 +134,7 @@ def test_tiles_are_numbered_across_a_cases_slides(bag):
 
 @pytest.mark.slow
 def test_attention_finds_the_few_telling_tiles_and_beats_the_mean(bag, tmp_path):
-    cases = [EmbeddedCase([bag(seed)], bool(seed % 2), 0) for seed in range(160)]
+    cases = [LabelledCase([bag(seed)], bool(seed % 2), 0) for seed in range(160)]
     training, new, aucs = cases[:100], cases[100:], {}
     for units in (0, 64):
         network = EmbeddingNetwork(attention_units=units)

@@ -13,7 +13,8 @@ from PIL import Image
 from playwright.sync_api import sync_playwright
 
 from lungtmb.export.page import write_page
-from lungtmb.export.view import Explanation, SlideView, TileScores
+from lungtmb.export.view import Explanation, SlideView
+from lungtmb.models.interface import TileScores
 
 pytestmark = pytest.mark.slow
 

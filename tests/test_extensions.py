@@ -76,7 +76,11 @@ def test_the_metrics_name_the_target_and_hold_the_new_results(study):
 
 def test_report_and_model_card_neither_say_tmb_nor_quote_the_papers_results(study):
     page = (study / "data/report/report.html").read_text()
-    for words in ("AUC for EGFR-positive", "Nested cross-validation", "stage_two.nested.retrain_ws_s1"):
+    for words in (
+        "AUC for EGFR-positive",
+        "Nested cross-validation",
+        "stage_two.nested.retrain_ws_s1",
+    ):
         assert words in page
     assert "0.71 [0.63, 0.79]" not in page
     files = ["report/*.html", "report/*/*.svg", "report/*/*.csv", "model/*.md", "model/*.json"]

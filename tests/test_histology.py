@@ -4,18 +4,18 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
+from lungtmb.models.histology.maps import map_slide
 from scipy.special import softmax
 
-from lungtmb.histology.calibration import fit_class_weights
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.maps import map_slide
-from lungtmb.histology.network import build_network, labelled_cross_entropy
-from lungtmb.histology.sampling import Windows, window_sampler
-from lungtmb.histology.settings import HistologyNetwork
-from lungtmb.histology.training import train_replicas
-from lungtmb.learning.batches import batches, perturbed
+from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.batches import batches
 from lungtmb.learning.saved import save_members
 from lungtmb.learning.settings import Perturbation
+from lungtmb.models.histology.calibration import fit_class_weights
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.network import build_network, labelled_cross_entropy
+from lungtmb.models.histology.settings import HistologyNetwork
+from lungtmb.models.histology.training import Windows, train_replicas, window_sampler
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.slides.palette import NOT_TISSUE
 

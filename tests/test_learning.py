@@ -8,14 +8,13 @@ from skimage.color import lab2rgb, rgb2lab, rgb2yiq
 from skimage.filters import gaussian
 
 from lungtmb.errors import DivergedError
-from lungtmb.learning.augment import orient, perturb_color
+from lungtmb.learning.augmentation import defocus, perturb_stain
 from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import EarlyStopping, Task, fit
 from lungtmb.learning.runtime import seed_keras
 from lungtmb.learning.settings import Perturbation
-from lungtmb.learning.stain import defocus, perturb_stain
-from lungtmb.learning.unpacking import unpacked
-from lungtmb.learning.windows import GLASS, read_squares, read_window, sources
+from lungtmb.learning.transforms import orient, perturb_color
+from lungtmb.learning.windows import GLASS, read_squares, read_window, sources, unpacked
 from lungtmb.pipeline.frames import read_frame
 
 pytestmark = pytest.mark.slow

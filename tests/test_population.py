@@ -6,17 +6,17 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lungtmb.models.weakly_supervised import labelled_cases
 from lungtmb.pipeline.files import file_md5, read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.prediction import Predictor
+from lungtmb.scoring import area_limits, why_too_small
 from lungtmb.slides import Slide
 from lungtmb.slides.tissue.stain import BROWN
 from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE
 from lungtmb.study.profiles import set_params
 from lungtmb.synthetic.scanner import MARK
-from lungtmb.tmb.limits import ChosenFeatureSettings, area_limits, why_too_small
-from lungtmb.tmb.settings import FeatureSettings
-from lungtmb.weak.bags import labelled_cases
+from lungtmb.tmb.settings import ChosenFeatureSettings, FeatureSettings
 
 CLINICAL = ["age", "sex", "stage", "smoking"]
 SCORING = ("features", "stage_two", "evaluate_cohort", "evaluate_tmb", "model")

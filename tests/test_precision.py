@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from lungtmb.histology.ensemble import Ensemble
+from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.slides.tiles import tiled_slides

@@ -16,7 +16,8 @@ from skimage.data import immunohistochemistry
 
 from lungtmb.cli.app import main
 from lungtmb.errors import InputError
-from lungtmb.histology.ensemble import Ensemble
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.ws_s1.tiles import FoldModels
 from lungtmb.pipeline import checksums
 from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
@@ -26,7 +27,6 @@ from lungtmb.prediction.inputs import slides as slide_inputs
 from lungtmb.prediction.outputs.explanation import explanation
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.study.profiles import set_params
-from lungtmb.weak.scoring import FoldModels
 from stages.model import TRAINED_BY
 from stages.model import model as model_stage
 

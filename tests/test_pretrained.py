@@ -8,19 +8,17 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from lungtmb.errors import InputError
-from lungtmb.histology import network as histology
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.sampling import Windows, window_sampler
-from lungtmb.histology.settings import HistologyNetwork
-from lungtmb.histology.training import train_replicas
+from lungtmb.learning import bag_layers as weak
 from lungtmb.learning.batches import batches
 from lungtmb.learning.pretrained import start_inception, start_mobilenet, weights_file
-from lungtmb.learning.pretrained_settings import Pretrained
 from lungtmb.learning.saved import save_members
-from lungtmb.weak import network as weak
-from lungtmb.weak.bags import LabelledCase
-from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.training import train_networks
+from lungtmb.learning.settings import Pretrained
+from lungtmb.models.histology import network as histology
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.settings import HistologyNetwork
+from lungtmb.models.histology.training import Windows, train_replicas, window_sampler
+from lungtmb.models.weakly_supervised import LabelledCase
+from lungtmb.models.ws_s1.tiles import FoldModels, train_networks
 
 FOLDER = Path(__file__).with_name("pretrained")
 TIMM = np.load(FOLDER / "reference.npz")

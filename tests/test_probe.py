@@ -9,11 +9,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.errors import InputError
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.network import build_network, build_probe, build_probe_shares
-from lungtmb.histology.probe import regress, regress_shares, train_probe
-from lungtmb.histology.settings import PROBE_SHARES_FILE, HistologyNetwork, ProbeSettings
 from lungtmb.learning.pretrained import start_inception
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.network import build_network, build_probe, build_probe_shares
+from lungtmb.models.histology.probe import regress, regress_shares, train_probe
+from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologyNetwork, ProbeSettings
 from lungtmb.stats.differences import variance_among_members
 
 pytestmark = pytest.mark.slow

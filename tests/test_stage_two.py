@@ -10,8 +10,8 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_pre
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
+from lungtmb.scoring import image_features
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import image_features
 from lungtmb.tmb.model import score_case
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation, best_penalty

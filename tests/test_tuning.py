@@ -1,6 +1,6 @@
+from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.tuning.settings import candidates
 from lungtmb.tuning.weak import share_of
-from lungtmb.weak.bags import LabelledCase
 
 
 def test_candidates_change_only_what_they_name(profile):

@@ -2,14 +2,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+from lungtmb.learning.bag_layers import bag_cross_entropy
+from lungtmb.learning.bags import balanced_bags
 from lungtmb.learning.batches import batches
 from lungtmb.learning.saved import save_members
+from lungtmb.models.weakly_supervised import LabelledCase, training_sets
+from lungtmb.models.ws_s1.model import tile_corners
+from lungtmb.models.ws_s1.network import build_network
+from lungtmb.models.ws_s1.tiles import FoldModels, PixelTiles, train_networks
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.weak.bags import LabelledCase, tile_corners, training_sets
-from lungtmb.weak.folds import balanced_bags
-from lungtmb.weak.network import bag_cross_entropy, build_network
-from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.training import PixelTiles, train_networks
 
 pytestmark = pytest.mark.slow
 

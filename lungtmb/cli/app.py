@@ -16,7 +16,8 @@ from lungtmb.cli.store import store
 from lungtmb.cli.study import init, profile
 from lungtmb.errors import LungtmbError
 
-EDIT_PARAMS = {"profile", "fetch"}
+# Only a study's own copy of the code knows all of that study's parameters and image models.
+NEED_OWN_CODE = {"profile", "fetch", "predict", "compare"}
 
 app = typer.Typer(
     help="Predict tumour mutation burden from H&E slides. For research only.",
@@ -29,10 +30,9 @@ for command in (init, profile, fetch, cohort, inspect, predict, compare, review,
 
 
 def main() -> None:
-    # Only a study's own copy of the code knows all of that study's parameters.
     own_copy = Path("lungtmb/cli/app.py")
     in_a_study = Path("dvc.yaml").exists() and own_copy.exists()
-    if EDIT_PARAMS & set(sys.argv[1:2]) and in_a_study and not own_copy.samefile(__file__):
+    if NEED_OWN_CODE & set(sys.argv[1:2]) and in_a_study and not own_copy.samefile(__file__):
         program = "import sys; sys.path.insert(0, ''); from lungtmb.cli.app import main; main()"
         sys.exit(subprocess.call([sys.executable, "-c", program, *sys.argv[1:]]))
     try:

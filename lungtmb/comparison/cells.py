@@ -10,7 +10,7 @@ import pandas as pd
 from lungtmb.comparison.revision import Revision, UnavailableError
 from lungtmb.comparison.verdicts import UnmeasuredError
 from lungtmb.evaluation.histology import CALIBRATION
-from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
+from lungtmb.models.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
 from lungtmb.stats.arrays import Bools, Integers, Numbers
 from lungtmb.stats.roc import auc_over_cases
 

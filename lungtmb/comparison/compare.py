@@ -1,27 +1,30 @@
 """The paired comparison of two revisions of a study."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from lungtmb.comparison.histology import compare_histology
 from lungtmb.comparison.models import compare_models
-from lungtmb.comparison.networks import HISTOLOGY, retrained_networks
 from lungtmb.comparison.parameters import changes
 from lungtmb.comparison.repository import WORKSPACE, open_repository
 from lungtmb.comparison.result import Comparison, Note, Side
-from lungtmb.comparison.revision import Revision
+from lungtmb.comparison.revision import Revision, UnavailableError
 from lungtmb.comparison.verdicts import judge
 from lungtmb.errors import InputError
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import KERAS_SUFFIX, ImageModel
+from lungtmb.models.registry import image_models
 from lungtmb.pipeline.locations import SYNTHETIC
 
 
 def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = False) -> Comparison:
     """Is `b` better than `a`? Held-out cases are judged only if `test` is set."""
     with _opened(study, "A", a) as before, _opened(study, "B", b) as after:
-        retrained = retrained_networks(before, after)
+        retrained = [m for m in image_models().values() if _was_retrained(m, before, after)]
         found = compare_models(before, after, retrained, test)
-        found += compare_histology(before, after, HISTOLOGY in retrained, test)
+        found += compare_histology(before, after, LungCnnHisto in retrained, test)
         rows, confidence = judge(found.measured)
         return Comparison(
             _side(before),
@@ -43,6 +46,22 @@ def _opened(study: Path, side: str, name: str) -> Iterator[Revision]:
         if not revision.output_hash("stage_two"):
             raise InputError(f"{name!r} has no saved results. {_remedy(revision)}")
         yield revision
+
+
+def _was_retrained(model: type[ImageModel], a: Revision, b: Revision) -> bool:
+    """Whether its members differ. A setting for inference alone adds no training noise."""
+    stage, _, subfolder = model.trained_in.partition("/")
+    if len({a.output_hash(stage), b.output_hash(stage)} - {None}) < 2:
+        return False
+    member = rf"{subfolder}/?(\d+{re.escape(model.member_suffix)}|\w+{KERAS_SUFFIX})"
+    try:
+        before, after = (
+            {file: md5 for file, md5 in side.files(stage).items() if re.fullmatch(member, file)}
+            for side in (a, b)
+        )
+    except UnavailableError:
+        return True  # the cautious answer
+    return before != after
 
 
 def _side(revision: Revision) -> Side:

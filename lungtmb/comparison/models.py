@@ -6,11 +6,12 @@ from functools import partial
 import pandas as pd
 
 from lungtmb.comparison.cells import require_probe_spread
-from lungtmb.comparison.networks import HISTOLOGY, Network
 from lungtmb.comparison.predictions import Predictions
 from lungtmb.comparison.result import Note
 from lungtmb.comparison.revision import Revision
 from lungtmb.comparison.verdicts import Findings, measure, sameness
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import ImageModel
 from lungtmb.stats.differences import Variance, variance_among_members
 from lungtmb.stats.paired import PairedAucs
 from lungtmb.stats.resampling import Statistic
@@ -19,7 +20,9 @@ from lungtmb.stats.roc import auc_over_cases
 TMB_SECTION = "TMB models"
 
 
-def compare_models(a: Revision, b: Revision, retrained: Sequence[Network], test: bool) -> Findings:
+def compare_models(
+    a: Revision, b: Revision, retrained: Sequence[type[ImageModel]], test: bool
+) -> Findings:
     if lacking := [each.side for each in (a, b) if "models.json" not in each.files("stage_two")]:
         return Findings(notes=[Note(f"No stage-two model was fitted in {' or '.join(lacking)}.")])
     before, after = sides = Predictions(a, test), Predictions(b, test)
@@ -76,7 +79,7 @@ def _training_noise(
     model: str,
     high: pd.Series,
     aucs: PairedAucs,
-    retrained: Sequence[Network],
+    retrained: Sequence[type[ImageModel]],
     test: bool,
 ) -> list[Variance]:
     variances: list[Variance] = []
@@ -88,7 +91,7 @@ def _training_noise(
             partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}
         else:
             members = [side.by_member(network, model) for side in users]
-            if users and network == HISTOLOGY:
+            if users and network is LungCnnHisto:
                 require_probe_spread(*(side.revision for side in sides))
             variances += variance_among_members(
                 *([_auc(high, scores).value() for scores in each] for each in members),

@@ -4,16 +4,15 @@ from functools import cached_property
 
 import pandas as pd
 
-from lungtmb.cohort.settings import DECLARED_MARK
-from lungtmb.comparison.networks import Network
 from lungtmb.comparison.revision import Revision
 from lungtmb.comparison.verdicts import UnmeasuredError
 from lungtmb.evaluation.tmb import compared_cases, core_models
-from lungtmb.tmb.blocks import fold_scores
+from lungtmb.models.interface import ImageModel
+from lungtmb.tmb.blocks import Feature, Kind, fold_columns
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import CrossValidation
-from lungtmb.tmb.settings import FOLD_BLOCKS, SELECTED_MODEL
+from lungtmb.tmb.settings import SELECTED_MODEL
 
 THRESHOLD = "primary"
 
@@ -29,15 +28,16 @@ class Predictions:
         subset = "test" if test else "development"
         self.scored = compared_cases(self.cases, core_models(self.models), subset)
 
-    def inputs_from(self, network: Network, model: str) -> list[str]:
-        fed = {column for name in network.blocks for column in self._blocks.get(name, [])}
+    def inputs_from(self, network: type[ImageModel], model: str) -> list[str]:
+        features = {name: Feature.of(name) for name in self._inputs(model)}
         # A user's own table may bear the name of a block that is switched off.
-        return [name for name in self._inputs(model) if name in fed and DECLARED_MARK not in name]
+        own = [name for name, feature in features.items() if feature.kind is not Kind.DECLARED]
+        return [name for name in own if features[name].block in network.blocks]
 
     def folds(self, cases: pd.Index) -> pd.Series:
         return self._features.weak_fold[cases]
 
-    def by_member(self, network: Network, model: str) -> list[pd.Series]:
+    def by_member(self, network: type[ImageModel], model: str) -> list[pd.Series]:
         """The model's predictions, had the network been only one of its replicas or folds."""
         columns = self.inputs_from(network, model)
         members = (self._replicas if network.member == "replica" else self._fold_models)(columns)
@@ -52,15 +52,10 @@ class Predictions:
         return [*dict.fromkeys(name for each in saved for name in each["regression"]["inputs"])]
 
     @cached_property
-    def _blocks(self) -> dict[str, list[str]]:
-        blocks = self.revision.json("features", "blocks.json")
-        return {name: columns for name, columns in blocks.items() if isinstance(columns, list)}
-
-    @cached_property
     def _features(self) -> pd.DataFrame:
         cases = self.revision.frame("features", "cases.csv").set_index("case_id")
         # A revision from 0.3.0 has no final networks, and scored held-out cases with the folds'.
-        return cases.fillna({name: fold_scores(cases, name).mean(axis=1) for name in FOLD_BLOCKS})
+        return cases.fillna({s: cases[own].mean(axis=1) for s, own in fold_columns(cases).items()})
 
     def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
         if "replicas.csv" not in self.revision.files("features"):
@@ -72,7 +67,7 @@ class Predictions:
 
     def _fold_models(self, columns: list[str]) -> list[pd.DataFrame]:
         held_out = self._features.loc[self.scored.index]
-        by_fold = [fold_scores(held_out, column) for column in columns]
+        by_fold = [held_out[fold_columns(held_out).get(column, [])] for column in columns]
         return [
             pd.concat([each.iloc[:, fold] for each in by_fold], axis=1, keys=columns)
             for fold in range(min(each.shape[1] for each in by_fold))

@@ -14,8 +14,8 @@ from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import holm
+from lungtmb.tmb.blocks import fraction_column
 from lungtmb.tmb.design import Design, Matrix, input_of
-from lungtmb.tmb.features import FRACTION_PREFIX
 from lungtmb.tmb.regression import Regression
 
 PER_DEVIATION = "standard deviation"
@@ -98,9 +98,9 @@ def _against_references(
             rare = min(round(mean * len(training)), at_reference) < FEWEST_CASES
             yield Term(column, f"against {levels[0]}", per_unit[column], RARE if rare else None)
     # The tumour's shares sum to one, so one can only grow at another's expense.
-    patterns = [name for name in tumor_classes if FRACTION_PREFIX + name in columns]
+    patterns = [name for name in tumor_classes if fraction_column(name) in columns]
     for name in patterns[1:]:
-        gained, lost = FRACTION_PREFIX + name, FRACTION_PREFIX + patterns[0]
+        gained, lost = fraction_column(name), fraction_column(patterns[0])
         narrow = min(np.ptp(training[gained]), np.ptp(training[lost])) < PATTERN_STEP
         per = f"{PATTERN_STEP:.0%} of tumour, from {patterns[0]}"
         weights = PATTERN_STEP * (per_unit[gained] - per_unit[lost])

@@ -9,9 +9,8 @@ from lungtmb.evaluation.few_cases import case_auc
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.blocks import is_from_maps
+from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import FRACTION_PREFIX
 
 SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
 
@@ -49,7 +48,7 @@ def site_auc_rows(
 
 def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
     """Spearman's correlation for each pair of pattern fractions."""
-    names = [name for name in cases if name.startswith(FRACTION_PREFIX) and is_from_maps(name)]
+    names = of_kind(Kind.FRACTION, cases)
     fractions = cases[names].dropna(axis=1, how="all").dropna()
     for first, correlations in fractions.corr("spearman").items():
         for second, value in correlations.items():

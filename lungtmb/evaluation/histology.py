@@ -7,7 +7,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lungtmb.evaluation.few_cases import guarded_over_cells
-from lungtmb.histology.classes import renumbered
+from lungtmb.models.histology.calibration import renumbered
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import one_vs_rest_aucs
 from lungtmb.stats.settings import StatisticsSettings

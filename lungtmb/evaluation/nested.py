@@ -11,12 +11,12 @@ from lungtmb.cohort.folds import units
 from lungtmb.evaluation.few_cases import case_auc, guarded
 from lungtmb.evaluation.rows import Row, estimate_columns
 from lungtmb.evaluation.tmb import BASELINE, core_models
+from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.stats.arrays import Floats
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import TAIL, ratio
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.blocks import is_from_maps
-from lungtmb.tmb.settings import PATTERNS_BLOCK
+from lungtmb.tmb.blocks import Feature
 
 # A case is tested once and also trains the other folds' models. The jackknife sees only the
 # first part, and the second is as large when there is no signal.
@@ -32,6 +32,7 @@ def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, A
     rows = rows.assign(unit=rows.case_id.map(dict(zip(cases.case_id, unit, strict=True))))
     of_model = {model: rows[rows.model == model] for model in models}
     inputs = [name for model in set(rows.model) for name in models[model]["regression"]["inputs"]]
+    uses_maps = any(Feature.of(name).is_from_maps for name in inputs)
     # LungCNN-Histo is the one network that is not trained again, since it never sees TMB.
     annotated = {PATTERNS_BLOCK: int(cases.annotated.sum())}
     return {
@@ -43,7 +44,7 @@ def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, A
         "by_site": by_site,
         "folds": rows.fold.nunique(),
         "repeats": rows.repeat.nunique(),
-        "cases_that_trained_inputs": annotated if any(map(is_from_maps, inputs)) else {},
+        "cases_that_trained_inputs": annotated if uses_maps else {},
         "models": {model: _summary(own, "auc") for model, own in of_model.items()},
         "paired": {
             f"{model}_vs_{BASELINE}": _paired(own, of_model[BASELINE])

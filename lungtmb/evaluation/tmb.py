@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.evaluation.few_cases import case_auc, guarded, has_enough
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
 from lungtmb.stats.thresholds import sensitivity_specificity
+from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 SUBSETS = {"development": "tmb_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
@@ -40,8 +40,7 @@ def core_models(models: Mapping[str, Any]) -> list[str]:
     return [
         name
         for name, saved in models.items()
-        if name != SELECTED_MODEL
-        and not any(DECLARED_MARK in each for each in saved["regression"]["inputs"])
+        if name != SELECTED_MODEL and not of_kind(Kind.DECLARED, saved["regression"]["inputs"])
     ]
 
 

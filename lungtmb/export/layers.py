@@ -12,7 +12,8 @@ from matplotlib.colors import to_hex
 from numpy.typing import NDArray
 from PIL import Image
 
-from lungtmb.export.view import SlideView, TileScores
+from lungtmb.export.view import SlideView
+from lungtmb.models.interface import TileScores
 from lungtmb.slides.palette import NOT_TISSUE, palette_bytes
 from lungtmb.slides.settings import CELL_PX
 

@@ -2,27 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from lungtmb.models.interface import TileScores
 from lungtmb.slides.settings import CELL_PX
 
 RESEARCH_ONLY = "For research only. Not for diagnosis or treatment."
 
 ClassShare = tuple[str, float | None, int | None]  # class, share of 1, step in %
-
-
-@dataclass(frozen=True)
-class TileScores:
-    """A number from 0 to 1 for each of some square tiles of a slide."""
-
-    corners_um: NDArray[np.integer[Any]]  # rows of y and x
-    side_um: int
-    probabilities: NDArray[np.floating[Any]]
-    label: str
 
 
 @dataclass(frozen=True)

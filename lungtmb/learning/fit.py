@@ -1,25 +1,34 @@
 """The training loop of every network. An interrupted fit resumes to the very same weights."""
 
+import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from numpy.typing import NDArray
 
 from lungtmb.errors import DivergedError
-from lungtmb.learning.batches import Sampler, batches, perturbed
-from lungtmb.learning.checkpoint import Progress, load_checkpoint, save_checkpoint
+from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.runtime import configure, repeatable, seed_keras
-from lungtmb.learning.saved import HISTORY_FILE, WEIGHTS_FILE
-from lungtmb.learning.settings import FitSettings
+from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE, FitSettings
+from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
 
 WARMUP_SHARE = 0.05
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, float]]  # one row a finished round
+    best_weights: list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
@@ -147,3 +156,18 @@ def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
         optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
     optimizer.build(network.trainable_variables)
     return optimizer
+
+
+def save_checkpoint(path: Path, variables: Sequence[keras.Variable], progress: Progress) -> None:
+    arrays = [variable.numpy() for variable in variables] + progress.best_weights
+    with replacing(path) as scratch:
+        np.savez(scratch, json.dumps(progress.history), *arrays)
+
+
+def load_checkpoint(path: Path, variables: Sequence[keras.Variable]) -> Progress:
+    """Restores `variables` in place."""
+    with np.load(path) as saved:
+        history, *arrays = saved.values()
+    for variable, array in zip(variables, arrays, strict=False):
+        variable.assign(array)
+    return Progress(json.loads(history.item()), arrays[len(variables) :])

@@ -10,7 +10,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from lungtmb.errors import InputError
-from lungtmb.learning.pretrained_settings import Pretrained
+from lungtmb.learning.settings import Pretrained
 from lungtmb.pipeline.files import file_sha256
 from lungtmb.pipeline.locations import local_folder
 

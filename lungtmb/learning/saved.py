@@ -1,45 +1,14 @@
-"""A folder of trained networks of one architecture: replicas, or the models of each fold."""
+"""Loads trained networks for inference."""
 
-import shutil
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, Self
 
 import keras
-import pandas as pd
+import numpy as np
+from keras import layers
 
 from lungtmb.learning.runtime import arithmetic, inference_precision
-from lungtmb.learning.settings import ARCHITECTURE_FILE
-from lungtmb.pipeline.files import array_digest, read_json, write_json
-from lungtmb.pipeline.frames import read_frame, write_frame
-
-WEIGHTS_FILE = "network.weights.h5"
-HISTORY_FILE = "history.csv"
-
-
-class Portable:
-    """Networks that travel to a worker as the names of their files, and are built there."""
-
-    def rebuilt_by(self, load: Callable[..., Self], *arguments: object) -> Self:
-        self._recipe = load, arguments
-        return self
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return self._recipe
-
-
-def save_members(fits: Sequence[Path], architecture: dict[str, object], folder: Path) -> None:
-    """Gathers the folders that `fit` filled, with what is needed to build their networks."""
-    for member, fit in enumerate(fits):
-        shutil.copyfile(fit / WEIGHTS_FILE, folder / f"{member}.weights.h5")
-    histories = [read_frame(fit / HISTORY_FILE).assign(member=i) for i, fit in enumerate(fits)]
-    write_frame(folder / HISTORY_FILE, pd.concat(histories))
-    write_json(folder / ARCHITECTURE_FILE, {"members": len(fits), **architecture})
-
-
-def member_files(folder: Path) -> list[Path]:
-    members = range(read_json(folder / ARCHITECTURE_FILE)["members"])
-    return [folder / f"{member}.weights.h5" for member in members]
+from lungtmb.pipeline.files import array_digest
 
 
 def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model:
@@ -53,3 +22,29 @@ def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model
 def networks_key(networks: Sequence[keras.Model]) -> object:
     """Digests the arrays, since two saves of one network may differ in their bytes."""
     return array_digest(w for network in networks for w in network.get_weights()), arithmetic()
+
+
+def folded(network: keras.Model) -> keras.Model:
+    """The same function. Each normalisation must follow a `Conv2D` that has no bias."""
+    norms = {
+        id(layer.input): layer
+        for layer in network.layers
+        if isinstance(layer, layers.BatchNormalization)
+    }
+
+    def replace(layer: keras.Layer) -> keras.Layer:
+        if isinstance(layer, layers.BatchNormalization):
+            return layers.Identity(dtype=layer.dtype_policy)
+        norm = norms.get(id(layer.output))
+        if norm is None:
+            return layer
+        gamma, beta, mean, variance = norm.get_weights()
+        scale = gamma / np.sqrt(variance + norm.epsilon)
+        convolution = layers.Conv2D.from_config(
+            layer.get_config() | {"use_bias": True, "kernel_initializer": "zeros"}
+        )
+        convolution.build(layer.input.shape)
+        convolution.set_weights([layer.get_weights()[0] * scale, beta - mean * scale])
+        return convolution
+
+    return keras.models.clone_model(network, clone_function=replace)

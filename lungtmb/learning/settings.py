@@ -1,10 +1,19 @@
-"""Settings that both networks share."""
+"""Settings that all the networks share."""
 
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
+from typing import Self
 
-from lungtmb.settings import Seed, Settings, ShareBelowOne
+from pydantic import (
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    model_validator,
+)
 
-ARCHITECTURE_FILE = "architecture.json"  # a network's settings, beside its weights
+from lungtmb.settings import InputName, Seed, Settings, ShareBelowOne
+
+WEIGHTS_FILE, HISTORY_FILE = "network.weights.h5", "history.csv"  # what a fit leaves
 
 
 class Perturbation(Settings):
@@ -27,3 +36,40 @@ class FitSettings(Settings):
     weight_decay: NonNegativeFloat
     normalization_batches: PositiveInt
     perturbation: Perturbation
+
+
+class Pretrained(Settings):
+    """The checksum stands in `params.yaml`, so that other weights always mean another run."""
+
+    name: str | None = Field(None, pattern=r"^\w[\w.-]*/\w[\w.-]*$")  # on Hugging Face
+    file: InputName | None = None
+    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    frozen_layers: NonNegativeInt = 0  # the first convolutions, with their batch norms
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.name is None) == (self.file is None):
+            raise ValueError("give either a `name` on Hugging Face or a `file` in local/inputs")
+        return self
+
+
+class NetworkSettings(Settings):
+    width: float = Field(gt=0, le=4)
+    pretrained: Pretrained | None = None
+
+    @model_validator(mode="after")
+    def _weights_fit(self) -> Self:
+        if self.pretrained and self.width != 1:
+            raise ValueError(f"pretrained weights need width 1.0 (found {self.width})")
+        return self
+
+
+MOST_UNITS = 4096
+
+
+class BagSettings(Settings):
+    bag_tiles: PositiveInt
+    validation_share: float = Field(gt=0, le=0.5)
+    validation_tiles: PositiveInt
+    patience_rounds: PositiveInt
+    fit: FitSettings

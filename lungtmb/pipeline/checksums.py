@@ -16,15 +16,16 @@ JOURNAL_FILE = "md5.txt"
 JOURNAL_ENTRY = re.compile(r"^(.+) ([0-9a-f]{32})$", re.MULTILINE)
 
 
-def remembered_md5s(paths: list[Path]) -> dict[Path, str]:
-    memory, stamps = dict(_journal()), {path: _stamp(path) for path in paths}
+def remembered_md5s(paths: list[Path], store: Path | None = None) -> dict[Path, str]:
+    """Each file's MD5. `store` remembers them, and is the study's own unless another is given."""
+    memory, stamps = dict(_journal(store)), {path: _stamp(path) for path in paths}
 
     def remember(path: Path) -> None:
         try:
             memory[stamps[path]] = file_md5(path)
         except OSError as error:
             raise InputError(f"{path}: cannot be read: {error.strerror}") from error
-        _record(stamps[path], memory[stamps[path]])
+        _record(stamps[path], memory[stamps[path]], store)
 
     if unread := [path for path in paths if stamps[path] not in memory]:
         map_with_progress(remember, unread, "Checksums")
@@ -32,8 +33,8 @@ def remembered_md5s(paths: list[Path]) -> dict[Path, str]:
 
 
 def remember_md5(path: Path, md5: str) -> None:
-    """For a file that the caller has just hashed."""
-    _record(_stamp(path), md5)
+    """Notes the MD5 of a file that the caller has just hashed."""
+    _record(_stamp(path), md5, None)
 
 
 def joined_md5(digests: Iterable[str]) -> str:
@@ -44,9 +45,14 @@ def joined_md5(digests: Iterable[str]) -> str:
     return hashlib.md5("".join([first, *others]).encode(), usedforsecurity=False).hexdigest()
 
 
-def confirm_unchanged(path: Path, md5: str, companions: Sequence[Path] = ()) -> None:
-    """Or what was read from a file swapped since the inventory would be stored as the old one's."""
-    memory = _journal()
+def confirm_unchanged(
+    path: Path, md5: str, companions: Sequence[Path] = (), store: Path | None = None
+) -> None:
+    """Raises `InputError` if a file no longer has the MD5 that the inventory found.
+
+    What was read from it would otherwise be stored as the old file's result.
+    """
+    memory = _journal(store)
     if not companions and md5 not in memory.values():  # no inventory: it was hashed just now
         return
     parts = [path, *companions]
@@ -54,14 +60,14 @@ def confirm_unchanged(path: Path, md5: str, companions: Sequence[Path] = ()) -> 
         raise InputError(f"{path.name}: changed while the study ran. Run it again")
 
 
-def _record(stamp: str, md5: str) -> None:
-    work_folder().mkdir(parents=True, exist_ok=True)
-    with (work_folder() / JOURNAL_FILE).open("a") as journal:
+def _record(stamp: str, md5: str, store: Path | None) -> None:
+    (store := store or work_folder()).mkdir(parents=True, exist_ok=True)
+    with (store / JOURNAL_FILE).open("a") as journal:
         journal.write(f"\n{stamp} {md5}")
 
 
-def _journal() -> dict[str, str]:
-    journal = work_folder() / JOURNAL_FILE
+def _journal(store: Path | None) -> dict[str, str]:
+    journal = (store or work_folder()) / JOURNAL_FILE
     return _read_journal(journal, _stamp(journal)) if journal.exists() else {}
 
 

@@ -1,5 +1,6 @@
 """Runs a stage's tasks on a Dask cluster whose workers share the study's file system."""
 
+import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator
@@ -14,7 +15,7 @@ import cloudpickle
 from distributed import Client, KilledWorker
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.code import CODE_ROOT, SOURCES, digests
+from lungtmb.pipeline.code import CODE_ROOT, SOURCES
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_VARIABLE
 
 CONNECT_TIMEOUT_S = 15
@@ -24,7 +25,8 @@ SHARED_VARIABLES = [
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
 # A worker goes on running the code that it first loaded.
-LOADED_CODE = digests(path for path in SOURCES if CODE_ROOT / "lungtmb" in path.parents)
+LIBRARY = [SOURCES[path] for path in sorted(SOURCES) if CODE_ROOT / "lungtmb" in path.parents]
+LOADED_CODE = hashlib.sha256(b"".join(LIBRARY)).hexdigest()
 # Tasks take turns: the working directory and GPU are the process's, Keras's precision a thread's.
 _ONE_THREAD = ThreadPoolExecutor(1)
 
@@ -36,7 +38,7 @@ class _AsInTheStage:
     pickled: bytes
     folder: Path
     variables: dict[str, str]
-    code: list[str]
+    code: str
     batch: uuid.UUID  # as files may change between two batches of the same function
 
     def __call__(self, item: Any) -> Any:

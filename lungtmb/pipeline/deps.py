@@ -1,51 +1,64 @@
-"""Rewrites the code among each stage's `deps` in `dvc.yaml` from its imports: `make deps`.
+"""Lists the code among each stage's `deps` in `dvc.yaml`: `make deps`.
 
-DVC rewrites all of `dvc.lock` after every stage, so a package is named whole where that is safe.
+A package is named whole. A stage that reruns needlessly only visits the work store.
 """
 
+import re
+import sys
+import textwrap
+from io import StringIO
 from pathlib import Path
 
 from ruamel.yaml import YAML
+from ruamel.yaml.comments import CommentedSeq
 
-from lungtmb.pipeline.code import CODE_ROOT, SOURCES, source_files
+from lungtmb.pipeline.code import CODE_ROOT, files_behind
+from lungtmb.pipeline.files import replacing
 
-MODULES = {path for path in SOURCES if path.name != "__init__.py"}
-PACKAGES = {  # the outer ones first
-    folder: {path for path in MODULES if path.parts[: len(folder.parts)] == folder.parts}
-    for folder in sorted({path.parent for path in MODULES})
-    if folder.parent != CODE_ROOT
-}
-TRAINING_LOOP = CODE_ROOT / "lungtmb/learning/fit.py"
+MODELS = Path("lungtmb/models")
+LINE_LENGTH = 100
+DEPS_LINE = re.compile(r"^(?P<data>(?P<indent> +)deps: \[.*?,) (?P<code>stages/[\w/., ]+\])$", re.M)
 
 
 def code_deps(stage: str) -> list[str]:
-    """A stage that trains depends on no module that it does not import."""
-    paths = source_files(f"stages.{stage}") & MODULES
-    least_share = 1 if TRAINING_LOOP in paths else 0.5
-    for package, inside in PACKAGES.items():
-        if len(paths & inside) >= least_share * len(inside):
-            paths = (paths - inside) | {package}
-    return sorted(path.relative_to(CODE_ROOT).as_posix() for path in paths)
+    """The stage's own file, and then the packages whose code it can run."""
+    script = CODE_ROOT / "stages" / f"{stage}.py"
+    behind = (file for file in files_behind(script) - {script} if CODE_ROOT in file.parents)
+    files = {file.relative_to(CODE_ROOT) for file in behind}
+    # Only a stage that uses the registry needs every image model.
+    apart = [Path("stages")] if MODELS / "registry.py" in files else [Path("stages"), MODELS]
+    packages = {
+        Path(*file.parts[: 3 if any(map(file.is_relative_to, apart)) else 2]) for file in files
+    }
+    return [f"stages/{stage}.py", *sorted(package.as_posix() for package in packages)]
 
 
 def is_code(dep: str) -> bool:
-    """A module or a package, even one that is gone, but not a folder of templates."""
-    path = CODE_ROOT / dep
-    if dep.startswith("lungtmb/") and not path.suffix:
-        return not any(path.glob("*.*")) or any(path.glob("*.py"))
-    return path.suffix == ".py"
+    """Whether a dependency is a module or a package, even one that is gone."""
+    return dep.startswith(("lungtmb/", "stages/")) and Path(dep).suffix in ("", ".py")
 
 
 def update_deps(pipeline_file: Path) -> None:
+    """Rewrites the code among the `deps` of each stage that runs a module of `stages`."""
     yaml = YAML()
-    yaml.width = 200
+    yaml.width = sys.maxsize
     yaml.indent(sequence=4, offset=2)
     pipeline = yaml.load(pipeline_file)
     for name, stage in pipeline["stages"].items():
         if stage.get("cmd") == f"python -m stages.{name}":  # not a user's own kind of stage
             others = [dep for dep in stage.get("deps", []) if not is_code(dep)]
-            stage["deps"] = others + code_deps(name)
-    yaml.dump(pipeline, pipeline_file)
+            stage["deps"] = CommentedSeq(dict.fromkeys(others + code_deps(name)))
+            stage["deps"].fa.set_flow_style()
+    yaml.dump(pipeline, text := StringIO())
+    with replacing(pipeline_file) as scratch:
+        scratch.write_text(DEPS_LINE.sub(_wrapped, text.getvalue()), encoding="utf-8")
+
+
+def _wrapped(deps: re.Match[str]) -> str:
+    """The data on the first line, and the code below it."""
+    indent = deps["indent"] + "  "
+    code = textwrap.fill(deps["code"], LINE_LENGTH, initial_indent=indent, subsequent_indent=indent)
+    return f"{deps['data']}\n{code}"
 
 
 if __name__ == "__main__":

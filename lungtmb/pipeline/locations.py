@@ -1,8 +1,6 @@
 """Where a study keeps things. Stage outputs are relative to the working directory."""
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 SYNTHETIC = "synthetic"
@@ -18,16 +16,6 @@ def local_folder() -> Path:
 
 def work_folder() -> Path:
     return Path(os.environ.get(WORK_VARIABLE) or local_folder() / "work")
-
-
-@contextmanager
-def working_in(folder: Path) -> Iterator[None]:
-    """Puts the work store in `folder` for a while."""
-    usual, os.environ[WORK_VARIABLE] = os.environ.get(WORK_VARIABLE, ""), str(folder)
-    try:
-        yield
-    finally:
-        os.environ[WORK_VARIABLE] = usual
 
 
 def output_folder(stage: str) -> Path:

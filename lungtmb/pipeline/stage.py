@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from lungtmb.errors import LungtmbError
+from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.deps import code_deps, update_deps
 from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.locations import SYNTHETIC, inputs_folder, output_folder
 from lungtmb.pipeline.params import PARAMS_FILE, Model, lookup, parse, read_yaml
@@ -31,9 +33,14 @@ class Stage:
         self.inputs = inputs_folder(self.source)
 
     def settings(self, key: str, model: type[Model]) -> Model:
+        """A declared parameter, or a section within one, checked against `model`."""
+        if key not in self._params:
+            section, _, name = key.rpartition(".")
+            return parse(model, self._params[section].get(name, {}), key)
         return parse(model, self._params[key], key)
 
     def why_not_run(self, stage: str) -> str | None:
+        """An earlier stage's reason for not running, or None if it ran."""
         reason: str | None = read_json(output_folder(stage) / STATUS_FILE).get("not_run")
         return reason
 
@@ -70,6 +77,14 @@ class Stage:
             raise LungtmbError(f"Code or parameters changed while `{self.name}` ran. Run it again.")
         write_json(self.folder / STATUS_FILE, status)
 
+    def complete_deps(self) -> None:
+        """Adds any code that the stage uses and does not declare, or DVC would miss its edits."""
+        if Path.cwd() == CODE_ROOT and self._declared["cmd"] == f"python -m stages.{self.name}":
+            declared = declared_paths(self._declared["deps"])
+            if not all(any(map(Path(d).is_relative_to, declared)) for d in code_deps(self.name)):
+                update_deps(Path("dvc.yaml"))
+                print(f"`{self.name}` uses code that dvc.yaml did not list. It does now.")
+
     def _metrics_files(self) -> list[Path]:
         return [
             path for path in declared_paths(self._declared["outs"]) if path.parts[0] == "metrics"
@@ -92,7 +107,9 @@ class Stage:
 def run_stage(work: Callable[[Stage], None]) -> None:
     """Runs the stage that `work` is named after."""
     try:
-        Stage(work.__name__).run(work)
+        stage = Stage(work.__name__)
+        stage.run(work)
+        stage.complete_deps()
     except LungtmbError as error:
         sys.exit(str(error))
     except OSError as error:

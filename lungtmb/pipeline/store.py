@@ -12,21 +12,24 @@ from pathlib import Path
 from filelock import FileLock
 from pydantic_core import to_json
 
-from lungtmb.pipeline.code import code_digests
+from lungtmb.pipeline.code import code_digest
 from lungtmb.pipeline.locations import STAGE_VARIABLE, WORK_VARIABLE, local_folder, work_folder
 
 USES_FOLDER = "uses"  # for each stage, an empty file for every entry that its last run asked for
 
 
-def cached(kind: str, key: object, compute: Callable[[Path], None]) -> Path:
+def cached(
+    kind: str, key: object, compute: Callable[[Path], None], store: Path | None = None
+) -> Path:
     """The folder that `compute` fills, computed only if it is not in the store.
 
-    `key` must hold every input and setting; the source code behind `compute` is added here.
-    After an interruption `compute` gets its unfinished folder back, and may resume from it.
+    `key` must hold every setting, and a digest of the content of every input. The code behind
+    `compute` is added here. After an interruption `compute` gets its unfinished folder back, and
+    may resume from it. `store` is the study's own unless another is given.
     """
-    made_from = to_json((key, code_digests(compute.__module__)))
-    entry = work_folder() / kind / hashlib.sha256(made_from).hexdigest()[:32]
-    if stage := os.environ.get(STAGE_VARIABLE):
+    made_from = to_json((key, code_digest(compute)))
+    entry = (store or work_folder()) / kind / hashlib.sha256(made_from).hexdigest()[:32]
+    if (stage := os.environ.get(STAGE_VARIABLE)) and entry.parents[1] == work_folder():
         _note_use(stage, f"{kind}.{entry.name}")
     if entry.exists():
         return entry

@@ -12,7 +12,6 @@ from lungtmb.cohort.inventory import parts_of
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.files import write_json
-from lungtmb.pipeline.locations import working_in
 from lungtmb.pipeline.names import safe_name
 from lungtmb.pipeline.parallel import with_progress
 from lungtmb.prediction.inputs.case import Case
@@ -123,9 +122,10 @@ class _Batch:
     def _known_md5s(self) -> dict[Path, str]:
         """Remembered, so that a rerun reads only the files that changed."""
         # A file that cannot be read will fail its own case, and must not stop the others here.
-        with suppress(OSError), working_in(self._output / CHECKSUMS_FOLDER):
+        with suppress(OSError):
             paths = [path for case in self._cases for path in case.paths if path.is_file()]
-            return remembered_md5s([part for path in paths for part in parts_of(path)])
+            parts = [part for path in paths for part in parts_of(path)]
+            return remembered_md5s(parts, self._output / CHECKSUMS_FOLDER)
         return {}
 
     @contextmanager

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
+from operator import add
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -11,8 +12,8 @@ from lungtmb.errors import InputError
 from lungtmb.export.geojson import write_regions
 from lungtmb.export.ome import write_ome_tiff
 from lungtmb.export.page import write_page
-from lungtmb.export.view import TileScores
-from lungtmb.pipeline.code import code_digests
+from lungtmb.models.interface import CaseImages, TileScores
+from lungtmb.pipeline.code import code_digest
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.prediction.inputs.case import Case, parse_values, single_case
 from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
@@ -20,7 +21,7 @@ from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
 from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.model.saved import SavedModel
 from lungtmb.prediction.outputs.explanation import explanation
-from lungtmb.prediction.outputs.folder import publish
+from lungtmb.prediction.outputs.folder import publish, scratch_folder
 from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
 from lungtmb.prediction.result import Prediction
 from lungtmb.prediction.scoring.case import assess
@@ -82,7 +83,7 @@ class Predictor:
         content = [asdict(slide) | {"file": (slide.file.md5, slide.file.mpp)} for slide in slides]
         content += [asdict(file) | {"path": None} for file in files]
         inputs = (case.case_id, sorted(case.values.items()), case.notices, case.refusal, content)
-        key = hashlib.sha256(to_json((inputs, self.model.sha256, code_digests(__name__))))
+        key = hashlib.sha256(to_json((inputs, self.model.sha256, code_digest(Predictor))))
         return key.hexdigest()
 
     def predict_opened(
@@ -99,7 +100,7 @@ class Predictor:
         def write(staged: Path) -> None:
             md5s = {slide.file.md5 for slide in slides} | {file.md5 for file in files}
             _refuse_another_case(output, case, md5s)
-            self._write(case, slides, files, staged)
+            self._write(case, slides, files, staged, scratch_folder(output))
 
         with about(self.model.description.target):
             publish(output, names, self.result_key(case, slides, files), write)
@@ -111,21 +112,24 @@ class Predictor:
         slides: Sequence[OpenedSlide],
         files: Sequence[OpenedEmbeddings],
         folder: Path,
+        store: Path,
     ) -> None:
         model, networks = self.model.description, self._networks
-        embedded = examine_embeddings(files, networks)
-        examined = [examine(slide, model, networks) for slide in slides]
+        embedded = examine_embeddings(files, networks, store)
+        examined = [examine(slide, model, networks, store) for slide in slides]
         result = assess(case, examined, embedded, self.model, networks)
         layers: list[list[TileScores]] = [[] for _ in examined]
         if result.targets:  # a tile's score is a TMB score too, so a refused case has none
-            layers = networks.tile_scores([slide.tiled for slide in examined])
+            tiled = [slide.tiled for slide in examined]
+            for network in networks.able_to_read(CaseImages(tiled)):
+                layers = list(map(add, layers, network.layers(tiled)))
             for each in embedded:
                 each.write_maps(folder)
             for scores, opened, each in zip(layers, slides, embedded, strict=False):
                 scores += each.layers(opened.file)
         views = []
         for slide, scores in zip(examined, layers, strict=True):
-            views.append(view := slide.view(networks, scores, result.marking))
+            views.append(view := slide.view(model, scores, result.marking))
             for name, write in zip(
                 slide.facts.files, (write_regions, write_ome_tiff), strict=False
             ):

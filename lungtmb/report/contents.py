@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lungtmb.models.registry import image_models
 from lungtmb.report import features, histology, performance, provenance, training, usefulness
 from lungtmb.report.attention import attention_maps
 from lungtmb.report.blocks import Block, Section, attempt, folded, not_run
@@ -65,10 +66,13 @@ def _histology(results: Results) -> Iterator[Block]:
 
 
 def _training(results: Results) -> Iterator[Block]:
-    for network, name in (training.TITLES if results.has_embeddings else training.NETWORKS).items():
-        yield folded(f"Training curves of {name}", training.training_curves(results, network))
-    for network, name in training.NETWORKS.items():
-        yield folded(f"Hyperparameter search for {name}", training.search(results, network))
+    for model in image_models().values():
+        if model.reads == "slides" or results.has_embeddings:
+            yield folded(
+                f"Training curves of {model.title}", training.training_curves(results, model)
+            )
+    for stage, model in training.SEARCHED.items():
+        yield folded(f"Hyperparameter search for {model.title}", training.search(results, stage))
     yield folded("Data titration", training.titration(results))
 
 

@@ -22,7 +22,7 @@ from lungtmb.report.wording import (
     tabulate,
     target,
 )
-from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.blocks import Feature
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 
@@ -90,7 +90,7 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
 def correlations(results: Results) -> Iterator[Block]:
     results.stage.output_of("map_slides")
     values = results.table("analyze_tmb", "correlations")
-    names = [name.removeprefix(FRACTION_PREFIX) for name in values["first"].unique()]
+    names = [Feature.of(name).name for name in values["first"].unique()]
     matrix = pd.DataFrame(values.value.to_numpy().reshape(len(names), -1), names, names)
     figure, (axes,) = panels(1, 1, 4.2, 5.5)
     heatmap(axes, matrix, "RdBu_r", -1)

@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.evaluation.tmb import BASELINE
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import Row, counted, estimate, label, model_label, number, target
-from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, PATTERNS_BLOCK
+from lungtmb.tmb.blocks import Kind, of_kind
 
 ALL_CASES = (
     "As stage_two.nested.cases asks, these include the held-out cases. Choosing settings by this "
@@ -125,8 +126,7 @@ def _cautions(tmb: TmbResults, nested: Row) -> Iterator[str]:
             f"LungCNN-Histo, which draws the maps, learnt from annotations on {annotated} of "
             f"these cases, though never from their {target().name} status."
         )
-    inputs = {name for saved in tmb.models.values() for name in saved["regression"]["inputs"]}
-    if EMBEDDINGS_BLOCK in inputs:
+    if EmbeddingsModel.name in tmb.inputs:
         yield "The encoder may have been pretrained on these slides; the study cannot tell."
-    if any(DECLARED_MARK in name for name in inputs):
+    if of_kind(Kind.DECLARED, tmb.inputs):
         yield "Declared features may come from a model that saw these cases; the study cannot tell."

@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from lungtmb.evaluation.tmb import TEST_SUBSETS, core_models
+from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, not_run
@@ -22,13 +23,10 @@ from lungtmb.report.wording import (
     p_value,
     target,
 )
+from lungtmb.tmb.blocks import Available
+from lungtmb.tmb.training import recipes
 
-BLOCKS = {
-    "clinical": "clinical data",
-    "ws_s1": "a score learnt from pixels",
-    "spatial": "spatial features",
-    "embeddings": "tile embeddings",
-}
+BLOCKS = {"clinical": "clinical data", "spatial": "spatial features"}
 
 
 def forest_plot(tmb: TmbResults) -> Iterator[Block]:
@@ -36,14 +34,24 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     if not (values.ci_low < values.ci_high).any():
         raise NotRun("no held-out AUC has an interval")
     values = values[values.ci_low < values.ci_high]
-    recipes = {"embeddings": ["embeddings"]} | tmb.study.params["stage_two"]["models"]
+    scores = {
+        name: model for name, model in weakly_supervised_models().items() if name in tmb.inputs
+    }
+    words = BLOCKS | {name: f"the score of {model.title}" for name, model in scores.items()}
+    available = {name: Available([name]) for name in scores}
+    blocks_of = recipes(available, tmb.study.params["stage_two"]["models"])
     inputs = [
-        f"{model_label(model)} uses {' + '.join(BLOCKS.get(name, name) for name in recipes[model])}"
-        for model in tmb.models
-        if model in recipes
+        f"{model_label(model)} uses {' + '.join(words.get(name, name) for name in blocks)}"
+        for model, blocks in blocks_of.items()
+        if model in tmb.models and blocks != [model]
     ]
-    caption = (
-        f"AUCs with 95% intervals, on n cases; the dotted line is chance. {'; '.join(inputs)}."
+    sentences = [f"{model.title}: {model.summary}" for model in scores.values()]
+    caption = " ".join(
+        [
+            "AUCs with 95% intervals, on n cases; the dotted line is chance.",
+            *([f"{'; '.join(inputs)}."] if inputs else []),
+            *sentences,
+        ]
     )
     if values.groupby("subset").cases.nunique().max() > 1:
         caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."

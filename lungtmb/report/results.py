@@ -69,6 +69,11 @@ class TmbResults:
         return next(name for name in [*LEAD_MODELS, *self.models] if name in self.models)
 
     @property
+    def inputs(self) -> set[str]:
+        """The columns that any of the models uses."""
+        return {name for saved in self.models.values() for name in saved["regression"]["inputs"]}
+
+    @property
     def subsets(self) -> list[str]:
         """Those that hold a case. With one site, say, there are no unseen sites to show."""
         return [subset for subset, cases in self.metrics["cases"].items() if cases["compared"]]

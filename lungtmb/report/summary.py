@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 
 from lungtmb.evaluation.tmb import BASELINE
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, attempt
 from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
-from lungtmb.report.training import NETWORKS
 from lungtmb.report.wording import (
     Row,
     cause,
@@ -156,16 +157,18 @@ def _histology_finding(results: Results) -> Iterator[str]:
 def _small_networks(results: Results) -> Iterator[str]:
     """The default profile is sized for a laptop, and nothing stops its use on real slides."""
     sentences = []
-    for network, name in NETWORKS.items():
-        sizes = results.params[f"train_{network}"]["network"]
+    for model in (LungCnnHisto, WsS1):
+        if results.stage.why_not_run(model.trained_in):
+            continue
+        name, sizes = model.title, results.params[model.settings_key]["network"]
         smaller = [
             text.format(sizes[key])
             for key, (full, text) in paper.NETWORK_SIZES.items()
             if sizes.get(key, full) < full
         ]
-        if smaller and not results.stage.why_not_run(f"train_{network}"):
+        if smaller:
             sentences.append(f"{name} is smaller than the paper's: {', '.join(smaller)}.")
-        if sizes.get("probe") and not results.stage.why_not_run(f"train_{network}"):
+        if sizes.get("probe"):
             sentences.append(f"A linear probe of ImageNet features makes half of {name}'s scores.")
     if sentences:
         yield f"{' '.join(sentences)} So these figures are no measure of the paper's method."

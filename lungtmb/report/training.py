@@ -1,20 +1,24 @@
 """How the networks learnt, and the two optional studies of their training."""
 
 from collections.abc import Iterator
+from pathlib import Path
 
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import ImageModel
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import GREY, SUBSET_COLORS, panels, points_with_intervals
 from lungtmb.report.curves import loss_points
 from lungtmb.report.results import Results
 from lungtmb.report.wording import by_subset, estimate, tabulate
 
-NETWORKS = {"histology": "LungCNN-Histo", "weak": "WS-S1"}
-TITLES = NETWORKS | {"attention": "the network on embeddings"}
+# By the stage that searches its settings.
+SEARCHED: dict[str, type[ImageModel]] = {"search_histology": LungCnnHisto, "search_weak": WsS1}
 PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
 
 
-def training_curves(results: Results, network: str) -> Iterator[Block]:
-    history = results.table(f"train_{network}", "history")
+def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block]:
+    history = results.table(model.trained_in, "history")
     if "replica" in history:  # several networks make up each member
         history["member"] = history.groupby(["member", history.pop("replica")]).ngroup()
     points = loss_points(history)
@@ -25,14 +29,15 @@ def training_curves(results: Results, network: str) -> Iterator[Block]:
     axes.legend(lines.values(), lines.keys())
     axes.set(xlabel="Step", ylabel="Cross-entropy")
     caption = "One line for each network."
-    yield Picture(f"training_{network}", f"Loss of {TITLES[network]}", caption, figure, points)
+    name = Path(model.trained_in).name.removeprefix("train_")
+    yield Picture(f"training_{name}", f"Loss of {model.title}", caption, figure, points)
 
 
-def search(results: Results, network: str) -> Iterator[Block]:
-    values = results.table(f"search_{network}", "aucs")
+def search(results: Results, stage: str) -> Iterator[Block]:
+    values = results.table(stage, "aucs")
     yield Table(
-        f"search_{network}",
-        f"Settings of {NETWORKS[network]}",
+        stage,
+        f"Settings of {SEARCHED[stage].title}",
         "Cross-validated among development cases. The study applies none of the changes.",
         tabulate(
             values,

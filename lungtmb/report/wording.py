@@ -7,10 +7,11 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.cohort.settings import DECLARED_MARK
 from lungtmb.cohort.target import Target
+from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.stats.estimate import ALPHA
-from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.blocks import Feature, Kind
+from lungtmb.tmb.settings import WITH_CLINICAL
 
 Row = Mapping[str, Any]
 
@@ -20,12 +21,15 @@ MODEL_NAMES = {
     "clinical": "Clinical",
     "histology": "Patterns alone",
     "lungcnn_tmb": "LungCNN-{target}",
-    "ws_s1": "WS-S1",
     "ws_tmb": "WS-{target}",
     "hybrid": "Hybrid",
-    "embeddings": "Embeddings",
-    "embeddings_tmb": "Embeddings with clinical",
     "selected": "Selected features",
+    **{name: model.title for name, model in weakly_supervised_models().items()},
+    **{
+        name + WITH_CLINICAL: f"{model.title} with clinical"
+        for name, model in weakly_supervised_models().items()
+        if model.adds_regressions
+    },
 }
 NAMES = MODEL_NAMES | {
     "development": "Development",
@@ -64,9 +68,9 @@ def target() -> Target:
 
 def label(name: str) -> str:
     """How a subset or feature is shown. The user's own names stay as they are."""
-    if name.startswith(FRACTION_PREFIX) and DECLARED_MARK not in name:
-        return f"{name.removeprefix(FRACTION_PREFIX)} fraction"
-    return NAMES[name].format(target=target().name) if name in NAMES else name
+    if (feature := Feature.of(name)).kind is Kind.FRACTION:
+        return f"{feature.name} fraction"
+    return NAMES[name].replace("{target}", target().name) if name in NAMES else name
 
 
 def model_label(name: str) -> str:

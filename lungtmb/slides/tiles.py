@@ -1,5 +1,6 @@
 """Decodes a slide once, at 1 µm/px, into JPEG tiles in the work store."""
 
+import hashlib
 import itertools
 import math
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lungtmb.pipeline.checksums import confirm_unchanged
-from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
@@ -32,6 +33,7 @@ BLOCK_PX, BAND_PX = 4096, 512  # a thread takes a square block, and reads it a b
 @dataclass(frozen=True)
 class TiledSlide:
     folder: Path
+    key: str  # a digest of the tiles and the tissue, whichever code read them
     width: int
     height: int
     tile_px: int
@@ -40,9 +42,9 @@ class TiledSlide:
     unusable: str | None = None  # why it cannot be scored, in words that name no slide
 
     @property
-    def key(self) -> str:
-        """Stands for these exact pixels in the keys of later results."""
-        return self.folder.name
+    def store(self) -> Path:
+        """The work store that holds the tiles, and so takes the results that come from them."""
+        return self.folder.parents[1]
 
     def tissue(self) -> NDArray[np.bool_]:
         """One value a cell."""
@@ -62,21 +64,25 @@ class TiledSlide:
             return np.asarray(mask)
 
 
-def tile_slide(file: SlideFile, settings: TileSettings) -> TiledSlide:
+def tile_slide(file: SlideFile, settings: TileSettings, store: Path | None = None) -> TiledSlide:
+    """The slide's tiles, decoded if the work store lacks them."""
+
     def write_tiles(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)
         found = survey(slide)
         overview, tissue, unusable = _thumbnail(found.overview), found.tissue, found.unusable
         del found  # its overview is the largest thing in memory
         stored = _tiles_near(tissue, slide, settings.size_px)
-        _store_tiles(slide, stored, folder, settings)
+        digests = _store_tiles(slide, stored, folder, settings)
         (folder / STORED_FILE).write_bytes(stored.tobytes())
         # The finer level may have damage that the overview's level has not.
         tissue = without_damage(tissue, slide)
         Image.fromarray(tissue).save(folder / "tissue.png")
         Image.fromarray(slide.missing).save(folder / "missing.png")
         overview.save(folder / "overview.jpeg", quality=90, subsampling="4:4:4")
+        shape = np.array([slide.width, slide.height, settings.size_px])
         facts = {
+            "key": array_digest([shape, tissue, stored, digests]),
             "width": slide.width,
             "height": slide.height,
             "tissue_cells": int(tissue.sum()),
@@ -84,9 +90,9 @@ def tile_slide(file: SlideFile, settings: TileSettings) -> TiledSlide:
             "unusable": unusable,
         }
         write_json(folder / "slide.json", facts)
-        confirm_unchanged(file.path, file.md5, companion_files(file.path))
+        confirm_unchanged(file.path, file.md5, companion_files(file.path), store)
 
-    folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles)
+    folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles, store)
     return TiledSlide(folder, tile_px=settings.size_px, **read_json(folder / "slide.json"))
 
 
@@ -102,9 +108,12 @@ def _thumbnail(overview: NDArray[np.uint8]) -> Image.Image:
 
 def _store_tiles(
     slide: Slide, stored: NDArray[np.bool_], folder: Path, settings: TileSettings
-) -> None:
+) -> NDArray[np.uint8]:
+    """Writes the `stored` tiles, and returns the bytes of each one's digest."""
     size, (rows, columns) = settings.size_px, stored.shape
     block, band = math.ceil(BLOCK_PX / size), math.ceil(BAND_PX / size)
+
+    digests = np.zeros((stored.size, hashlib.sha256().digest_size), np.uint8)
 
     def store_block(corner: tuple[int, int]) -> None:
         top, left = corner
@@ -116,11 +125,12 @@ def _store_tiles(
                 for down, across in np.argwhere(wanted[:, first:end]):
                     tile = pixels[down * size :, across * size :][:size, :size]
                     number = (row + down) * columns + left + first + across
-                    (folder / f"{number}.jpg").write_bytes(
-                        imagecodecs.jpeg8_encode(tile, settings.jpeg_quality, subsampling="444")
-                    )
+                    jpeg = imagecodecs.jpeg8_encode(tile, settings.jpeg_quality, subsampling="444")
+                    (folder / f"{number}.jpg").write_bytes(jpeg)
+                    digests[number] = list(hashlib.sha256(jpeg).digest())
 
     on_all_cores(store_block, itertools.product(range(0, rows, block), range(0, columns, block)))
+    return digests
 
 
 def _column_runs(wanted: NDArray[np.bool_]) -> NDArray[np.intp]:

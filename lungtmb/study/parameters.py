@@ -1,28 +1,31 @@
 """The whole of `params.yaml`, and the rules that span its sections."""
 
-from typing import Self
+import re
+from typing import Any, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from lungtmb.cohort.settings import DECLARED_MARK, InputSettings, SplitSettings, Thresholds
 from lungtmb.evaluation.settings import AnalysisSettings
-from lungtmb.histology.settings import CalibrationSettings, HistologySettings, MapSettings
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.model import SPATIAL_BLOCK, LungCnnHisto
+from lungtmb.models.histology.settings import CalibrationSettings, HistologySettings, MapSettings
+from lungtmb.models.registry import added_models, image_models
+from lungtmb.models.ws_s1.model import TrainWeakSettings
 from lungtmb.pipeline.frames import TEXT_COLUMNS
-from lungtmb.settings import Settings
+from lungtmb.pipeline.params import parse
+from lungtmb.settings import NAME, Name, Settings
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.synthetic.settings import SyntheticSettings
 from lungtmb.tables.settings import TableSettings
-from lungtmb.tmb.limits import ChosenFeatureSettings
+from lungtmb.tmb.blocks import CLINICAL_BLOCK, Feature, Kind
 from lungtmb.tmb.settings import (
-    BUILT_IN_BLOCKS,
-    EMBEDDINGS_BLOCK,
     SELECTED_MODEL,
-    SPATIAL_BLOCK,
+    ChosenFeatureSettings,
     StageTwoSettings,
 )
 from lungtmb.tuning.settings import SearchSettings, TitrationSettings, candidates
-from lungtmb.weak.settings import WeakSettings
 
 # Models share tables and metrics files with these.
 RESERVED_MODEL_NAMES = {
@@ -44,7 +47,8 @@ class Parameters(Settings):
     train_histology: HistologySettings
     calibrate: CalibrationSettings
     map_slides: MapSettings
-    train_weak: WeakSettings
+    train_weak: TrainWeakSettings
+    added_models: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     features: ChosenFeatureSettings
     stage_two: StageTwoSettings
     analyze_tmb: AnalysisSettings
@@ -54,14 +58,16 @@ class Parameters(Settings):
 
     @model_validator(mode="after")
     def _models_are_well_formed(self) -> Self:
+        built_in = [CLINICAL_BLOCK, *(b for model in image_models().values() for b in model.blocks)]
+        # A study's own table may bear the name of a block that it does not use.
         optional = {
             SPATIAL_BLOCK: self.features.spatial.enabled,
-            EMBEDDINGS_BLOCK: bool(self.inputs.embeddings),
+            EmbeddingsModel.name: bool(self.inputs.embeddings),
         }
-        built_in = {*BUILT_IN_BLOCKS, *(name for name, in_use in optional.items() if in_use)}
-        if taken := set(self.inputs.features) & built_in:
-            raise ValueError(f"inputs.features: the name {taken.pop()} is taken")
-        known = dict.fromkeys([*BUILT_IN_BLOCKS, *optional, *self.inputs.features])
+        for name in self.inputs.features:
+            if name in built_in and optional.get(name, True):
+                raise ValueError(f"inputs.features: the name {name} is taken")
+        known = dict.fromkeys([*built_in, *self.inputs.features])
         for model, blocks in self.stage_two.models.items():
             if model in RESERVED_MODEL_NAMES:
                 raise ValueError(
@@ -72,6 +78,21 @@ class Parameters(Settings):
                 raise ValueError(
                     f"stage_two.models.{model}: use each of {', '.join(known)} at most once"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _added_models_are_well_formed(self) -> Self:
+        models = added_models()
+        if unknown := self.added_models.keys() - models.keys():
+            raise ValueError(f"added_models: lungtmb/models has no model named {unknown.pop()}")
+        for name, model in models.items():
+            is_taken = name in {*RESERVED_MODEL_NAMES, CLINICAL_BLOCK, *LungCnnHisto.blocks}
+            if is_taken or Feature.of(name).kind is not Kind.SCORE or not re.fullmatch(NAME, name):
+                raise ValueError(
+                    f"the image model {name!r} needs another name: in small letters, digits and "
+                    "underscores, and unlike any column of the study's tables"
+                )
+            parse(model.settings_type, self.added_models.get(name, {}), model.settings_key)
         return self
 
     @model_validator(mode="after")

@@ -8,10 +8,11 @@ from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedMap, CommentedSeq
 
 from lungtmb.errors import InputError
+from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.params import PARAMS_FILE, assign, lookup, parse, read_yaml
 from lungtmb.study.parameters import Parameters
-from lungtmb.tmb.settings import CLINICAL_BLOCK, EMBEDDINGS_BLOCK
+from lungtmb.tmb.blocks import CLINICAL_BLOCK
 
 
 def read_profile(study: Path, name: str) -> dict[str, Any]:
@@ -49,7 +50,7 @@ def synthetic_inputs(params: Any) -> dict[str, Any]:
     changes = {key: value for key, value in defaults.items() if lookup(params, key, value) != value}
     lacking = {*params["inputs"]["features"]}
     if lookup(params, "inputs.embeddings"):
-        lacking.add(EMBEDDINGS_BLOCK)
+        lacking.add(EmbeddingsModel.name)
     if lacking:
         models = params["stage_two"]["models"].items()
         possible = {name: blocks for name, blocks in models if lacking.isdisjoint(blocks)}

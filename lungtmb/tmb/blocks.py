@@ -1,74 +1,160 @@
-"""Which columns make each block of features, or why the study lacks it."""
+"""Stage two's inputs: features, and the blocks in which a regression takes them.
 
-from collections.abc import Iterable, Mapping, Sequence
+Tables and saved models know a feature only by its column's name. This is the one module that
+makes those names and reads them.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
 
 import pandas as pd
 
 from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.settings import DECLARED_MARK
-from lungtmb.tmb.features import FOLD_MARK, FRACTION_PREFIX, fold_features
-from lungtmb.tmb.settings import (
-    CLINICAL_BLOCK,
-    EMBEDDINGS_BLOCK,
-    PATTERNS_BLOCK,
-    SPATIAL_BLOCK,
-    WEAK_BLOCK,
-)
-from lungtmb.tmb.spatial import SPATIAL_PREFIX
+from lungtmb.models.histology.model import PATTERNS_BLOCK, SPATIAL_BLOCK, LungCnnHisto
+from lungtmb.models.registry import weakly_supervised_models
+
+CLINICAL_BLOCK = "clinical"
+_FRACTION_PREFIX, _SPATIAL_PREFIX = "fraction_", "spatial_"
+
+
+class Kind(Enum):
+    """Where a feature comes from."""
+
+    CLINICAL = auto()  # age, sex, stage or smoking
+    DECLARED = auto()  # a table that the study declares under `inputs.features`
+    FRACTION = auto()  # a class's share of the maps
+    SPATIAL = auto()  # how the classes lie in the maps
+    SCORE = auto()  # a weakly supervised image model
+
+
+@dataclass(frozen=True)
+class Feature:
+    """One input of a regression."""
+
+    kind: Kind
+    block: str
+    name: str  # within the block, such as a fraction's class
+
+    @classmethod
+    def of(cls, column: str) -> "Feature":
+        """The feature that a column of this name holds."""
+        block, mark, name = column.partition(DECLARED_MARK)
+        if mark:
+            return cls(Kind.DECLARED, block, name)
+        if column.startswith(_FRACTION_PREFIX):
+            return cls(Kind.FRACTION, PATTERNS_BLOCK, column.removeprefix(_FRACTION_PREFIX))
+        if column.startswith(_SPATIAL_PREFIX):
+            return cls(Kind.SPATIAL, SPATIAL_BLOCK, column.removeprefix(_SPATIAL_PREFIX))
+        if column in CLINICAL:
+            return cls(Kind.CLINICAL, CLINICAL_BLOCK, column)
+        return cls(Kind.SCORE, column, column)
+
+    @property
+    def is_from_maps(self) -> bool:
+        return self.kind in (Kind.FRACTION, Kind.SPATIAL)
+
+
+def of_kind(kind: Kind, columns: Iterable[str]) -> list[str]:
+    """Those of the columns that hold features of this kind."""
+    return [column for column in columns if Feature.of(column).kind is kind]
+
+
+def fraction_column(name: str) -> str:
+    """The column of a class's fraction."""
+    return _FRACTION_PREFIX + name
+
+
+def spatial_column(name: str) -> str:
+    """The column of a spatial feature."""
+    return _SPATIAL_PREFIX + name
+
+
+def fold_column(score: str, fold: int) -> str:
+    """The column of a score from the member that was trained without this fold."""
+    return f"{score}_fold_{fold}"
+
+
+def fold_columns(columns: Iterable[str]) -> dict[str, list[str]]:
+    """For each score, its `fold_column`s among these."""
+    found: dict[str, list[str]] = {}
+    for column in columns:
+        match = re.fullmatch(r"(\w+)_fold_\d+", column)
+        if match and Feature.of(match[1]).kind is Kind.SCORE:
+            found.setdefault(match[1], []).append(column)
+    return found
+
+
+def with_out_of_fold_scores(cases: pd.DataFrame) -> pd.DataFrame:
+    """`cases`, where one that the final members trained on has its own fold's scores instead."""
+    rows = cases.to_dict("records")
+
+    def own(row: dict[str, Any], score: str) -> Any:
+        return row.get(fold_column(score, int(row["weak_fold"])) if row["ws_train"] else score)
+
+    scores = {score: [own(row, score) for row in rows] for score in fold_columns(cases)}
+    return cases.assign(**scores)
+
+
+@dataclass(frozen=True)
+class Available:
+    """A block that the study has, or the inputs of a regression that it can fit."""
+
+    columns: list[str]
+
+
+@dataclass(frozen=True)
+class Unavailable:
+    """A block that the study lacks, or a regression that needs one."""
+
+    reason: str
+
+
+Block = Available | Unavailable
+Blocks = Mapping[str, Block]
 
 
 def feature_blocks(
-    training: pd.DataFrame,
-    declared: Iterable[str],
-    no_maps: str | None,
-    no_weak: str | None,
-    no_embeddings: str | None,
-) -> dict[str, list[str] | str]:
-    """Judged on training cases alone. The last three say why a network did not run."""
+    training: pd.DataFrame, declared: Iterable[str], not_run: Mapping[str, str | None]
+) -> dict[str, Block]:
+    """Every block by its name, judged on the training cases alone.
+
+    `declared` are the columns of the study's own tables. `not_run` says why an image model of
+    that name found nothing.
+    """
     present = [name for name in training if training[name].notna().any()]
 
-    def from_maps(prefix: str) -> list[str]:
-        return [name for name in present if name.startswith(prefix) and is_from_maps(name)]
+    def block(columns: list[str], *reasons: str | None) -> Block:
+        reason = next(filter(None, reasons), None)
+        return Unavailable(reason) if reason else Available(columns)
 
     lacking = " or ".join(name for name in CLINICAL if training[name].isna().any())
+    fractions, spatial = of_kind(Kind.FRACTION, present), of_kind(Kind.SPATIAL, present)
     unscored = "no training case has enough tissue and tumour"
-    unmeasured = "no spatial feature was measured" if from_maps(FRACTION_PREFIX) else unscored
+    no_maps = not_run.get(LungCnnHisto.name) or (None if fractions else unscored)
+    blocks = {
+        CLINICAL_BLOCK: block(CLINICAL, lacking and f"most cases lack {lacking}"),
+        PATTERNS_BLOCK: block(fractions, no_maps),
+        SPATIAL_BLOCK: block(
+            spatial, no_maps, "" if spatial else "no spatial feature was measured"
+        ),
+    }
+    for name in weakly_supervised_models():
+        blocks[name] = block([name], not_run.get(name), "" if name in training else unscored)
     own: dict[str, list[str]] = {}
     for column in declared:
-        own.setdefault(column.partition(DECLARED_MARK)[0], []).append(column)
-    return {
-        CLINICAL_BLOCK: f"most cases lack {lacking}" if lacking else CLINICAL,
-        PATTERNS_BLOCK: no_maps or from_maps(FRACTION_PREFIX) or unscored,
-        WEAK_BLOCK: no_weak or [WEAK_BLOCK],
-        SPATIAL_BLOCK: no_maps or from_maps(SPATIAL_PREFIX) or unmeasured,
-        EMBEDDINGS_BLOCK: no_embeddings or [EMBEDDINGS_BLOCK],
-        **own,
-    }
+        own.setdefault(Feature.of(column).block, []).append(column)
+    return blocks | {name: Available(columns) for name, columns in own.items()}
 
 
-def is_from_maps(column: str) -> bool:
-    return column.startswith((FRACTION_PREFIX, SPATIAL_PREFIX)) and DECLARED_MARK not in column
+def blocks_to_json(blocks: Blocks) -> dict[str, list[str] | str]:
+    """`blocks.json`: each block's columns, or the reason why there are none."""
+    return {n: b.columns if isinstance(b, Available) else b.reason for n, b in blocks.items()}
 
 
-def with_embedding_scores(
-    cases: pd.DataFrame, logits: Mapping[str, Sequence[float]]
-) -> pd.DataFrame:
-    """A case whose slides show too little tissue or tumour gets none."""
-    scored = cases.case_id[cases.unscored.isna() & cases.case_id.isin(logits)]
-    by_case = {case: fold_features(EMBEDDINGS_BLOCK, logits[case]) for case in scored}
-    cases = cases.join(pd.DataFrame.from_dict(by_case, orient="index"), on="case_id")
-    return with_out_of_fold_score(cases, EMBEDDINGS_BLOCK)
-
-
-def with_out_of_fold_score(cases: pd.DataFrame, block: str) -> pd.DataFrame:
-    """`cases`, where one that the final model trained on has its own fold's score instead."""
-    scores = [
-        case.get(f"{block}{FOLD_MARK}{case['weak_fold']:.0f}" if case["ws_train"] else block)
-        for case in cases.to_dict("records")
-    ]
-    return cases.assign(**{block: scores})
-
-
-def fold_scores(cases: pd.DataFrame, block: str) -> pd.DataFrame:
-    """A column for each of the block's fold models."""
-    return cases.filter(regex=rf"^{block}{FOLD_MARK}\d+$")
+def blocks_from_json(saved: Mapping[str, Any]) -> dict[str, Block]:
+    """The blocks that `blocks_to_json` wrote."""
+    return {n: Available(b) if isinstance(b, list) else Unavailable(b) for n, b in saved.items()}

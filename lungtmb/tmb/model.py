@@ -7,10 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lungtmb.tmb.blocks import fold_columns
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import FOLD_MARK
 from lungtmb.tmb.regression import Regression
-from lungtmb.tmb.settings import FOLD_BLOCKS
 
 
 @dataclass(frozen=True)
@@ -64,14 +63,13 @@ def _designs(versions: list[dict[str, Any]], model: TmbModel) -> list[Design]:
 
 def _versions(features: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The features as they are; or for a model saved without final networks, each fold's."""
-    has_final = any(pd.notna(features.get(block)) for block in FOLD_BLOCKS)
-    return [dict(features)] if has_final else _by_fold(features)
+    lacks_final = any(pd.isna(features.get(score)) for score in fold_columns(features))
+    return _by_fold(features) if lacks_final else [dict(features)]
 
 
 def _by_fold(features: Mapping[str, Any]) -> list[dict[str, Any]]:
-    folds: dict[str, dict[str, Any]] = {}
-    for name, value in features.items():
-        block, _, fold = name.partition(FOLD_MARK)
-        if block in FOLD_BLOCKS and fold.isdecimal():
-            folds.setdefault(fold, {})[block] = value
-    return [{**features, **scores} for scores in folds.values()] or [dict(features)]
+    scores = fold_columns(features)
+    return [
+        {**features, **{score: features[name] for score, name in zip(scores, names, strict=True)}}
+        for names in zip(*scores.values(), strict=True)
+    ] or [dict(features)]

@@ -10,11 +10,17 @@ import pandas as pd
 from lungtmb.cohort.folds import Folds, Labels, case_folds, site_folds, smaller_class, units
 from lungtmb.cohort.target import Target
 from lungtmb.pipeline.parallel import with_progress
-from lungtmb.tmb.blocks import fold_scores
+from lungtmb.tmb.blocks import (
+    Available,
+    Blocks,
+    Kind,
+    fold_column,
+    fold_columns,
+    of_kind,
+)
 from lungtmb.tmb.design import Design
-from lungtmb.tmb.features import FOLD_MARK
-from lungtmb.tmb.settings import FOLD_BLOCKS, NestedSettings, StageTwoSettings
-from lungtmb.tmb.training import Blocks, model_inputs, tune
+from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
+from lungtmb.tmb.training import model_inputs, tune
 
 MIN_SITES = 3  # fewer give no interval worth having
 MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
@@ -46,11 +52,15 @@ def nested_at_thresholds(
     settings: StageTwoSettings,
 ) -> pd.DataFrame:
     """`nested_predictions` for the models that `fit_at_thresholds` fitted, if any was dealt."""
-    parts, offered = [], model_inputs(blocks, settings)
-    stale = {block for block in FOLD_BLOCKS if fold_scores(dealt, block).columns.empty}
+    # An image model that was not trained again has seen every fold's labels.
+    parts, retrained = [], set(fold_columns(dealt))
+    offered = {
+        model: inputs.columns
+        for model, inputs in model_inputs(blocks, settings).items()
+        if isinstance(inputs, Available) and retrained >= {*of_kind(Kind.SCORE, inputs.columns)}
+    }
     for name, each in fitted.items():
-        # A network that was not trained again has seen every fold's labels.
-        inputs = {m: list(offered[m]) for m in each["models"] if stale.isdisjoint(offered[m])}
+        inputs = {model: offered[model] for model in each["models"] if model in offered}
         if inputs and len(dealt):
             target = Target(each["threshold"], each["column"])
             known = cases.assign(high=target.is_high(cases))[target.is_known(cases)]
@@ -70,7 +80,7 @@ def nested_predictions(
     `cases` needs `high`. `dealt` holds the `outer_folds`, and for each network its scores without
     each fold. The probability is empty if the other folds held too few cases of a class.
     """
-    own_scores = [name for block in FOLD_BLOCKS for name in fold_scores(cases, block)]
+    own_scores = [name for names in fold_columns(cases).values() for name in names]
     cases = cases[cases.tmb_train | cases.tmb_test].drop(columns=own_scores)
     cases = cases.assign(annotated=cases.histo_train | cases.histo_calibration)
     parts, tasks = [], list(product(dealt.groupby("repeat"), inputs))
@@ -89,11 +99,9 @@ def _out_of_fold(
     settings: StageTwoSettings,
     rng: np.random.Generator,
 ) -> Iterator[pd.Series]:
-    retrained = [block for block in FOLD_BLOCKS if block in inputs]
+    retrained = of_kind(Kind.SCORE, inputs)
     for fold in cases.fold.unique():
-        scored = cases.assign(
-            **{block: cases.get(f"{block}{FOLD_MARK}{fold}") for block in retrained}
-        )
+        scored = cases.assign(**{block: cases.get(fold_column(block, fold)) for block in retrained})
         kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]
         labels = kept.high.to_numpy()
         if smaller_class(labels) < MIN_CASES_PER_CLASS or scored[inputs].isna().any(axis=None):

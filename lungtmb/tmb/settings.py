@@ -6,16 +6,8 @@ from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat
 
 from lungtmb.settings import Name, Seed, Settings
 
-BUILT_IN_BLOCKS = ("clinical", "patterns", "ws_s1")
-CLINICAL_BLOCK, PATTERNS_BLOCK, WEAK_BLOCK = BUILT_IN_BLOCKS
-SPATIAL_BLOCK, EMBEDDINGS_BLOCK = "spatial", "embeddings"  # built in only for a study that has them
-# Each is one score: the final model's, or for a case that it trained on, that of the case's fold.
-FOLD_BLOCKS = (WEAK_BLOCK, EMBEDDINGS_BLOCK)
 SELECTED_MODEL = "selected"
-EMBEDDINGS_MODELS = {  # which a study gets by naming a folder of embeddings
-    "embeddings": [EMBEDDINGS_BLOCK],
-    "embeddings_tmb": [EMBEDDINGS_BLOCK, CLINICAL_BLOCK],
-}
+WITH_CLINICAL = "_tmb"  # after an image model's name, its regression with the clinical values
 
 
 class SpatialSettings(Settings):
@@ -25,7 +17,17 @@ class SpatialSettings(Settings):
     necrosis: Name | None = "necrosis"
 
 
+class ChosenFeatureSettings(Settings):
+    """`features` in `params.yaml`, where None leaves a limit to `area_limits`."""
+
+    min_tissue_mm2: NonNegativeFloat | None = None
+    min_tumor_mm2: NonNegativeFloat | None = None
+    spatial: SpatialSettings = SpatialSettings()
+
+
 class FeatureSettings(Settings):
+    """The same with both limits settled, as a saved model holds them."""
+
     min_tissue_mm2: NonNegativeFloat
     min_tumor_mm2: NonNegativeFloat
     spatial: SpatialSettings = SpatialSettings()

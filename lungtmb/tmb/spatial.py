@@ -9,12 +9,12 @@ from numpy.typing import NDArray
 
 from lungtmb.slides.palette import NOT_TISSUE
 from lungtmb.slides.settings import CELL_MM2, CELL_PX
+from lungtmb.tmb.blocks import spatial_column
 from lungtmb.tmb.settings import SpatialSettings
 
 Map = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
-SPATIAL_PREFIX = "spatial_"
 MM_PER_MM2 = CELL_PX / 1000 / CELL_MM2  # of one cell's side for each cell's area
 
 
@@ -59,7 +59,7 @@ def spatial_features(
         "pattern_entropy_bits": (float(shares @ np.log2(1 / shares)), knows_patterns),
         "pattern_mixing": (share("mixed_contacts", "tumor_contacts"), knows_patterns),
     }
-    return {SPATIAL_PREFIX + name: x if known else None for name, (x, known) in features.items()}
+    return {spatial_column(name): x if known else None for name, (x, known) in features.items()}
 
 
 def _contacts(cells: Map, is_tumor: Mask, necrosis: int | None) -> Counter[str]:

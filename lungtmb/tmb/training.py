@@ -1,6 +1,6 @@
 """Fits stage two on TMB-Train and predicts every case of the TMB splits."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any
 
@@ -10,21 +10,18 @@ from numpy.typing import NDArray
 
 from lungtmb.cohort.settings import Thresholds
 from lungtmb.cohort.target import all_targets
+from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.stats.thresholds import balanced_threshold
+from lungtmb.tmb.blocks import CLINICAL_BLOCK, Available, Block, Blocks, Feature, Kind, Unavailable
 from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import TmbModel, score_case
 from lungtmb.tmb.regression import Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
 from lungtmb.tmb.settings import (
-    EMBEDDINGS_BLOCK,
-    EMBEDDINGS_MODELS,
-    FOLD_BLOCKS,
     SELECTED_MODEL,
+    WITH_CLINICAL,
     StageTwoSettings,
 )
-
-# For each block of features, its columns or the reason why the study lacks it.
-Blocks = Mapping[str, list[str] | str]
 
 SMALLEST_WEAK_SLOPE = 1e-3
 KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
@@ -65,10 +62,11 @@ def fit_stage_two(
     cases: pd.DataFrame, high: pd.Series, blocks: Blocks, settings: StageTwoSettings
 ) -> StageTwo:
     models, not_run, development = {}, {}, {}
-    for name, inputs in model_inputs(blocks, settings).items():
-        if isinstance(inputs, str):
-            not_run[name] = inputs
+    for name, offered in model_inputs(blocks, settings).items():
+        if isinstance(offered, Unavailable):
+            not_run[name] = offered.reason
             continue
+        inputs = offered.columns
         training = cases[cases.tmb_train].dropna(subset=inputs)
         labels = high[training.index]
         folds_per_class = [training.stage_two_fold[labels == side].nunique() for side in (0, 1)]
@@ -89,22 +87,34 @@ def fit_stage_two(
     return StageTwo(models, not_run, probabilities.reindex(cases.index, columns=list(models)))
 
 
-def model_inputs(blocks: Blocks, settings: StageTwoSettings) -> dict[str, list[str] | str]:
-    """For each model, the columns that it may use or the reason why the study lacks them."""
-    recipes = dict(settings.models)
-    if blocks.get(EMBEDDINGS_BLOCK) == [EMBEDDINGS_BLOCK]:
-        for name, own in EMBEDDINGS_MODELS.items():
-            if name == EMBEDDINGS_BLOCK or set(own) not in map(set, recipes.values()):
-                recipes.setdefault(name, own)
-    used = dict.fromkeys(block for names in recipes.values() for block in names)
-    if settings.select_features and (pool := [b for b in used if isinstance(blocks[b], list)]):
-        recipes[SELECTED_MODEL] = pool
-    inputs: dict[str, list[str] | str] = {}
-    for name, block_names in recipes.items():
-        wanted = [blocks[block] for block in block_names]
-        reasons = [block for block in wanted if isinstance(block, str)]
-        inputs[name] = reasons[0] if reasons else [column for block in wanted for column in block]
-    return inputs
+def recipes(blocks: Blocks, listed: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """Each regression's blocks: those `listed`, and those that an image model brings with it."""
+    found = dict(listed)
+    for name, model in weakly_supervised_models().items():
+        if model.adds_regressions and blocks.get(name) == Available([name]):
+            found.setdefault(name, [name])
+            if {name, CLINICAL_BLOCK} not in map(set, found.values()):
+                found.setdefault(name + WITH_CLINICAL, [name, CLINICAL_BLOCK])
+    return found
+
+
+def model_inputs(blocks: Blocks, settings: StageTwoSettings) -> dict[str, Block]:
+    """For each regression, the columns that it may use or the reason why the study lacks them."""
+    wanted = recipes(blocks, settings.models)
+    used = dict.fromkeys(block for names in wanted.values() for block in names)
+    pool = [name for name in used if isinstance(blocks[name], Available)]
+    if settings.select_features and pool:
+        wanted[SELECTED_MODEL] = pool
+    return {model: _joined(blocks[name] for name in names) for model, names in wanted.items()}
+
+
+def _joined(blocks: Iterable[Block]) -> Block:
+    columns = []
+    for block in blocks:
+        if isinstance(block, Unavailable):
+            return block
+        columns += block.columns
+    return Available(columns)
 
 
 def tune(
@@ -125,4 +135,4 @@ def tune(
 
 
 def _is_one_networks_score(inputs: list[str]) -> bool:
-    return len(inputs) == 1 and inputs[0] in FOLD_BLOCKS
+    return len(inputs) == 1 and Feature.of(inputs[0]).kind is Kind.SCORE

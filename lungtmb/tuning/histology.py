@@ -7,12 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.evaluation.few_cases import guarded_over_cells
-from lungtmb.histology.ensemble import Ensemble
-from lungtmb.histology.probe import train_probe
-from lungtmb.histology.reference import score_consensus
-from lungtmb.histology.settings import HistologySettings
-from lungtmb.histology.training import train_replicas
-from lungtmb.learning.saved import WEIGHTS_FILE
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.probe import train_probe
+from lungtmb.models.histology.reference import score_consensus
+from lungtmb.models.histology.settings import HistologySettings
+from lungtmb.models.histology.training import train_replicas
 from lungtmb.slides.annotations.labels import Labels, annotated_classes, uncontested
 from lungtmb.slides.annotations.records import AnnotatedSlide
 from lungtmb.slides.settings import TileSettings
@@ -51,7 +50,7 @@ def out_of_fold(
         labels = [uncontested(slide.raters) for slide in training]
         learnt = annotated_classes(labels)
         model = Ensemble.of(
-            [fit / WEIGHTS_FILE for fit in train_replicas(tiled, labels, settings)],
+            train_replicas(tiled, labels, settings),
             [names[index] for index in learnt],
             settings.network,
             probe_weights=train_probe(tiled, labels, settings),

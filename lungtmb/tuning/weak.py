@@ -7,14 +7,11 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.evaluation.few_cases import case_auc
-from lungtmb.learning.saved import WEIGHTS_FILE
+from lungtmb.models.weakly_supervised import LabelledCase, why_untrainable
+from lungtmb.models.ws_s1.model import TrainWeakSettings, WsS1
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.weak.bags import LabelledCase, why_untrainable
-from lungtmb.weak.scoring import FoldModels
-from lungtmb.weak.settings import WeakSettings
-from lungtmb.weak.training import train_networks
 
 DEVELOPMENT = "development"
 
@@ -22,17 +19,16 @@ DEVELOPMENT = "development"
 def weak_aucs(
     sets: Sequence[Sequence[LabelledCase]],
     subsets: Mapping[str, Sequence[LabelledCase]],
-    settings: WeakSettings,
+    settings: TrainWeakSettings,
     statistics: StatisticsSettings,
 ) -> dict[str, Estimate]:
     """Each subset's AUC. A case is scored by the network of the set that its `fold` numbers."""
     if reason := why_untrainable(sets):
         return dict.fromkeys(subsets, Estimate.undefined(reason))
-    weights = [fit / WEIGHTS_FILE for fit in train_networks(sets, settings)]
-    models = FoldModels.of(weights, settings.network)
+    model = WsS1.trained_on(sets, settings)
 
     def score(case: LabelledCase) -> float:
-        return models.case_logits(case.slides)[case.fold]
+        return model.logits(case.slides)[case.fold]
 
     return {
         subset: case_auc(

@@ -4,7 +4,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from lungtmb.evaluation.tmb import SUBSETS
-from lungtmb.prediction.model.description import HISTOLOGY, WEAK, Description, FittedTarget
+from lungtmb.models.registry import image_models
+from lungtmb.prediction.model.description import Description, FittedTarget
 from lungtmb.report.quoting import markdown_table
 from lungtmb.report.wording import UNDEFINED, about, estimate, label, model_label, outcome, target
 
@@ -40,15 +41,16 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
     assay = "A threshold means something only in the study's own unit and assay."
     if model.target:
         assay = f"{target().high} means what it did in the study's own tables."
-    reads_pixels = not {HISTOLOGY, WEAK}.isdisjoint(model.networks)
+    kinds = [image_models()[name] for name in model.networks]
     sizes = [[name, str(n["cases"]), str(n["slides"])] for name, n in cohort["splits"].items()]
     sections = [
         "# Model card",
         SYNTHETIC_CAUTION if model.synthetic else "",
         "A lungtmb model. `lungtmb predict --help` shows how to use it.",
+        "\n".join(f"- **{kind.title}.** {kind.summary}" for kind in kinds),
         "## Data",
         f"The source is `{model.source}`.",
-        "Slides are read at 1 µm/px in their stored colours." if reads_pixels else "",
+        "Slides are read at 1 µm/px in their stored colours." if model.reads_pixels else "",
         f"Tile embeddings must have `{model.encoder}`." if model.encoder else "",
         markdown_table(["Split", "Cases assigned", "Slides"], sizes),
         "Not every case of a split gets a score. Each figure below has its own number of cases.",
@@ -64,7 +66,7 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
         "score. "
         + (
             f"Nor does one with under {model.limits.min_tumor_mm2:g} mm² of tumour."
-            if HISTOLOGY in model.networks
+            if model.draws_maps
             else "Without LungCNN-Histo, nothing checks that the tissue holds any tumour."
         ),
     ]
@@ -72,7 +74,7 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
 
 
 def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
-    if HISTOLOGY not in model.networks:
+    if not model.draws_maps:
         yield "The study did not train LungCNN-Histo, so this model draws no pattern map."
         return
     yield f"LungCNN-Histo knows these classes: {', '.join(model.class_weights)}."

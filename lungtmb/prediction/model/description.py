@@ -6,8 +6,9 @@ from typing import Annotated, Any, Final, Literal, Self
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from lungtmb.cohort.settings import DECLARED_MARK
-from lungtmb.histology.settings import HistologyNetwork
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.registry import image_models
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.settings import Name, Settings, Share
 from lungtmb.slides.color import LAB_COLUMNS, ColorReference
@@ -15,49 +16,14 @@ from lungtmb.slides.embeddings.encoder import Encoder
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.tables.fields import Unit
 from lungtmb.tables.settings import TargetName
+from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.model import TmbModel
-from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK, FeatureSettings
-from lungtmb.weak.settings import MOST_REPLICAS, EmbeddingNetwork, WeakNetwork
+from lungtmb.tmb.settings import FeatureSettings
 
 FORMAT_VERSION: Final = 1
 HEADLINE_TARGET = "primary"
 MIN_COLOR_SLIDES = 3
 CHANCE_AUC = 0.5
-HISTOLOGY, WEAK, EMBEDDINGS = "histology", WEAK_BLOCK, EMBEDDINGS_BLOCK
-
-
-class Architecture(Settings):
-    members: int = Field(ge=1, le=1000)
-
-
-class HistologyArchitecture(Architecture):
-    classes: list[Name]
-    network: HistologyNetwork
-
-
-class FoldArchitecture(Architecture):
-    """A member for each fold. Without a final one, stage two averages their probabilities."""
-
-    final: bool = False  # whether a last member was trained on all the folds
-
-
-class WeakArchitecture(FoldArchitecture):
-    network: WeakNetwork
-
-
-class EmbeddingArchitecture(FoldArchitecture):
-    network: EmbeddingNetwork
-    encoder: Encoder
-    replicas: int = Field(default=0, ge=0, le=MOST_REPLICAS)  # 0 is one network and no linear model
-    neutral_tiles: NonNegativeInt = 0
-
-
-# Each network has a subfolder of this name.
-ARCHITECTURES: dict[str, type[Architecture]] = {
-    HISTOLOGY: HistologyArchitecture,
-    WEAK: WeakArchitecture,
-    EMBEDDINGS: EmbeddingArchitecture,
-}
 
 
 @dataclass(frozen=True)
@@ -138,9 +104,7 @@ class Description(Settings):
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:
-        if unknown := set(self.networks) - set(ARCHITECTURES):
-            raise ValueError(f"the network {unknown.pop()} is unknown")
-        if (EMBEDDINGS in self.networks) != bool(self.encoder):
+        if (EmbeddingsModel.name in self.networks) != bool(self.encoder):
             raise ValueError("an encoder goes with the network on embeddings")
         if not {*self.tumor_classes, *self.class_weights} <= set(self.classes):
             raise ValueError("classes lacks one that is used")
@@ -154,7 +118,11 @@ class Description(Settings):
 
     @property
     def reads_pixels(self) -> bool:
-        return HISTOLOGY in self.networks or WEAK in self.networks
+        return any(image_models()[name].reads == "slides" for name in self.networks)
+
+    @property
+    def draws_maps(self) -> bool:
+        return LungCnnHisto.name in self.networks
 
     @property
     def class_settings(self) -> ClassSettings:
@@ -165,4 +133,4 @@ class Description(Settings):
         """The inputs, named `<block>.<column>`, that came from the study's own tables."""
         models = [model for target in self.targets.values() for model in target.models.values()]
         inputs = {name for model in models for name in model.regression.inputs}
-        return sorted(name for name in inputs if DECLARED_MARK in name)
+        return sorted(of_kind(Kind.DECLARED, inputs))

@@ -13,17 +13,15 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from lungtmb.errors import InputError
-from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
-from lungtmb.learning.settings import ARCHITECTURE_FILE
+from lungtmb.models.interface import ARCHITECTURE_FILE
+from lungtmb.models.registry import image_models
 from lungtmb.pipeline.files import file_md5, file_sha256, write_json
 from lungtmb.pipeline.locations import output_folder
 from lungtmb.pipeline.params import Model
 from lungtmb.pipeline.stage import STATUS_FILE
 from lungtmb.prediction.model.description import (
-    ARCHITECTURES,
     FORMAT_VERSION,
     Description,
-    HistologyArchitecture,
 )
 
 DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "MODEL_CARD.md"
@@ -41,9 +39,10 @@ def save_model(
     names = [DESCRIPTION_FILE, CARD_FILE]
     for network, source in trained.items():
         (folder / network).mkdir(exist_ok=True)
-        for file in [source / ARCHITECTURE_FILE, *sorted(source.glob("*.weights.h5"))]:
-            shutil.copyfile(file, folder / network / file.name)
-            names.append(f"{network}/{file.name}")
+        kind, present = image_models()[network], {file.name for file in source.iterdir()}
+        for name in [ARCHITECTURE_FILE, *kind.files(kind.read_architecture(source), present)]:
+            shutil.copyfile(source / name, folder / network / name)
+            names.append(f"{network}/{name}")
     write_json(folder / CHECKSUMS_FILE, {name: file_sha256(folder / name) for name in names})
 
 
@@ -140,14 +139,17 @@ def _checked_description(folder: Path) -> Description:
     description = _read(folder, verified(DESCRIPTION_FILE), Description)
     verified(CARD_FILE)
     for network in description.networks:
-        built = _read(folder, verified(f"{network}/{ARCHITECTURE_FILE}"), ARCHITECTURES[network])
-        for member in range(built.members):
-            verified(f"{network}/{member}.weights.h5")
-        if isinstance(built, HistologyArchitecture) and built.network.probe:
-            verified(f"{network}/{PROBE_FILE}")
-            shares = f"{network}/{PROBE_SHARES_FILE}"  # a model of one replica or of 0.3.0 has none
-            if shares in checksums or (folder / shares).exists():
-                verified(shares)
+        if not (kind := image_models().get(network)):
+            raise InputError(
+                f"{folder}: it uses the image model {network}, which this lungtmb lacks. Run "
+                "lungtmb in the study that trained it, or add that model to lungtmb/models"
+            )
+        built = _read(folder, verified(f"{network}/{ARCHITECTURE_FILE}"), kind.architecture_type)
+        listed = [Path(name) for name in checksums if Path(name).parent.name == network]
+        for name in kind.files(
+            built, {file.name for file in [*listed, *(folder / network).iterdir()]}
+        ):
+            verified(f"{network}/{name}")
     return description
 
 

@@ -11,7 +11,6 @@ from pydantic import BaseModel, ValidationError
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, write_json
-from lungtmb.pipeline.locations import working_in
 
 SCRATCH_FOLDER, LOCK_FILE = ".lungtmb-work", ".lungtmb-lock"
 # For a folder that also holds the user's files. No pattern may name a slide.
@@ -70,11 +69,10 @@ def replace_files(
                 f"{folder}: would overwrite {', '.join(foreign)}, which lungtmb did not write or "
                 "which changed since. Move or delete that, or choose another output folder"
             )
-        scratch, record_file = folder.absolute() / SCRATCH_FOLDER, _record_file(folder, names[0])
-        shutil.rmtree(staged := scratch / "staged", ignore_errors=True)
+        record_file = _record_file(folder, names[0])
+        shutil.rmtree(staged := scratch_folder(folder) / "staged", ignore_errors=True)
         staged.mkdir(parents=True)
-        with working_in(scratch):
-            write(staged)
+        write(staged)
         written = {(path.name, file_md5(path)) for path in staged.iterdir()}
         write_json(record_file, Record(files=intact | written).model_dump(mode="json"))
         for name in sorted(own, key=lambda name: name != names[0]) if key else []:
@@ -82,6 +80,11 @@ def replace_files(
         for name in sorted(dict(written), key=lambda name: name == names[0]):
             (staged / name).replace(folder / name)
         write_json(record_file, Record(key=key, files=written).model_dump(mode="json"))
+
+
+def scratch_folder(folder: Path) -> Path:
+    """The work store of the run that has claimed an output folder."""
+    return folder.absolute() / SCRATCH_FOLDER
 
 
 @contextmanager
@@ -93,7 +96,7 @@ def claimed(folder: Path) -> Iterator[None]:
             folder.mkdir(parents=True, exist_ok=True)
             _hide_from_git(folder, patterns)
             held.enter_context(FileLock(folder / LOCK_FILE, timeout=0))
-        held.callback(shutil.rmtree, folder.absolute() / SCRATCH_FOLDER, ignore_errors=True)
+        held.callback(shutil.rmtree, scratch_folder(folder), ignore_errors=True)
         yield
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.result import Prediction
 from lungtmb.report.quoting import spreadsheet_cell
-from lungtmb.tmb.features import FRACTION_PREFIX
+from lungtmb.tmb.blocks import fraction_column
 
 Row = dict[str, object]
 
@@ -23,7 +23,7 @@ def sheet_row(result: Prediction, model: Description) -> Row:
     row: Row = {
         name: getattr(result, name) for name in PLAIN_FIELDS if name not in result.absent_fields
     }
-    row |= {FRACTION_PREFIX + name: fractions.get(name) for name in model.classes}
+    row |= {fraction_column(name): fractions.get(name) for name in model.classes}
     row |= {f"percent_{name}": steps.get(name) for name in model.tumor_classes}
     for name, target in model.targets.items():
         scores = result.targets[name].models if name in result.targets else {}

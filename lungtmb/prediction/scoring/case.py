@@ -1,23 +1,33 @@
 """From a case's examined slides to its prediction, or to the reasons why it gets no score."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import CaseImages, ImageModel
 from lungtmb.prediction.inputs.case import Case
-from lungtmb.prediction.model.description import EMBEDDINGS, HEADLINE_TARGET, Description
+from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.model.saved import SavedModel
 from lungtmb.prediction.result import EmbeddingFacts, Prediction, TargetScores
 from lungtmb.prediction.scoring.embeddings import EmbeddedSlide
 from lungtmb.prediction.scoring.notices import embedding_notices, input_notices, marking, notices
-from lungtmb.prediction.scoring.patterns import fractions_of, percent_steps, pooled
+from lungtmb.prediction.scoring.patterns import fractions_of, percent_steps
 from lungtmb.prediction.scoring.refusals import least_area, unfit_slides, why_no_headline
 from lungtmb.prediction.scoring.regressions import score_target
 from lungtmb.prediction.scoring.slide import ExaminedSlide
-from lungtmb.slides.settings import CELL_MM2, area_mm2
-from lungtmb.tmb.features import Features, fold_features, image_features
-from lungtmb.tmb.limits import why_held_back
-from lungtmb.tmb.spatial import Map
+from lungtmb.scoring import (
+    Features,
+    Refusal,
+    examine_case,
+    fractions,
+    patches_by_replica,
+    pooled,
+    tumor_mm2,
+    why_held_back,
+    why_too_small,
+)
+from lungtmb.slides.settings import area_mm2
 
 
 def assess(
@@ -31,30 +41,27 @@ def assess(
     reasons = [case.refusal] if case.refusal else reasons
     tissue_cells = sum(slide.tiled.tissue_cells for slide in slides)
     maps = [slide.map for slide in slides if slide.map]
-    cells = pooled(each.cells for each in maps) if maps else None
+    classes, patches = model.class_settings, pooled(each.patches for each in maps)
 
-    def measure(
-        cells: dict[str, int] | None, logits: list[float] | None, drawn: Iterable[Map] = ()
-    ) -> Features:
-        tissue_mm2 = tissue_cells * CELL_MM2
-        return image_features(tissue_mm2, cells, logits, model.class_settings, model.limits, drawn)
-
-    image, by_replica = Features(), []
-    if slides and not why_held_back([slide.facts.refusal for slide in slides]):
-        tiled = [slide.tiled for slide in slides]
-        logits = None if reasons else networks.fold_logits(tiled)
-        image = measure(cells, logits, (each.classes for each in maps))
-        replicas = zip(*(each.replica_cells for each in maps), strict=True)
-        by_replica = [measure(pooled(replica), None) for replica in replicas]
-    if unscored := image.get("unscored"):
-        reasons.append(f"The case has {unscored}. {least_area(model)}")
-
-    features, fractions = {**case.values, **image}, fractions_of(image)
-    if embedded:
-        features |= fold_features(
-            EMBEDDINGS, networks.embedding_logits([e.outputs for e in embedded])
-        )
-    reportable = fractions and not reasons  # a synthetic model names no real tumour's pattern
+    image: Features = {}
+    if not why_held_back([slide.facts.refusal for slide in slides]):
+        images = CaseImages([slide.tiled for slide in slides], [each.stored for each in embedded])
+        # A case that is refused already still gets its fractions.
+        mapping: list[ImageModel] = [networks.of(LungCnnHisto)] if maps else []
+        models = mapping if reasons else networks.able_to_read(images)
+        found = examine_case(images, models, classes, model.limits)
+        if isinstance(found, Refusal):
+            reasons.append(f"The case has {found.reason}. {least_area(model)}")
+        else:
+            image = found
+    by_replica = [
+        {}
+        if why_too_small(None, tumor_mm2(own, classes), model.limits)
+        else fractions(own, classes)
+        for own in (patches_by_replica(maps) if image else [])
+    ]
+    features, shares = {**case.values, **image}, fractions_of(image)
+    reportable = shares and not reasons  # a synthetic model names no real tumour's pattern
     targets = {} if reasons else model.targets
     scores = {name: score_target(each, features, by_replica) for name, each in targets.items()}
     main = scores.get(HEADLINE_TARGET)
@@ -64,8 +71,8 @@ def assess(
             scores, main = {}, None
     headline = _headline(main, model)
 
-    tumor = {name: n for name, n in (cells or {}).items() if name in model.tumor_classes}
-    tumor_mm2 = area_mm2(sum(tumor.values())) if maps else None
+    tumor = {name: n for name, n in patches.items() if name in model.tumor_classes}
+    tumor_area = area_mm2(sum(tumor.values())) if maps else None
     distances = [s.facts.color_distance for s in slides if s.facts.color_distance is not None]
     return Prediction(
         case_id=case.case_id,
@@ -77,15 +84,15 @@ def assess(
         notices=[
             *case.notices,
             *notices(slides, model, main),
-            *(input_notices(features, tumor_mm2, model) if headline else []),
+            *(input_notices(features, tumor_area, model) if headline else []),
             *embedding_notices(len(embedded), bool(slides), model),
         ],
         predominant_pattern=max(tumor, key=tumor.__getitem__) if reportable else None,
-        fractions=fractions,
+        fractions=shares,
         percent_steps=percent_steps(tumor) if reportable else None,
-        replica_fractions=[fractions_of(each) for each in by_replica] if fractions else [],
+        replica_fractions=[fractions_of(each) for each in by_replica],
         tissue_mm2=area_mm2(tissue_cells) if slides else None,
-        tumor_mm2=tumor_mm2,
+        tumor_mm2=tumor_area,
         color_distance=max(distances, default=None),
         usual_color_distance=model.training_color.usual_distance if model.training_color else None,
         values=dict(case.values),

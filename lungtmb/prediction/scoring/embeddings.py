@@ -9,20 +9,27 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.export.view import TileScores
+from lungtmb.learning.pooling import (
+    EVEN_SHARE,
+    Outputs,
+    attention_levels,
+    final_outputs,
+    tile_probabilities,
+)
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.interface import TileScores
 from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings
-from lungtmb.prediction.model.networks import EVEN_SHARE, Networks
+from lungtmb.prediction.model.networks import Networks
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.slides.pictures.attention import tile_side, write_attention_map
 from lungtmb.slides.reading.reader import Slide, SlideFile
-from lungtmb.weak.pooling import Outputs, attention_levels, final_outputs, tile_probabilities
 
 
 @dataclass(frozen=True)
 class EmbeddedSlide:
     opened: OpenedEmbeddings
     stored: Embeddings
-    outputs: Outputs
+    outputs: Outputs  # of the model that scores the case
     attention: NDArray[np.float64]
 
     @property
@@ -36,7 +43,7 @@ class EmbeddedSlide:
         write_attention_map(folder / picture, self.stored, self.attention)
         unit = "um" if self.stored.in_microns else "px"
         tiles = pd.DataFrame(self.stored.corners(), columns=[f"x_{unit}", f"y_{unit}"])
-        scores = tile_probabilities(final_outputs(self.outputs))
+        scores = tile_probabilities(self.outputs)
         tiles.assign(attention=self.attention, score=scores).to_csv(folder / table, index=False)
 
     def layers(self, file: SlideFile) -> list[TileScores]:
@@ -51,13 +58,16 @@ class EmbeddedSlide:
 
 
 def examine_embeddings(
-    files: Sequence[OpenedEmbeddings], networks: Networks
+    files: Sequence[OpenedEmbeddings], networks: Networks, store: Path
 ) -> list[EmbeddedSlide]:
-    stored = each_or_all_faults(lambda file: store_embeddings(file.path, file.md5), files)
+    if not files:
+        return []
+    stored = each_or_all_faults(lambda file: store_embeddings(file.path, file.md5, store), files)
     first: dict[str, OpenedEmbeddings] = {}
     for file, each in zip(files, stored, strict=True):
         if (other := first.setdefault(each.key, file)) is not file:
             raise InputError(f"{file.name}: the same embeddings as {other.name}; give them once")
-    outputs = list(map(networks.embedding_outputs, stored))
-    levels = attention_levels(list(map(final_outputs, outputs))) if outputs else []
+    model = networks.of(EmbeddingsModel)
+    outputs = [final_outputs(model.tile_outputs(each), model.architecture.final) for each in stored]
+    levels = attention_levels(outputs)
     return [EmbeddedSlide(*parts) for parts in zip(files, stored, outputs, levels, strict=True)]

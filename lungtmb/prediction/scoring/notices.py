@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from lungtmb.models.interface import ImageModel
+from lungtmb.models.registry import image_models
 from lungtmb.prediction.model.description import Description
 from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.scoring.slide import ExaminedSlide
 from lungtmb.report.wording import label
+from lungtmb.scoring import ENOUGH_TUMOR_MM2
 from lungtmb.slides.color import USUAL_SHARE
-from lungtmb.tmb.blocks import is_from_maps
-from lungtmb.tmb.limits import ENOUGH_TUMOR_MM2
+from lungtmb.tmb.blocks import Feature, Kind
 from lungtmb.tmb.model import deviations, missing_inputs
-from lungtmb.tmb.settings import EMBEDDINGS_BLOCK, WEAK_BLOCK
 
 FAR_DEVIATIONS = 4
 
@@ -36,7 +37,7 @@ def notices(
     if missing := [name for names in main.missing_inputs.values() for name in names]:
         left_out = ", ".join(map(label, main.missing_inputs))
         yield f"For want of {lacking(missing)}, these models gave no score: {left_out}."
-    if slides and not any(_is_from_slides(n) or n == EMBEDDINGS_BLOCK for n in best.contributions):
+    if slides and not any(map(_image_model_of, best.contributions)):
         yield "The headline model takes nothing from the slides."
     alone = [p for p in (*best.replica_probabilities, *best.fold_probabilities) if p is not None]
     if len({p >= best.operating_point for p in (best.probability, *alone)}) > 1:
@@ -79,11 +80,15 @@ def embedding_notices(files: int, has_slides: bool, model: Description) -> Itera
 
 
 def lacking(inputs: Sequence[str]) -> str:
-    return ", ".join(dict.fromkeys("slides" if _is_from_slides(n) else n for n in inputs))
+    """What a user would have to give, for a regression to have these inputs."""
+    needs = (model.reads if (model := _image_model_of(name)) else name for name in inputs)
+    return ", ".join(dict.fromkeys(needs))
 
 
-def _is_from_slides(name: str) -> bool:
-    return name == WEAK_BLOCK or is_from_maps(name)
+def _image_model_of(column: str) -> type[ImageModel] | None:
+    feature = Feature.of(column)
+    models = (model for model in image_models().values() if feature.block in model.blocks)
+    return None if feature.kind is Kind.DECLARED else next(models, None)
 
 
 def _of_slide(slide: ExaminedSlide, model: Description) -> Iterator[str]:

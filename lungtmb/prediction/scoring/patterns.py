@@ -1,28 +1,19 @@
 """Pattern fractions as a pathologist reports them."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from lungtmb.prediction.result import Fractions
-from lungtmb.tmb.features import FRACTION_PREFIX, Features
+from lungtmb.scoring import Features
+from lungtmb.tmb.blocks import Feature, Kind, of_kind
 
 STEP_PERCENT = 5
 
 
-def pooled(counts: Iterable[Mapping[str, int]]) -> dict[str, int]:
-    total = Counter[str]()
-    for cells in counts:
-        total.update(cells)  # unlike `+`, this keeps a class with no cells
-    return dict(total)
-
-
 def fractions_of(features: Features) -> Fractions | None:
-    shares = {
-        name.removeprefix(FRACTION_PREFIX): None if share is None else float(share)
-        for name, share in features.items()
-        if name.startswith(FRACTION_PREFIX)
-    }
-    return shares or None
+    """The fractions among a case's features, by class."""
+    return {
+        Feature.of(name).name: features[name] for name in of_kind(Kind.FRACTION, features)
+    } or None
 
 
 def percent_steps(cells: Mapping[str, int]) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from lungtmb.prediction.model.description import HEADLINE_TARGET, HISTOLOGY, Description
+from lungtmb.prediction.model.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.scoring.embeddings import EmbeddedSlide
 from lungtmb.prediction.scoring.notices import lacking
@@ -27,7 +27,7 @@ def unfit_slides(
 
 def least_area(model: Description) -> str:
     limits = model.limits
-    tumor = f", with {limits.min_tumor_mm2:g} mm² of tumour" if HISTOLOGY in model.networks else ""
+    tumor = f", with {limits.min_tumor_mm2:g} mm² of tumour" if model.draws_maps else ""
     return f"The model needs at least {limits.min_tissue_mm2:g} mm² of tissue{tumor}."
 
 

@@ -9,8 +9,8 @@ from scipy.special import logit
 from lungtmb.prediction.model.description import FittedTarget, RankedModel
 from lungtmb.prediction.result import ModelScore, TargetScores
 from lungtmb.report import wording
+from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.model import contributions, fold_probabilities, missing_inputs, score_case
-from lungtmb.tmb.settings import FOLD_BLOCKS
 
 Inputs = Mapping[str, Any]
 
@@ -23,7 +23,7 @@ def score_target(
     """`by_replica` has the image features that each replica would give alone."""
     models = {name: target.models[name] for name in target.best_first()}
     probabilities = score_case(features, models)
-    mapped = {name for replica in by_replica for name in replica} - {"unscored"}
+    mapped = {name for replica in by_replica for name in replica}
     others = {name: value for name, value in features.items() if name not in mapped}
     alone = [score_case({**others, **replica}, models) for replica in by_replica]
     scores = {
@@ -53,7 +53,7 @@ def _explained(
 ) -> ModelScore:
     parts, baseline = contributions(features, model), model.regression.intercept
     by_fold, averaging = [], 0.0
-    if not parts.keys().isdisjoint(FOLD_BLOCKS):
+    if of_kind(Kind.SCORE, parts):
         by_fold = fold_probabilities(features, model)
         log_odds = logit(np.clip(probability, NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))
         averaging = log_odds - baseline - sum(parts.values())

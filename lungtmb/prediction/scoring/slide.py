@@ -2,24 +2,24 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from pathlib import Path
 
 from PIL import Image
 
-from lungtmb.export.view import SlideView, TileScores
+from lungtmb.export.view import SlideView
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import PatternMap, TileScores
 from lungtmb.prediction.inputs.slides import OpenedSlide
 from lungtmb.prediction.model.description import Description
 from lungtmb.prediction.model.networks import Networks
 from lungtmb.prediction.result import SlideFacts
 from lungtmb.slides.annotations.names import MAP_MARK
 from lungtmb.slides.color import tissue_color
+from lungtmb.slides.palette import class_color
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import CELL_PX, area_mm2
 from lungtmb.slides.tiles import OVERVIEW_PX, TiledSlide, tile_slide
 from lungtmb.tables import tcga
-
-if TYPE_CHECKING:
-    from lungtmb.histology.maps import SlideMap
 
 LONGEST_SHARP_UM = 6000
 
@@ -28,20 +28,21 @@ LONGEST_SHARP_UM = 6000
 class ExaminedSlide:
     opened: OpenedSlide
     tiled: TiledSlide
-    map: "SlideMap | None"
+    map: PatternMap | None
     facts: SlideFacts
 
     def view(
-        self, networks: Networks, scores: Sequence[TileScores], marking: str | None
+        self, model: Description, scores: Sequence[TileScores], marking: str | None
     ) -> SlideView:
+        mapped = self.map.patches if self.map else {}
         return SlideView(
             name=self.opened.name,
             overview=self._picture(),
             size_um=(self.tiled.width, self.tiled.height),
             mpp=self.opened.file.mpp,
             file_size_px=self.opened.file_size_px,
-            pattern_map=self.map.classes if self.map else None,
-            colors=networks.colors(self.map) if self.map else {},
+            pattern_map=self.map.classes() if self.map else None,
+            colors={name: class_color(model.classes.index(name)) for name in mapped},
             tile_scores=scores,
             marking=marking,
         )
@@ -61,9 +62,12 @@ def map_files(slide: OpenedSlide) -> list[str]:
     return [f"{slide.output_stem}{MAP_MARK}.{suffix}" for suffix in ("geojson", "ome.tif")]
 
 
-def examine(slide: OpenedSlide, model: Description, networks: Networks) -> ExaminedSlide:
-    tiled = tile_slide(slide.file, model.preprocessing.tiles)
-    pattern_map = None if tiled.unusable else networks.pattern_map(tiled)
+def examine(
+    slide: OpenedSlide, model: Description, networks: Networks, store: Path
+) -> ExaminedSlide:
+    tiled = tile_slide(slide.file, model.preprocessing.tiles, store)
+    is_mapped = model.draws_maps and not tiled.unusable
+    pattern_map = networks.of(LungCnnHisto).pattern_map(tiled) if is_mapped else None
     color, reference = tissue_color(tiled.overview(), tiled.tissue()), model.training_color
     excluded = tcga.slide_exclusion(slide.name)
     facts = SlideFacts(

@@ -43,8 +43,8 @@ class Embeddings:
         return np.asarray(np.load(self.folder / CORNERS_FILE))
 
 
-def store_embeddings(path: Path, md5: str) -> Embeddings:
-    """Raises `InputError` if the file is not sound."""
+def store_embeddings(path: Path, md5: str, store: Path | None = None) -> Embeddings:
+    """A file's embeddings, copied into the work store. Raises `InputError` if it is not sound."""
 
     def copy(folder: Path) -> None:
         digest = hashlib.sha256()
@@ -73,8 +73,8 @@ def store_embeddings(path: Path, md5: str) -> Embeddings:
             }
         np.save(folder / CORNERS_FILE, corners)
         write_json(folder / FACTS_FILE, facts)
-        confirm_unchanged(path, md5)
+        confirm_unchanged(path, md5, store=store)
 
-    folder = cached("embeddings", md5, copy)
+    folder = cached("embeddings", md5, copy, store)
     facts = read_json(folder / FACTS_FILE)
     return Embeddings(folder, Encoder(**facts.pop("encoder")), **facts)

@@ -1,21 +1,59 @@
-"""Draws training windows, each with a whole grid of labels."""
+"""Trains the replicas of LungCNN-Histo on windows, each with a whole grid of labels."""
 
 import math
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
+import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.histology.network import margin_px, window_px
-from lungtmb.histology.settings import HistologySettings
 from lungtmb.learning.batches import Sampler, random_indices
-from lungtmb.learning.unpacking import unpacked
-from lungtmb.learning.windows import read_squares, sources
+from lungtmb.learning.fit import Task, fit
+from lungtmb.learning.pretrained import start_inception, weights_file
+from lungtmb.learning.runtime import arithmetic
+from lungtmb.learning.settings import WEIGHTS_FILE
+from lungtmb.learning.windows import read_squares, sources, unpacked
+from lungtmb.models.histology.network import (
+    build_network,
+    labelled_cross_entropy,
+    margin_px,
+    window_px,
+)
+from lungtmb.models.histology.settings import HistologySettings
+from lungtmb.pipeline.files import array_digest
+from lungtmb.pipeline.parallel import map_training
+from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 from lungtmb.slides.settings import CELL_PX
 from lungtmb.slides.tiles import TiledSlide
+
+
+def train_replicas(
+    slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
+) -> list[Path]:
+    """The file of each replica's weights, in the work store."""
+    data = [slide.key for slide in slides], array_digest(labels)
+    recipe = settings.model_dump(exclude={"replicas": True, "network": {"orientations", "probe"}})
+
+    def build() -> keras.Model:
+        network = build_network(settings.network, len(annotated_classes(labels)))
+        return start_inception(network, settings.network.pretrained)
+
+    def replica(member: int) -> Path:
+        def train(folder: Path) -> None:
+            name = f"LungCNN-Histo replica {member + 1} of {settings.replicas}"
+            sample = window_sampler(slides, labels, Windows.of_replicas(settings))
+            fit(Task(name, member, build, sample, labelled_cross_entropy), settings.fit, folder)
+
+        return cached("histology", (data, recipe, member, arithmetic()), train) / WEIGHTS_FILE
+
+    if settings.network.pretrained:  # fetched and checked once, where there is a network
+        weights_file(settings.network.pretrained)
+    return map_training(replica, range(settings.replicas), "Replicas")
+
 
 MOST_ANCHORS_PER_CLASS = 100_000
 

@@ -1,4 +1,7 @@
-"""Stain and focus perturbation: the one module that uses tensorflow-io."""
+"""Augments a batch inside the training step: orientation, stain, colour and focus.
+
+This is the one module that uses tensorflow-io.
+"""
 
 import math
 import warnings
@@ -6,6 +9,26 @@ from itertools import product
 
 import numpy as np
 import tensorflow as tf
+
+from lungtmb.learning.batches import random_indices
+from lungtmb.learning.settings import Perturbation
+from lungtmb.learning.transforms import ORIENTATIONS, orient, perturb_color
+
+
+def perturbed(
+    images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor, limits: Perturbation
+) -> tuple[tf.Tensor, tf.Tensor]:
+    """Runs inside the training step, so that an accelerator does the arithmetic."""
+    count, keys = images.shape[0], tf.random.split(key)
+    orientations = random_indices(keys[0], [count], ORIENTATIONS)
+    draws = tf.random.stateless_uniform([count, 8], keys[1], -1, 1)
+    if targets.shape.rank == 3:
+        targets = orient(targets, orientations)
+    images = tf.cast(orient(images, orientations), tf.float32) / 255
+    images = perturb_stain(images, draws[:, :3], limits.stain)
+    images = perturb_color(images, draws[:, 3:7], limits)
+    return 255 * defocus(images, draws[:, 7], limits.blur_px), targets
+
 
 with warnings.catch_warnings():
     # Its native plug-ins do not load with current TensorFlow; the operations here need none.

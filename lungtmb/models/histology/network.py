@@ -9,7 +9,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
-from lungtmb.histology.settings import HistologyNetwork, ProbeSettings
+from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.slides.settings import CELL_PX
 
 BASE_CONTEXT_PX = 143  # through Mixed_6a

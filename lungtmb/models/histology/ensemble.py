@@ -4,14 +4,21 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
+from PIL import Image
 
-from lungtmb.histology.network import (
+from lungtmb.learning.saved import (
+    folded,
+    load_network,
+    networks_key,
+)
+from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
+from lungtmb.models.histology.network import (
     build_network,
     build_probe,
     build_probe_shares,
@@ -19,17 +26,11 @@ from lungtmb.histology.network import (
     window_px,
     with_shares,
 )
-from lungtmb.histology.settings import PROBE_FILE, PROBE_SHARES_FILE, HistologyNetwork
-from lungtmb.learning.folding import folded
-from lungtmb.learning.saved import (
-    Portable,
-    load_network,
-    member_files,
-    networks_key,
-)
-from lungtmb.learning.settings import ARCHITECTURE_FILE
-from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
-from lungtmb.pipeline.files import read_json
+from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologyNetwork
+from lungtmb.models.interface import PatternMap
+from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.store import cached
+from lungtmb.slides.palette import NOT_TISSUE
 from lungtmb.slides.settings import CELL_PX
 from lungtmb.slides.tiles import TiledSlide
 
@@ -43,7 +44,11 @@ class Block(NamedTuple):
     classes: tf.Tensor
 
 
-class Ensemble(Portable):
+class Ensemble:
+    """The trained networks, as one function from a block of a slide to its patches' classes."""
+
+    _recipe: tuple[Any, ...]  # the arguments of `of`
+
     def __init__(
         self,
         replicas: Sequence[keras.Model],
@@ -80,13 +85,30 @@ class Ensemble(Portable):
                 probe = with_shares(probe, shares)
         replicas = [load_network(file, build) for file in weights]
         model = cls(replicas, classes, network, class_weights, probe)
-        return model.rebuilt_by(cls.of, weights, classes, network, class_weights, probe_weights)
+        model._recipe = weights, classes, network, class_weights, probe_weights
+        return model
 
-    @classmethod
-    def load(cls, folder: Path, class_weights: dict[str, float] | None = None) -> "Ensemble":
-        saved = read_json(folder / ARCHITECTURE_FILE)
-        network, probe = HistologyNetwork(**saved["network"]), folder / PROBE_FILE
-        return cls.of(member_files(folder), saved["classes"], network, class_weights, probe)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.of, self._recipe  # a Dask worker builds the networks anew from their files
+
+    def map_slide(self, slide: TiledSlide, block_cells: int) -> PatternMap:
+        """The class of each patch of the slide's tissue."""
+
+        def write_map(folder: Path) -> None:
+            tissue = slide.tissue()
+            classes = np.full(tissue.shape, NOT_TISSUE, np.uint8)
+            counts = np.zeros((1 + self.replicas, len(self.classes)), int)
+            for cells, inside, block in self.blocks(slide, tissue, block_cells):
+                by_member = block.classes.numpy()[inside].T
+                classes[cells] = by_member[0]
+                counts += [np.bincount(member, minlength=counts.shape[1]) for member in by_member]
+            Image.fromarray(classes).save(folder / "map.png", compress_level=1)
+            write_json(folder / "counts.json", counts.tolist())
+
+        folder = cached("maps", (slide.key, self.key, block_cells), write_map, slide.store)
+        counts = read_json(folder / "counts.json")
+        together, *alone = (dict(zip(self.classes, row, strict=True)) for row in counts)
+        return PatternMap(folder / "map.png", together, alone)
 
     def blocks(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.histology.ensemble import Ensemble
+from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, unanimous
 from lungtmb.slides.annotations.records import AnnotatedSlide
 from lungtmb.slides.settings import TileSettings
-from lungtmb.slides.tiles import tile_slide
+from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 REPLICA_CELLS_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
 
@@ -51,18 +51,8 @@ def score_consensus(
     """Every cell on which the raters agree, whether or not the tissue mask kept it."""
 
     def score(slide: AnnotatedSlide) -> tuple[NDArray[Any], ...]:
-        tiled, reference = tile_slide(slide.file, tiles), unanimous(slide.raters)
-        wanted = reference != UNLABELLED
-        positions = np.flatnonzero(wanted).astype(np.int32)
-        sampled = np.random.default_rng(0).permutation(len(positions)) < REPLICA_CELLS_PER_SLIDE
-
-        def write_scores(folder: Path) -> None:
-            scores = model.at_cells(tiled, wanted, block_cells)
-            np.savez(folder / "scores.npz", scores[:, 0], scores[sampled, 1:])
-
-        key = (tiled.key, array_digest([wanted]), model.key, block_cells)
-        with np.load(cached("cell_scores", key, write_scores) / "scores.npz") as saved:
-            return reference[wanted], positions, sampled, *saved.values()
+        tiled = tile_slide(slide.file, tiles)
+        return _scored_reference(tiled, unanimous(slide.raters), model, block_cells)
 
     slides = list(slides)
     by_slide = map_inference(score, slides, "Annotated cells")
@@ -80,3 +70,20 @@ def score_consensus(
         np.flatnonzero(sampled),
         replicas,
     )
+
+
+def _scored_reference(
+    slide: TiledSlide, reference: Labels, model: Ensemble, block_cells: int
+) -> tuple[NDArray[Any], ...]:
+    """The labelled cells' labels and positions, which of them are sampled, and their scores."""
+    wanted = reference != UNLABELLED
+    positions = np.flatnonzero(wanted).astype(np.int32)
+    sampled = np.random.default_rng(0).permutation(len(positions)) < REPLICA_CELLS_PER_SLIDE
+
+    def write_scores(folder: Path) -> None:
+        scores = model.at_cells(slide, wanted, block_cells)
+        np.savez(folder / "scores.npz", scores[:, 0], scores[sampled, 1:])
+
+    key = (slide.key, array_digest([wanted]), model.key, block_cells)
+    with np.load(cached("cell_scores", key, write_scores, slide.store) / "scores.npz") as saved:
+        return reference[wanted], positions, sampled, *saved.values()

@@ -1,9 +1,21 @@
-"""One weight a class, which corrects the ensemble's lean towards some classes."""
+"""LungCNN-Histo's own numbering of the classes, and the weights that correct its lean to some."""
+
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
+
+
+def renumbered(
+    labels: NDArray[Any], names: Sequence[str], new_names: Sequence[str]
+) -> NDArray[np.intp]:
+    """Turns positions in `names` into positions in `new_names`, or -1 where it lacks the class."""
+    return np.asarray(pd.Index(new_names).get_indexer(names)[labels])
+
 
 SMALLEST_PROBABILITY = 1e-7
 

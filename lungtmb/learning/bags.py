@@ -6,7 +6,7 @@ Each fold's model and the final one come from the same steps, so their scores ca
 import zlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 import keras
 import numpy as np
@@ -14,12 +14,11 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from sklearn.utils.class_weight import compute_sample_weight
 
+from lungtmb.learning.bag_layers import bag_cross_entropy, rescale_logits
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import EarlyStopping, Task, fit
-from lungtmb.weak.bags import Case
-from lungtmb.weak.network import bag_cross_entropy, rescale_logits
-from lungtmb.weak.pooling import Outputs, pooled_logits
-from lungtmb.weak.settings import BagSettings
+from lungtmb.learning.pooling import Outputs, pooled_logits
+from lungtmb.learning.settings import BagSettings
 
 Bags = Sequence[NDArray[np.int64]]  # for each case, the numbers of some of its tiles
 
@@ -34,6 +33,16 @@ class CaseTiles(Protocol):
 
     def outputs(self, network: keras.Model, bags: Bags) -> Outputs:
         """The network's outputs, bag after bag."""
+
+
+class Labelled(Protocol):
+    """A case with its label."""
+
+    @property
+    def label(self) -> bool: ...
+
+
+Case = TypeVar("Case", bound=Labelled)
 
 
 def fit_network(

@@ -16,6 +16,7 @@ from scipy.special import expit, softmax
 Outputs = NDArray[np.float32]
 
 LOGIT, ATTENTION = 0, 1  # within a head's pair
+EVEN_SHARE = "0.5 is an even share"  # how to read `attention_levels`
 
 
 def pooled_logits(slides: Sequence[Outputs]) -> list[float]:
@@ -29,9 +30,9 @@ def pooled_logits(slides: Sequence[Outputs]) -> list[float]:
     return [float(logit) for logit in attended + logits[..., heads:].mean(axis=0).sum(axis=1)]
 
 
-def final_outputs(outputs: Outputs) -> Outputs:
-    """The final model's outputs. Where it is absent, as NaN, those of the folds stand in."""
-    return outputs[:, :-1] if np.isnan(outputs[:, -1]).any() else outputs[:, -1:]
+def final_outputs(outputs: Outputs, has_final: bool) -> Outputs:
+    """The final model's outputs, or those of all the folds' models if there is no final one."""
+    return outputs[:, -1:] if has_final else outputs
 
 
 def tile_probabilities(outputs: Outputs) -> NDArray[np.float64]:

@@ -4,8 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
-from lungtmb.learning.pretrained_settings import NetworkSettings, Pretrained
-from lungtmb.learning.settings import FitSettings
+from lungtmb.learning.settings import FitSettings, NetworkSettings, Pretrained
 from lungtmb.settings import Settings, Share, ShareBelowOne
 from lungtmb.slides.settings import CELL_PX
 

@@ -7,73 +7,34 @@ networks near zero unless they find something, such as a few telling tiles that 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import Any
 
 import keras
 import numpy as np
 import pandas as pd
 import tensorflow as tf
+from keras import layers
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
-from lungtmb.learning.runtime import arithmetic
-from lungtmb.learning.saved import (
-    HISTORY_FILE,
-    WEIGHTS_FILE,
-    Portable,
-    load_network,
-    member_files,
-    save_members,
+from lungtmb.learning.bag_layers import LOGIT_LAYER, logit_layer, rescale_logits, tile_head
+from lungtmb.learning.bags import Bags, fit_network, standardize_scores
+from lungtmb.learning.pooling import ATTENTION, Outputs
+from lungtmb.learning.saved import load_network
+from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE
+from lungtmb.models.embeddings.model import (
+    EmbeddingArchitecture,
+    EmbeddingNetwork,
+    EmbeddingSettings,
 )
-from lungtmb.learning.settings import ARCHITECTURE_FILE
-from lungtmb.pipeline.files import read_json
+from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.pipeline.frames import read_frame, write_frame
-from lungtmb.pipeline.parallel import map_training
-from lungtmb.pipeline.store import cached
 from lungtmb.slides.embeddings.store import Embeddings
-from lungtmb.weak.bags import EmbeddedCase, content_key
-from lungtmb.weak.folds import Bags, fit_network, standardize_scores
-from lungtmb.weak.network import (
-    LOGIT_LAYER,
-    build_embedding_network,
-    join_embedding_model,
-    rescale_logits,
-)
-from lungtmb.weak.pooling import Outputs, pooled_logits
-from lungtmb.weak.settings import EmbeddingNetwork, EmbeddingSettings
 
 BLOCK_TILES = 4096
-NEUTRAL_TILES = 1  # of logit 0, which every case is scored as if it also had
 # As a share of the mean variance. A number that is nearly constant in training could otherwise
 # get a huge weight.
 VARIANCE_FLOOR = 0.01
-
-
-def train_and_save(
-    sets: Sequence[Sequence[EmbeddedCase]], settings: EmbeddingSettings, destination: Path
-) -> None:
-    """Trains a model on each of `training_sets`, and saves all for `EmbeddingModels.load`."""
-    save_members(train_models(sets, settings), architecture(sets[0][0], settings), destination)
-
-
-def architecture(case: EmbeddedCase, settings: EmbeddingSettings) -> dict[str, Any]:
-    """What is needed to build a model that was trained on cases like this one."""
-    saved = settings.model_dump(include={"network", "replicas"})
-    encoder = case.slides[0].encoder.model_dump()
-    return saved | {"encoder": encoder, "neutral_tiles": NEUTRAL_TILES, "final": True}
-
-
-def train_models(sets: Sequence[Sequence[EmbeddedCase]], settings: EmbeddingSettings) -> list[Path]:
-    """For each set of cases, the work-store folder of a model that was trained on it."""
-
-    def trained(number: int) -> Path:
-        def train(folder: Path) -> None:
-            _train(f"Embeddings, model {number + 1} of {len(sets)}", sets[number], settings, folder)
-
-        return cached("attention", (content_key(sets[number]), settings, arithmetic()), train)
-
-    return map_training(trained, range(len(sets)), "Models")
 
 
 def fit_linear(
@@ -89,9 +50,9 @@ def fit_linear(
     return kernel, regression.intercept_ - scaler.mean_ @ kernel
 
 
-def _train(
-    name: str, cases: Sequence[EmbeddedCase], settings: EmbeddingSettings, folder: Path
-) -> None:
+def train_model(cases: Sequence[LabelledCase], settings: EmbeddingSettings, weights: Path) -> None:
+    """Trains the attention networks and the linear model, and saves them as one model."""
+    name, folder = f"Embeddings of {len(cases)} cases", weights.parent
     build = partial(build_embedding_network, settings.network, cases[0].slides[0].encoder.width)
     replicas, histories = [], []
     for replica in range(settings.replicas):
@@ -104,7 +65,7 @@ def _train(
     means = np.array([_mean_vector(case.slides) for case in cases])
     model.get_layer(LOGIT_LAYER).set_weights(fit_linear(means, labels, settings.inverse_penalty))
     standardize_scores(model, labels, EmbeddedTiles(cases), settings)
-    model.save_weights(folder / WEIGHTS_FILE)
+    model.save_weights(weights)
     write_frame(folder / HISTORY_FILE, pd.concat(histories))
 
 
@@ -116,7 +77,7 @@ def _mean_vector(slides: Sequence[Embeddings]) -> NDArray[np.float64]:
 class EmbeddedTiles:
     """`CaseTiles` that stay on disk until a bag needs them."""
 
-    def __init__(self, cases: Sequence[EmbeddedCase]) -> None:
+    def __init__(self, cases: Sequence[LabelledCase]) -> None:
         self._cases, self._width = cases, cases[0].slides[0].encoder.width
         self.counts = np.array([sum(s.tiles for s in case.slides) for case in cases], np.int32)
         self._scorer = cache(lambda network: _vector_scorer([network]))
@@ -147,41 +108,23 @@ class EmbeddedTiles:
         return np.concatenate(parts)
 
 
-class EmbeddingModels(Portable):
-    """Trained models on embeddings, which score each slide together."""
+def slide_scorer(
+    weights: Sequence[Path], saved: EmbeddingArchitecture
+) -> Callable[[Embeddings], Outputs]:
+    """A function from a slide to each trained model's outputs for each of its tiles."""
 
-    def __init__(self, models: Sequence[keras.Model], neutral_tiles: int) -> None:
-        self._score, self._neutral_tiles = _vector_scorer(models), neutral_tiles
+    def build() -> keras.Model:
+        network = partial(build_embedding_network, saved.network, saved.encoder.width)
+        replicas = [network() for _ in range(saved.replicas)]
+        return join_embedding_model(replicas) if replicas else network()
 
-    @classmethod
-    def of(cls, weights: Sequence[Path], saved: dict[str, Any]) -> "EmbeddingModels":
-        """`saved` is their `architecture`. One without replicas is of bare attention networks."""
-        settings, width = EmbeddingNetwork(**saved["network"]), saved["encoder"]["width"]
+    score = _vector_scorer([load_network(file, build) for file in weights])
 
-        def build() -> keras.Model:
-            network = partial(build_embedding_network, settings, width)
-            replicas = [network() for _ in range(saved.get("replicas", 0))]
-            return join_embedding_model(replicas) if replicas else network()
-
-        models = [load_network(file, build) for file in weights]
-        return cls(models, saved.get("neutral_tiles", 0)).rebuilt_by(cls.of, weights, saved)
-
-    @classmethod
-    def load(cls, folder: Path) -> "EmbeddingModels":
-        return cls.of(member_files(folder), read_json(folder / ARCHITECTURE_FILE))
-
-    def case_logits(self, slides: Sequence[Embeddings]) -> list[float]:
-        """One logit a model."""
-        return self.pooled([self.tile_outputs(slide) for slide in slides])
-
-    def pooled(self, slides: Sequence[Outputs]) -> list[float]:
-        """A case's logits from its `tile_outputs`. Few tiles are weak evidence, and count less."""
-        tiles = sum(map(len, slides))
-        return [logit * tiles / (tiles + self._neutral_tiles) for logit in pooled_logits(slides)]
-
-    def tile_outputs(self, slide: Embeddings) -> Outputs:
+    def tile_outputs(slide: Embeddings) -> Outputs:
         blocks = (slice(start, start + BLOCK_TILES) for start in range(0, slide.tiles, BLOCK_TILES))
-        return np.concatenate([self._score(slide.read(rows)) for rows in blocks])
+        return np.concatenate([score(slide.read(rows)) for rows in blocks])
+
+    return tile_outputs
 
 
 def _vector_scorer(networks: Sequence[keras.Model]) -> Callable[[NDArray[np.float32]], Outputs]:
@@ -190,3 +133,21 @@ def _vector_scorer(networks: Sequence[keras.Model]) -> Callable[[NDArray[np.floa
         autograph=False,
     ).get_concrete_function(tf.TensorSpec(networks[0].input_shape, tf.float32))
     return lambda vectors: np.asarray(compiled(tf.constant(vectors)))
+
+
+def build_embedding_network(settings: EmbeddingNetwork, width: int) -> keras.Model:
+    """From one tile's embedding to its outputs."""
+    vector = keras.Input((width,))
+    # Encoders differ widely in scale, and one learning rate has to suit them all.
+    scaled = layers.LayerNormalization(center=False, scale=False, epsilon=1e-12, dtype="float32")
+    features = layers.Dense(settings.hidden_units, "relu")(scaled(vector))
+    return keras.Model(vector, tile_head(features, settings.dropout, settings.attention_units))
+
+
+def join_embedding_model(replicas: Sequence[keras.Model]) -> keras.Model:
+    """The model on embeddings: these networks beside a linear layer of zeros, as one sum."""
+    vector = keras.Input(replicas[0].input_shape[1:])
+    parts = [*(replica(vector) for replica in replicas), logit_layer()(vector)]
+    has_attention = parts[0].shape[-1] > ATTENTION
+    joining = layers.Concatenate if has_attention else layers.Add
+    return keras.Model(vector, joining(dtype="float32")(parts))

@@ -17,15 +17,15 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from lungtmb.errors import InputError
-from lungtmb.histology.network import build_probe, build_probe_shares
-from lungtmb.histology.sampling import Windows, window_sampler
-from lungtmb.histology.settings import PROBE_SHARES_FILE, HistologySettings
-from lungtmb.learning.batches import Sampler, batches, perturbed
-from lungtmb.learning.folding import folded
+from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.pretrained import start_inception, weights_file
 from lungtmb.learning.runtime import arithmetic, configure, repeatable
-from lungtmb.learning.saved import WEIGHTS_FILE
-from lungtmb.learning.settings import Perturbation
+from lungtmb.learning.saved import folded
+from lungtmb.learning.settings import WEIGHTS_FILE, Perturbation
+from lungtmb.models.histology.network import build_probe, build_probe_shares
+from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologySettings
+from lungtmb.models.histology.training import Windows, window_sampler
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_training, with_progress
 from lungtmb.pipeline.store import cached

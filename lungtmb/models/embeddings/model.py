@@ -1,0 +1,114 @@
+"""The image model on tile embeddings, which another program made from the slides."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Literal
+
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveInt
+
+from lungtmb.learning.pooling import pooled_logits
+from lungtmb.learning.settings import MOST_UNITS, BagSettings, FitSettings
+from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.weakly_supervised import (
+    FoldArchitecture,
+    LabelledCase,
+    Slides,
+    TrainingSets,
+    WeaklySupervised,
+)
+from lungtmb.settings import Seed, Settings, ShareBelowOne
+from lungtmb.slides.embeddings.encoder import Encoder
+
+MOST_REPLICAS = 100
+NEUTRAL_TILES = 1  # of logit 0, which every case is scored as if it also had
+REMEMBERED_SLIDES = 16  # a score and a map of attention come from the same outputs
+
+
+class EmbeddingNetwork(Settings):
+    """The size of each attention network."""
+
+    hidden_units: int = Field(default=128, ge=1, le=MOST_UNITS)
+    attention_units: int = Field(default=64, ge=0, le=MOST_UNITS)
+    dropout: ShareBelowOne = 0.25
+
+
+class EmbeddingFit(FitSettings):
+    """How each attention network is fitted."""
+
+    seed: Seed = 0
+    rounds: PositiveInt = 20
+    steps_per_round: PositiveInt = 25
+    batch_size: int = Field(default=8, ge=2)
+    learning_rate: PositiveFloat = 0.001
+    weight_decay: NonNegativeFloat = 0.05
+    # There are no batch norms and no pixels.
+    normalization_batches: Literal[1] = 1
+    perturbation: None = None  # type: ignore[assignment]
+
+
+class EmbeddingSettings(BagSettings):
+    """`train_weak.embeddings` in `params.yaml`."""
+
+    network: EmbeddingNetwork = EmbeddingNetwork()
+    replicas: int = Field(default=2, ge=1, le=MOST_REPLICAS)
+    inverse_penalty: PositiveFloat = 1.0  # of the linear model: C times the vectors' width
+    bag_tiles: PositiveInt = 512
+    validation_share: float = Field(default=0.2, gt=0, le=0.5)
+    validation_tiles: PositiveInt = 4096
+    patience_rounds: PositiveInt = 10  # attention may idle for long before it finds its tiles
+    fit: EmbeddingFit = EmbeddingFit()
+
+
+class EmbeddingArchitecture(FoldArchitecture):
+    """The networks' settings, and the encoder whose vectors they take."""
+
+    network: EmbeddingNetwork
+    encoder: Encoder
+    replicas: int = Field(default=0, ge=0, le=MOST_REPLICAS)  # 0 is one network and no linear model
+    neutral_tiles: NonNegativeInt = 0
+
+
+class EmbeddingsModel(WeaklySupervised):
+    """A linear model of a case's mean vector, averaged with attention networks."""
+
+    name, title = "embeddings", "Embeddings"
+    summary = "It scores the vectors that a pretrained encoder made from tiles of the slides."
+    reads = "embeddings"
+    settings_key, settings_type = "train_weak.embeddings", EmbeddingSettings
+    architecture_type = EmbeddingArchitecture
+    trained_in = findings_in = "train_attention"
+
+    def __init__(self, members: Sequence[Path], architecture: EmbeddingArchitecture) -> None:
+        super().__init__(members, architecture)
+        start_tensorflow()
+        from lungtmb.models.embeddings.network import slide_scorer
+
+        self.tile_outputs = lru_cache(REMEMBERED_SLIDES)(slide_scorer(members, architecture))
+
+    @classmethod
+    def train_members(cls, sets: TrainingSets, settings: EmbeddingSettings) -> list[Path]:
+        start_tensorflow()
+        from lungtmb.learning.runtime import arithmetic
+        from lungtmb.models.embeddings.network import train_model
+
+        return cls.train_each(sets, settings, train_model, arithmetic)
+
+    @classmethod
+    def describe(
+        cls, members: int, settings: EmbeddingSettings, case: LabelledCase
+    ) -> EmbeddingArchitecture:
+        return EmbeddingArchitecture(
+            members=members,
+            final=True,
+            network=settings.network,
+            encoder=case.slides[0].encoder,
+            replicas=settings.replicas,
+            neutral_tiles=NEUTRAL_TILES,
+        )
+
+    def logits(self, slides: Slides) -> list[float]:
+        """A case's score from each member. Few tiles are weak evidence, and count less."""
+        tiles, neutral = sum(slide.tiles for slide in slides), self.architecture.neutral_tiles
+        pooled = pooled_logits([self.tile_outputs(slide) for slide in slides])
+        return [logit * tiles / (tiles + neutral) for logit in pooled]

@@ -1,0 +1,125 @@
+"""LungCNN-Histo as an image model: it maps the histologic patterns of each slide."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.settings import (
+    PROBE_FILE,
+    PROBE_SHARES_FILE,
+    HistologyNetwork,
+    HistologySettings,
+)
+from lungtmb.models.interface import (
+    Architecture,
+    CaseImages,
+    Findings,
+    ImageModel,
+    MapSetup,
+    PatternMap,
+)
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import NotRun, Stage
+from lungtmb.settings import Name
+from lungtmb.slides.annotations.labels import annotated_classes, uncontested
+from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.settings import ClassSettings, TileSettings
+from lungtmb.slides.tiles import TiledSlide, tile_slide
+
+if TYPE_CHECKING:
+    from lungtmb.models.histology.ensemble import Ensemble
+
+PATTERNS_BLOCK, SPATIAL_BLOCK = "patterns", "spatial"
+
+
+class HistologyArchitecture(Architecture):
+    """The classes that were learnt, and the network's settings."""
+
+    classes: list[Name]
+    network: HistologyNetwork
+
+
+@dataclass(frozen=True)
+class LungCnnHisto(ImageModel):
+    """Replicas of one network, trained on annotated regions and averaged."""
+
+    name, title = "histology", "LungCNN-Histo"
+    summary = "It gives each 8 µm patch of tissue a histologic pattern, learnt from annotations."
+    member, blocks = "replica", (PATTERNS_BLOCK, SPATIAL_BLOCK)
+    settings_key, settings_type = "train_histology", HistologySettings
+    architecture_type = HistologyArchitecture
+    trained_in, findings_in = "train_histology", "map_slides"
+
+    ensemble: "Ensemble"
+    block_cells: int
+
+    @classmethod
+    def train(cls, stage: Stage, folder: Path) -> None:
+        stage.output_of("tiles")
+        classes = stage.settings("classes", ClassSettings)
+        rows = read_frame(stage.output_of("split") / "histo_train.csv")
+        if rows.empty:
+            raise NotRun("no development slide is annotated")
+        slides = list(annotated_slides(rows, stage.inputs, classes))
+        labels = [uncontested(slide.raters) for slide in slides]
+        names = [classes.names[index] for index in annotated_classes(labels)]
+        if len(names) < 2:
+            raise NotRun("fewer than two classes are annotated in Histo-Train")
+
+        start_tensorflow()
+        from lungtmb.models.histology.probe import train_probe
+        from lungtmb.models.histology.training import train_replicas
+
+        settings, tiles = cls.settings(stage), stage.settings("tiles", TileSettings)
+        tiled = [tile_slide(slide.file, tiles) for slide in slides]
+        if probe := train_probe(tiled, labels, settings):
+            shutil.copyfile(probe, folder / PROBE_FILE)
+            if (shares := probe.with_name(PROBE_SHARES_FILE)).exists():
+                shutil.copyfile(shares, folder / PROBE_SHARES_FILE)
+        replicas = train_replicas(tiled, labels, settings)
+        built = {"members": len(replicas), "classes": names, "network": settings.network}
+        cls.save(replicas, HistologyArchitecture(**built), folder)
+
+    @classmethod
+    def load(cls, folder: Path, setup: MapSetup | None = None) -> Self:
+        start_tensorflow()
+        from lungtmb.models.histology.ensemble import Ensemble
+
+        class_weights, block_cells = setup or MapSetup({}, 128)
+        saved = cls.read_architecture(folder)
+        replicas = [folder / name for name in super().files(saved, set())]
+        probe = folder / PROBE_FILE
+        return cls(
+            Ensemble.of(replicas, saved.classes, saved.network, class_weights, probe), block_cells
+        )
+
+    @classmethod
+    def files(cls, architecture: Any, present: set[str]) -> list[str]:
+        # A probe has no shares beside a single replica, or in a model from 0.3.0.
+        probe = [PROBE_FILE, *present & {PROBE_SHARES_FILE}] if architecture.network.probe else []
+        return super().files(architecture, present) + probe
+
+    def pattern_map(self, slide: TiledSlide) -> PatternMap:
+        """The map of one slide."""
+        return self.ensemble.map_slide(slide, self.block_cells)
+
+    def examine(self, case: CaseImages) -> Findings:
+        return Findings(maps=[self.pattern_map(slide) for slide in case.slides])
+
+    @classmethod
+    def recorded_findings(cls, stage: Stage) -> dict[str, Findings]:
+        folder = stage.output_of(cls.findings_in)
+        together = read_frame(folder / "cells.csv").set_index("slide_id").to_dict("index")
+        alone = read_frame(folder / "replica_cells.csv").set_index("slide_id")
+        maps = {
+            slide: PatternMap(
+                folder / "maps" / f"{slide}.png",
+                together[slide],
+                rows.drop(columns="replica").to_dict("records"),
+            )
+            for slide, rows in alone.groupby("slide_id")
+        }
+        by_case = read_frame(stage.output_of("tiles") / "tissue.csv").groupby("case_id").slide_id
+        return {case: Findings(maps=[maps[each] for each in slides]) for case, slides in by_case}

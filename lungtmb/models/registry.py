@@ -1,0 +1,43 @@
+"""The registry through which the rest of lungtmb finds the image models.
+
+To add one, put a file in this folder that defines a subclass of `WeaklySupervised`.
+"""
+
+import pkgutil
+from functools import cache
+from importlib import import_module
+
+from lungtmb import models
+from lungtmb.errors import LungtmbError
+from lungtmb.models.interface import ImageModel
+from lungtmb.models.weakly_supervised import WeaklySupervised
+
+BUILT_IN = ["histology", "ws_s1", "embeddings"]
+
+
+@cache
+def image_models() -> dict[str, type[ImageModel]]:
+    """Every image model by its name, the built-in ones first.
+
+    A model is found in a module of this package, or in the module `model` of a subpackage.
+    """
+    found: dict[str, type[ImageModel]] = {}
+    for _, name, is_package in pkgutil.iter_modules(models.__path__):
+        module = import_module(f".{name}.model" if is_package else f".{name}", models.__name__)
+        for value in vars(module).values():
+            is_model = isinstance(value, type) and issubclass(value, ImageModel)
+            if is_model and "name" in vars(value) and found.setdefault(value.name, value) != value:
+                raise LungtmbError(f"Two image models are named {value.name}. Rename one.")
+    return {name: found[name] for name in BUILT_IN} | found
+
+
+def weakly_supervised_models() -> dict[str, type[WeaklySupervised]]:
+    """The image models that learn from the cases' labels and give one score, by their names."""
+    every = image_models().items()
+    return {name: model for name, model in every if issubclass(model, WeaklySupervised)}
+
+
+def added_models() -> dict[str, type[WeaklySupervised]]:
+    """The image models that are not built in, by their names."""
+    every = weakly_supervised_models().items()
+    return {name: model for name, model in every if name not in BUILT_IN}

@@ -1,0 +1,127 @@
+"""Trains WS-S1 on tiles from the work store, and scores a slide's tiles with it."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import keras
+import numpy as np
+import tensorflow as tf
+from numpy.typing import NDArray
+
+from lungtmb.learning.bags import Bags, fit_network, standardize_scores
+from lungtmb.learning.pooling import Outputs
+from lungtmb.learning.pretrained import start_mobilenet
+from lungtmb.learning.saved import load_network, networks_key
+from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE
+from lungtmb.learning.windows import SOURCES_SPEC, Source, read_squares, sources
+from lungtmb.models.weakly_supervised import LabelledCase
+from lungtmb.models.ws_s1.model import WsS1Network, WsS1Settings, tile_corners
+from lungtmb.models.ws_s1.network import build_network
+from lungtmb.pipeline.store import cached
+from lungtmb.slides.tiles import TiledSlide
+
+
+def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights: Path) -> None:
+    """Trains one WS-S1, and saves it with the scale of its score set."""
+    network, fitted = settings.network, weights.parent / "fit"
+    tiles_of = partial(PixelTiles, network)
+
+    def build() -> keras.Model:
+        return start_mobilenet(build_network(network), network.pretrained)
+
+    fit_network(f"WS-S1 on {len(cases)} cases", cases, tiles_of, build, settings, fitted)
+    model = load_network(fitted / WEIGHTS_FILE, partial(build_network, network))
+    standardize_scores(model, [case.label for case in cases], tiles_of(cases), settings)
+    model.save_weights(weights)
+    shutil.copy(fitted / HISTORY_FILE, weights.parent)
+
+
+class PixelTiles:
+    """`CaseTiles` from the tile store."""
+
+    def __init__(self, settings: WsS1Network, cases: Sequence[LabelledCase]) -> None:
+        self._tile_px = settings.tile_px
+        self._slides, self._places = tile_places(cases, settings)
+        self.counts = np.array([len(rows) for rows in self._places], np.int32)
+        self._source = sources(self._slides)
+        self._all_places = tf.constant(np.concatenate(self._places))
+        self._scorer = cache(lambda network: tile_scorer([network]))
+
+    def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
+        first_tiles = (np.cumsum(self.counts) - self.counts).astype(np.int32)
+        rows = tf.reshape(tf.gather(first_tiles, cases)[:, None] + tiles, [-1])
+        return read_squares(self._source, tf.gather(self._all_places, rows), self._tile_px)
+
+    def outputs(self, network: keras.Model, bags: Bags) -> Outputs:
+        places = [of_case[bag] for of_case, bag in zip(self._places, bags, strict=True)]
+        return self._scorer(network)(self._slides, np.concatenate(places))
+
+
+BATCH_PX = 2048**2
+
+TileScorer = Callable[[Sequence[TiledSlide], NDArray[np.int32]], Outputs]
+
+
+def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
+    """From slides and rows of slide number, y and x, to those tiles' outputs."""
+    tile_px = networks[0].input_shape[1]
+    batch_tiles = max(1, BATCH_PX // tile_px**2)
+
+    def score_batch(source: Source, places: tf.Tensor) -> tf.Tensor:
+        tiles = tf.cast(read_squares(source, places, tile_px), tf.float32)
+        return tf.stack([network(tiles) for network in networks], axis=1)
+
+    compiled = tf.function(score_batch, autograph=False).get_concrete_function(
+        SOURCES_SPEC, tf.TensorSpec([None, 3], tf.int32)
+    )
+
+    def score(slides: Sequence[TiledSlide], places: NDArray[np.int32]) -> Outputs:
+        source = sources(slides)
+        scored = np.empty((len(places), len(networks), networks[0].output_shape[1]), np.float32)
+        for start in range(0, len(places), batch_tiles):
+            batch = places[start : start + batch_tiles]
+            # TensorFlow's oneDNN kernels can take a hundred times longer for a batch of one.
+            padded = np.resize(batch, (max(2, len(batch)), 3))
+            scored[start : start + len(batch)] = compiled(source, tf.constant(padded))[: len(batch)]
+        return scored
+
+    return score
+
+
+class SlideScorer:
+    """Trained networks of WS-S1, which score each slide's tiles together."""
+
+    def __init__(self, weights: Sequence[Path], settings: WsS1Network) -> None:
+        networks = [load_network(file, partial(build_network, settings)) for file in weights]
+        self.settings, self._key, self._score = (
+            settings,
+            networks_key(networks),
+            tile_scorer(networks),
+        )
+
+    def tile_outputs(self, slide: TiledSlide) -> Outputs:
+        """Each network's outputs for each tile, in the order of `tile_corners`."""
+
+        def write_outputs(folder: Path) -> None:
+            places = np.insert(tile_corners(slide, self.settings), 0, 0, axis=1)
+            np.save(folder / "outputs.npy", self._score([slide], places))
+
+        key = slide.key, self.settings, self._key
+        folder = cached("tile_scores", key, write_outputs, slide.store)
+        return np.asarray(np.load(folder / "outputs.npy"))
+
+
+def tile_places(
+    cases: Sequence[LabelledCase], settings: WsS1Network
+) -> tuple[list[TiledSlide], list[NDArray[np.int32]]]:
+    """All the slides, and for each case its tiles as rows of slide number, y and x."""
+    slides: list[TiledSlide] = []
+    places = []
+    for case in cases:
+        numbered = enumerate(case.slides, start=len(slides))
+        rows = [np.insert(tile_corners(slide, settings), 0, i, axis=1) for i, slide in numbered]
+        places.append(np.concatenate(rows))
+        slides += case.slides
+    return slides, places
