@@ -8,9 +8,9 @@ stages:
     desc: Refuse unknown keys and impossible values
     cmd: python -m stages.check
     deps: [params.yaml,
-      stages/check.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
-      lungtmb/models, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats,
-      lungtmb/study, lungtmb/synthetic, lungtmb/tables, lungtmb/tmb, lungtmb/tuning]
+      stages/check.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
+      lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/study,
+      lungtmb/synthetic, lungtmb/tables, lungtmb/tmb, lungtmb/tuning]
     params: [inputs.source]
     outs: [data/check]
 

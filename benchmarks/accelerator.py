@@ -18,7 +18,7 @@ from keras import ops
 from lungtmb.learning.saved import folded
 from lungtmb.models.histology.network import build_network, window_px
 from lungtmb.models.histology.settings import HistologyNetwork
-from lungtmb.slides.settings import CELL_MM2
+from lungtmb.slides.settings import PATCH_MM2
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("--tissue-mm2", type=float, default=200)
@@ -38,7 +38,7 @@ ensemble.compile(jit_compile=True)
 
 block = np.random.default_rng(0).integers(256, size=(1, side_px, side_px, 3), dtype=np.uint8)
 ensemble.predict_on_batch(block)  # compiles
-blocks = math.ceil(given.tissue_mm2 / CELL_MM2 / given.block_cells**2)
+blocks = math.ceil(given.tissue_mm2 / PATCH_MM2 / given.block_cells**2)
 started = time.monotonic()
 for _ in range(blocks):
     ensemble.predict_on_batch(block)

@@ -20,7 +20,7 @@ from slides import write_slide
 from studies import environment, new_study, reproduce
 
 from lungtmb.pipeline.files import read_json, write_json
-from lungtmb.prediction.model.saved import CHECKSUMS_FILE, DESCRIPTION_FILE
+from lungtmb.prediction.saved import CHECKSUMS_FILE, DESCRIPTION_FILE
 from lungtmb.study.profiles import set_params
 
 SIZES_PX = {"31,600 x 25,300 px": (31_600, 25_300), "100,000 x 80,000 px": (100_000, 80_000)}

@@ -11,9 +11,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import ndtri, stdtr
 
-from lungtmb.stats.differences import satterthwaite, variance_among_members
+from lungtmb.stats.differences import PairedAucs, satterthwaite, variance_among_members
 from lungtmb.stats.estimate import ALPHA
-from lungtmb.stats.paired import PairedAucs
 from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide
 from lungtmb.stats.significance import holm
 

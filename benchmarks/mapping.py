@@ -29,7 +29,7 @@ from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, window_px
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.reading.reader import SlideFile
-from lungtmb.slides.settings import CELL_MM2
+from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.slides.tiles import tile_slide
 
 MPP, STOCK_PX = 0.25, 512
@@ -80,11 +80,11 @@ def measure(given: argparse.Namespace, scratch: Path) -> dict[str, object]:
     batch = 64 if device == "GPU" else 4
     policies = ["float32", "mixed_bfloat16", *(["mixed_float16"] if device == "GPU" else [])]
     stock = {policy: stock_cells_per_s(policy, batch) for policy in policies}
-    ours = given.replicas * slide.tissue_cells / (decode_s + map_s)
+    ours = given.replicas * slide.tissue_patches / (decode_s + map_s)
     return {
         "device": device,
         "precision": replicas[0].dtype_policy.name,
-        "tissue_mm2": slide.tissue_cells * CELL_MM2,
+        "tissue_mm2": slide.tissue_patches * PATCH_MM2,
         "decode_s": decode_s,
         "map_s": map_s,
         "peak_gb": peak_gb,

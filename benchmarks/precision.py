@@ -55,7 +55,7 @@ def measure(count: int, policies: list[str]) -> dict[str, object]:
             with tempfile.TemporaryDirectory() as scratch:
                 stored = tile_slide(file, params.tiles)
                 slide = lossless(file, stored, Path(scratch)) if without_jpeg else stored
-                scores = model.at_cells(slide, stored.tissue(), params.map_slides.block_cells)
+                scores = model.at_patches(slide, stored.tissue(), params.map_slides.block_cells)
                 found.append(scores[:, 0].argmax(axis=1))
         return found
 

@@ -27,7 +27,7 @@ from slides import write_slide
 
 from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.reading.reader import SlideFile
-from lungtmb.slides.settings import CELL_MM2, TileSettings
+from lungtmb.slides.settings import PATCH_MM2, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 CODECS = {"JPEG": "jpeg", "JPEG 2000": "jpeg2000"}
@@ -80,7 +80,7 @@ def tiling(path: Path, mpp: float) -> tuple[TiledSlide, list[str]]:
     wall_s, cpu_s = time.perf_counter() - started_s, time.process_time() - started_cpu_s
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
-    tissue_mm2 = slide.tissue_cells * CELL_MM2
+    tissue_mm2 = slide.tissue_patches * PATCH_MM2
     store_mb = sum(file.stat().st_size for file in slide.folder.iterdir()) / 1e6
     figures = [f"{slide.width * slide.height / 1e6:.0f}", f"{tissue_mm2:.0f}", f"{wall_s:.1f}"]
     figures += [f"{tissue_mm2 / cpu_s:.1f}", f"{peak_mb:.0f}", f"{store_mb / tissue_mm2:.2f}"]

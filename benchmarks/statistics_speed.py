@@ -10,7 +10,7 @@ import pandas as pd
 from sklearn.metrics import roc_auc_score
 
 from lungtmb import stats
-from lungtmb.cohort.clinical import CLINICAL, LEVELS
+from lungtmb.cohort.settings import CLINICAL, LEVELS
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.code import CODE_ROOT

@@ -25,7 +25,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from studies import profile_parameters
 
-from lungtmb.cohort.clinical import CLINICAL
+from lungtmb.cohort.settings import CLINICAL
 from lungtmb.cohort.splits import split_cases
 from lungtmb.cohort.target import Target
 from lungtmb.evaluation.nested import nested_metrics

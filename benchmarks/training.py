@@ -21,7 +21,7 @@ from slides import write_slide
 from studies import profile_parameters
 from wsss4luad import COLORS
 
-from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.bags import balanced_bags
 from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import Task, Trainer
@@ -72,7 +72,7 @@ def input_rates(tissue_dir: Path, scratch: Path) -> dict[str, float]:
     cases = [LabelledCase([slide], high, 0) for high in (False, True)]
     tiles = PixelTiles(paper.train_weak.network, cases)
     bags = balanced_bags([False, True], tiles, paper.train_weak)
-    colors = partial(perturbed, limits=paper.train_histology.fit.perturbation)
+    colors = partial(augmented, limits=paper.train_histology.fit.perturbation)
     tf.random.set_seed(0)
     return {
         "histology_windows": mpx_per_cpu_s(batches(windows, 0, 0, 50)),  # from plain pixels
@@ -122,7 +122,7 @@ def learning_curve(tissue_dir: Path, window_cells: int, limit_s: float) -> dict[
         checked_at_s *= 1.5
         trainer.renormalize()
         model = Ensemble([trainer.network], list(COLORS), settings.network)
-        scores = [model.at_cells(slide, labels >= 0, 128)[:, 0] for slide, labels in held]
+        scores = [model.at_patches(slide, labels >= 0, 128)[:, 0] for slide, labels in held]
         truth = np.concatenate([labels[labels >= 0] for _, labels in held])
         mean = one_vs_rest_aucs(truth, np.concatenate(scores), draws=1)[1]
         curve[round(trained_s, 1)] = round(mean.value, 3)

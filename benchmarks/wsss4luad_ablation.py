@@ -15,8 +15,7 @@ from wsss4luad import COLORS, PARAMS, fields
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.models.histology.calibration import fit_class_weights
 from lungtmb.pipeline.files import file_md5
-from lungtmb.slides.annotations.labels import AnnotationFile, label_cells
-from lungtmb.slides.annotations.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import AnnotatedSlide, AnnotationFile, label_patches
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.study.parameters import Parameters
 
@@ -44,7 +43,7 @@ ROWS = {  # changes to the demo's train_histology
 
 def annotated(image: Path, mask: Path, params: Parameters) -> AnnotatedSlide:
     file = SlideFile(image, file_md5(image), 1.0)
-    labels = label_cells(file, AnnotationFile(mask, file_md5(mask)), params.classes)
+    labels = label_patches(file, AnnotationFile(mask, file_md5(mask)), params.classes)
     return AnnotatedSlide(image.stem, image.stem, params.inputs.source, file, [labels])
 
 

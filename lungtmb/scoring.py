@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from lungtmb.models.interface import CaseImages, Findings, ImageModel, PatternMap
-from lungtmb.slides.settings import CELL_MM2, ClassSettings
+from lungtmb.slides.settings import PATCH_MM2, ClassSettings
 from lungtmb.tmb.blocks import fold_column, fraction_column
 from lungtmb.tmb.settings import ChosenFeatureSettings, FeatureSettings
 from lungtmb.tmb.spatial import spatial_features
@@ -33,7 +33,7 @@ def examine_case(
     case: CaseImages, models: Iterable[ImageModel], classes: ClassSettings, limits: FeatureSettings
 ) -> Features | Refusal:
     """Runs the image models on a case, and gives its features or its refusal."""
-    tissue_mm2 = sum(slide.tissue_cells for slide in case.slides) * CELL_MM2
+    tissue_mm2 = sum(slide.tissue_patches for slide in case.slides) * PATCH_MM2
     return case_features(
         tissue_mm2 if case.slides else None,
         [slide.unusable for slide in case.slides],
@@ -101,7 +101,7 @@ def fractions(patches: Mapping[str, int], classes: ClassSettings) -> Features:
 
 def tumor_mm2(patches: Mapping[str, int], classes: ClassSettings) -> float:
     """The area of the patches that are of a tumour pattern."""
-    return sum(patches.get(name, 0) for name in classes.tumor) * CELL_MM2
+    return sum(patches.get(name, 0) for name in classes.tumor) * PATCH_MM2
 
 
 def area_limits(training_mm2: Collection[float], chosen: ChosenFeatureSettings) -> FeatureSettings:

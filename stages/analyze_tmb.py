@@ -1,11 +1,11 @@
 """Coefficients, calibration, triage, subgroups and single features, as tables."""
 
 from lungtmb.evaluation.analyses import analyse
-from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
+from lungtmb.tmb.settings import AnalysisSettings
 
 
 def analyze_tmb(stage: Stage) -> None:

@@ -6,7 +6,7 @@ from lungtmb.models.histology.settings import CalibrationSettings, MapSettings
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
 
 

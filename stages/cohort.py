@@ -1,9 +1,8 @@
 """Joins tables, slides, annotations and embeddings into the cohort."""
 
 from lungtmb.cohort.annotation_table import on_usable_tissue
-from lungtmb.cohort.assembly import assemble_cohort
+from lungtmb.cohort.assembly import assemble_cohort, overview
 from lungtmb.cohort.inventory import SUFFIXES
-from lungtmb.cohort.overview import overview
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import write_frame

@@ -10,7 +10,7 @@ from lungtmb.evaluation.histology import confusion, histology_metrics
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.slides.settings import ClassSettings
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 
 
 def evaluate_histology(stage: Stage) -> None:

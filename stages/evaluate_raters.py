@@ -1,11 +1,11 @@
 """Measures agreement among the raters of Histo-Test."""
 
-from lungtmb.evaluation.concordance import concordance_metrics
+from lungtmb.evaluation.histology import concordance_metrics
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_slides
 from lungtmb.slides.settings import ClassSettings
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 
 
 def evaluate_raters(stage: Stage) -> None:

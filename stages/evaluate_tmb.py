@@ -7,7 +7,7 @@ from lungtmb.evaluation.tmb import development_summary, tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 
 
 def evaluate_tmb(stage: Stage) -> None:

@@ -12,10 +12,9 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.annotations.records import annotated_slides
-from lungtmb.slides.palette import class_color, palette_bytes
+from lungtmb.slides.annotations.labels import annotated_slides
 from lungtmb.slides.reading.reader import slide_file
-from lungtmb.slides.settings import ClassSettings, TileSettings
+from lungtmb.slides.settings import ClassSettings, TileSettings, class_color, palette_bytes
 from lungtmb.slides.tiles import tile_slide
 
 

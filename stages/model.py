@@ -9,15 +9,15 @@ from lungtmb.models.registry import image_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.prediction.model.card import model_card
-from lungtmb.prediction.model.description import (
+from lungtmb.prediction.card import model_card
+from lungtmb.prediction.description import (
     FORMAT_VERSION,
     Description,
     ranked_targets,
     training_color,
 )
-from lungtmb.prediction.model.saved import save_model
-from lungtmb.slides.settings import CELL_PX, ClassSettings, TileSettings
+from lungtmb.prediction.saved import save_model
+from lungtmb.slides.settings import PATCH_PX, ClassSettings, TileSettings
 from lungtmb.tables.settings import TableSettings
 
 
@@ -47,7 +47,7 @@ def model(stage: Stage) -> None:
         "networks": list(trained),
         "preprocessing": {
             "um_per_px": 1,
-            "cell_px": CELL_PX,
+            "cell_px": PATCH_PX,
             "tiles": stage.settings("tiles", TileSettings),
             "block_cells": stage.settings("map_slides", MapSettings).block_cells,
         },

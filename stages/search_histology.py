@@ -3,15 +3,14 @@
 import pandas as pd
 
 from lungtmb.cohort.splits import hashed_folds
-from lungtmb.evaluation.rows import estimate_columns
+from lungtmb.evaluation.estimates import estimate_columns
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.models.histology.settings import HistologySettings, MapSettings
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_slides
 from lungtmb.slides.settings import ClassSettings, TileSettings
-from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.tuning.settings import Changes, candidates
 
 

@@ -1,8 +1,8 @@
 """Splits the cases, and gives each network a list that holds nothing of the test sets."""
 
+from lungtmb.cohort.expectations import split_suites
 from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.settings import SplitSettings
-from lungtmb.cohort.split_expectations import split_suites
 from lungtmb.cohort.splits import split_cases
 from lungtmb.cohort.target import primary_target
 from lungtmb.pipeline.frames import read_frame, write_frame

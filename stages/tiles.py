@@ -6,10 +6,10 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
+from lungtmb.slides import drawing
 from lungtmb.slides.color import LAB_COLUMNS, tissue_color
-from lungtmb.slides.pictures import tissue as pictures
 from lungtmb.slides.reading.reader import slide_file
-from lungtmb.slides.settings import CELL_MM2, TileSettings
+from lungtmb.slides.settings import PATCH_MM2, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 
@@ -23,19 +23,19 @@ def tiles(stage: Stage) -> None:
     def tile_and_draw(row: Any) -> tuple[TiledSlide, bytes, dict[str, float]]:
         slide = tile_slide(slide_file(row, stage.inputs), settings)
         layers = slide.overview(), slide.tissue(), slide.missing()
-        picture = pictures.outlined(*layers)
-        legend = pictures.legend(slide.tissue_cells, slide.missing_cells, slide.unusable)
-        page = pictures.captioned(picture, [(f"{marking}{row.slide_id}", "white"), *legend])
-        pictures.save_jpeg(page, stage.folder / "pictures" / f"{row.slide_id}.jpg")
+        picture = drawing.outlined(*layers)
+        legend = drawing.legend(slide.tissue_patches, slide.missing_patches, slide.unusable)
+        page = drawing.captioned(picture, [(f"{marking}{row.slide_id}", "white"), *legend])
+        drawing.save_jpeg(page, stage.folder / "pictures" / f"{row.slide_id}.jpg")
         color = dict(zip(LAB_COLUMNS, tissue_color(*layers[:2]) or [], strict=False))
-        return slide, pictures.thumbnail(*layers, row.slide_id, legend[0][0]), color
+        return slide, drawing.thumbnail(*layers, row.slide_id, legend[0][0]), color
 
     results = map_with_progress(tile_and_draw, list(slides.itertuples()), "Tiles", distributed=True)
     tiled, thumbnails, colors = zip(*results, strict=True)
-    pictures.save_contact_sheets(thumbnails, f"{marking}Tissue is outlined in green.", stage.folder)
+    drawing.save_contact_sheets(thumbnails, f"{marking}Tissue is outlined in green.", stage.folder)
     tissue = slides[["slide_id", "case_id"]].assign(
-        mm2=[slide.tissue_cells * CELL_MM2 for slide in tiled],
-        missing_mm2=[slide.missing_cells * CELL_MM2 for slide in tiled],
+        mm2=[slide.tissue_patches * PATCH_MM2 for slide in tiled],
+        missing_mm2=[slide.missing_patches * PATCH_MM2 for slide in tiled],
         unscored=[slide.unusable for slide in tiled],
         **{channel: [color.get(channel) for color in colors] for channel in LAB_COLUMNS},
     )

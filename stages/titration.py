@@ -4,12 +4,12 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.target import primary_target
-from lungtmb.evaluation.rows import estimate_columns
+from lungtmb.evaluation.estimates import estimate_columns
 from lungtmb.models.weakly_supervised import training_sets
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.tuning.settings import TitrationSettings
 from lungtmb.tuning.weak import DEVELOPMENT, share_of, weak_aucs
 

@@ -8,7 +8,7 @@ from lungtmb.models.weakly_supervised import LOGITS_FILE
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.pictures.attention import write_attention_map
+from lungtmb.slides.drawing import write_attention_map
 
 
 def train_attention(stage: Stage) -> None:

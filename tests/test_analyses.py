@@ -7,14 +7,19 @@ from sklearn.calibration import calibration_curve
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 
+from lungtmb.evaluation.analyses import (
+    calibration_rows,
+    correlation_rows,
+    feature_auc_rows,
+    site_auc_rows,
+    subgroup_rows,
+    triage_rows,
+)
 from lungtmb.evaluation.coefficients import coefficient_rows
-from lungtmb.evaluation.features import correlation_rows, feature_auc_rows, site_auc_rows
-from lungtmb.evaluation.settings import AnalysisSettings
-from lungtmb.evaluation.usefulness import calibration_rows, subgroup_rows, triage_rows
 from lungtmb.stats.coefficients import coefficient_inference, refit
-from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.design import Design
-from lungtmb.tmb.regression import Regression
+from lungtmb.stats.estimate import StatisticsSettings
+from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.settings import AnalysisSettings
 
 STATISTICS = StatisticsSettings(seed=0, draws=200)
 PATTERNS = ["fraction_acinar", "fraction_solid", "fraction_lepidic"]

@@ -16,9 +16,8 @@ from lungtmb.cohort.annotation_table import on_usable_tissue, read_annotation_fi
 from lungtmb.cohort.inventory import count_unread, take_inventory
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
-from lungtmb.prediction.inputs.case import single_case
-from lungtmb.prediction.inputs.slides import open_slides
-from lungtmb.prediction.scoring.slide import map_files
+from lungtmb.prediction.case import open_slides, single_case
+from lungtmb.prediction.images import map_files
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.slides.annotations import files
 from lungtmb.slides.annotations.labels import read_labels

@@ -6,7 +6,7 @@ from PIL import Image
 from lungtmb.cohort.annotation_table import read_annotation_files
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5
-from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_slides
 from lungtmb.slides.settings import ClassSettings
 
 CLASSES = ClassSettings(

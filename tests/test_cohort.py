@@ -5,12 +5,10 @@ import pytest
 from PIL import Image
 
 from lungtmb.cohort import inventory
-from lungtmb.cohort.assembly import assemble_cohort
-from lungtmb.cohort.clinical import CLINICAL
+from lungtmb.cohort.assembly import assemble_cohort, overview
 from lungtmb.cohort.expectations import cohort_suites, faults_of_thresholds
 from lungtmb.cohort.gate import enforce
-from lungtmb.cohort.overview import overview
-from lungtmb.cohort.settings import InputSettings, Thresholds
+from lungtmb.cohort.settings import CLINICAL, InputSettings, Thresholds
 from lungtmb.cohort.slide_list import read_slide_list
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError

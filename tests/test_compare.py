@@ -27,10 +27,9 @@ from typer.testing import CliRunner
 from lungtmb.cli.compare import compare
 from lungtmb.comparison import views
 from lungtmb.comparison.compare import compare_revisions
-from lungtmb.comparison.parameters import Change
+from lungtmb.comparison.staleness import Change
 from lungtmb.errors import InputError
-from lungtmb.stats.differences import variance_among_members
-from lungtmb.stats.paired import PairedAucs
+from lungtmb.stats.differences import PairedAucs, variance_among_members
 from lungtmb.stats.roc import auc_over_cases
 
 pytestmark = pytest.mark.slow

@@ -6,9 +6,8 @@ from scipy import stats
 from sklearn.metrics import roc_auc_score
 from statsmodels.stats.multitest import multipletests
 
-from lungtmb.comparison.verdicts import judge, measure, sameness
-from lungtmb.stats.differences import Difference, Variance, variance_among_members
-from lungtmb.stats.paired import PairedAucs
+from lungtmb.comparison.result import judge, measure, sameness
+from lungtmb.stats.differences import Difference, PairedAucs, Variance, variance_among_members
 from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide
 
 NO_SAMPLING = Variance(0, 100)

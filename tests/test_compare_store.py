@@ -8,9 +8,8 @@ import time
 import pytest
 
 from lungtmb.pipeline.code import CODE_ROOT
-from lungtmb.pipeline.housekeeping import list_entries, remove
 from lungtmb.pipeline.locations import WORK_VARIABLE, work_folder
-from lungtmb.pipeline.store import cached, recording_uses
+from lungtmb.pipeline.store import cached, list_entries, recording_uses, remove
 
 
 def test_an_edit_during_a_run_files_no_old_result_under_the_new_code(tmp_path):

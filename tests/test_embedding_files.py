@@ -16,8 +16,8 @@ from lungtmb.cohort.inventory import take_inventory
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5
+from lungtmb.slides.drawing import tile_side, write_attention_map
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.slides.pictures.attention import tile_side, write_attention_map
 
 GRID = np.array([[0, 0], [1, 0], [2, 0], [2, 1], [7, 3]])  # x and y, in tiles
 TABLE = "case_id,mutation_count\na,100\nb,400\n"

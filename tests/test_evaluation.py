@@ -4,11 +4,10 @@ import pytest
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
-from lungtmb.evaluation.concordance import concordance_metrics
-from lungtmb.evaluation.histology import confusion, histology_metrics
+from lungtmb.evaluation.histology import concordance_metrics, confusion, histology_metrics
 from lungtmb.evaluation.tmb import ranking_aucs, tmb_metrics
 from lungtmb.slides.settings import ClassSettings
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 
 STATISTICS = StatisticsSettings(seed=0, draws=200)
 NAMES = ["acinar", "solid", "necrosis", "other"]

@@ -13,9 +13,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from scipy import ndimage
 
-from lungtmb.export import geojson
-from lungtmb.export.geojson import write_regions
-from lungtmb.export.ome import write_ome_tiff
+from lungtmb.export import qupath as geojson
+from lungtmb.export.qupath import write_ome_tiff, write_regions
 from lungtmb.export.view import SlideView
 from lungtmb.slides.annotations.labels import read_labels
 from lungtmb.slides.reading.reader import Slide

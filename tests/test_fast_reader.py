@@ -12,7 +12,7 @@ from PIL import Image
 
 from lungtmb.errors import InputError
 from lungtmb.slides import Slide
-from lungtmb.slides.reading.jpeg2000 import Jpeg2000
+from lungtmb.slides.reading.codecs import Jpeg2000
 
 TILE_PX = 128
 CODECS = ["jpeg rgb", "jpeg 420", "jpeg 422", "jpeg2000 rgb", "jpeg2000 ycbcr"]

@@ -6,11 +6,11 @@ import pytest
 
 from lungtmb.cohort.inventory import SUFFIXES
 from lungtmb.errors import InputError, LungtmbError
-from lungtmb.fetch import gdc, services, slides
-from lungtmb.fetch.download import StoppedError, download, partial_path
-from lungtmb.fetch.folder import SlideFolder
+from lungtmb.fetch import services, slides
+from lungtmb.fetch import services as gdc
 from lungtmb.fetch.manifest import RemoteSlide
 from lungtmb.fetch.services import Service
+from lungtmb.fetch.slides import SlideFolder, StoppedError, download, partial_path
 
 from .test_fetch_server import SLIDE_BYTES, Portals
 

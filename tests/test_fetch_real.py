@@ -1,6 +1,6 @@
 import pandas as pd
 
-from lungtmb.fetch import pinned
+from lungtmb.fetch import study as pinned
 from lungtmb.fetch.manifest import read_remote_slides
 from lungtmb.fetch.services import Service
 from lungtmb.fetch.study import EXOMES

@@ -48,7 +48,7 @@ def beside_unscanned(pixels):
 def test_grey_yellowed_or_faintly_tinted_glass_is_glass(tiled, glass):
     slide = tiled(section(glass))
     assert slide.unusable is None
-    assert slide.tissue_cells == pytest.approx(TISSUE_CELLS, rel=0.07)
+    assert slide.tissue_patches == pytest.approx(TISSUE_CELLS, rel=0.07)
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_glass_far_from_white_is_refused_with_the_cause(tiled, pixels, cause):
 def test_a_field_that_is_all_tissue_has_no_glass(tiled, pink_noise):
     even = np.full((240, 320, 3), (230, 150, 200), np.uint8)
     for pixels in (section(height=240, width=320), pink_noise(240, 320), even):
-        assert tiled(pixels).tissue_cells == TISSUE_CELLS
+        assert tiled(pixels).tissue_patches == TISSUE_CELLS
 
 
 def test_even_stain_on_pure_white_glass_is_not_taken_for_the_glass():

@@ -7,21 +7,21 @@ import tensorflow as tf
 from lungtmb.models.histology.maps import map_slide
 from scipy.special import softmax
 
-from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import batches
 from lungtmb.learning.saved import save_members
-from lungtmb.learning.settings import Perturbation
+from lungtmb.learning.settings import Augmentation
 from lungtmb.models.histology.calibration import fit_class_weights
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, labelled_cross_entropy
 from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.models.histology.training import Windows, train_replicas, window_sampler
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.slides.palette import NOT_TISSUE
+from lungtmb.slides.settings import NOT_TISSUE
 
 pytestmark = pytest.mark.slow
 
-UNPERTURBED = Perturbation(brightness=0, contrast=0, saturation=0, hue=0, stain=0, blur_px=0)
+UNPERTURBED = Augmentation(brightness=0, contrast=0, saturation=0, hue=0, stain=0, blur_px=0)
 
 
 def responsive_network(context_px, seed, image):
@@ -55,7 +55,7 @@ def test_dense_map_equals_one_window_a_cell(
     wanted[0, 1] = wanted[3, 3] = False
 
     # Blocks of three cells put a seam or a slide edge beside nearly every cell.
-    dense = model.at_cells(slide, wanted, block_cells=3)
+    dense = model.at_patches(slide, wanted, block_cells=3)
 
     centres = np.argwhere(wanted) * 8 + 4
     windows = np.float32([mirrored[y : y + context_px, x : x + context_px] for y, x in centres])
@@ -85,7 +85,7 @@ def test_labels_stay_on_their_pixels_in_all_eight_orientations(tiled, profile):
     )
     directions = set()
     for batch in batches(sample, seed=0, first_step=0, last_step=25):
-        images, labels = (each.numpy() for each in perturbed(*batch, UNPERTURBED))
+        images, labels = (each.numpy() for each in augmented(*batch, UNPERTURBED))
         centres = images[:, 71::8, 71::8][:, :5, :5]
         seen = np.round((centres[..., 1] - 60) / 40)
         assert (seen[labels >= 0] == labels[labels >= 0]).all()

@@ -14,12 +14,12 @@ from lungtmb.slides import read_annotations
 from lungtmb.slides.annotations import label_images
 from lungtmb.slides.annotations.labels import (
     AnnotationFile,
-    label_cells,
+    label_patches,
     read_labels,
     unanimous,
     uncontested,
 )
-from lungtmb.slides.annotations.overlaps import combine_files, paint_outlines
+from lungtmb.slides.annotations.outlines import combine_files, paint_outlines
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
 
@@ -54,7 +54,9 @@ def labels_of(tmp_path, slide):
             path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
         else:
             Image.fromarray(image).save(path)
-        return label_cells(SlideFile(slide, "", 0.5), AnnotationFile(path, file_md5(path)), CLASSES)
+        return label_patches(
+            SlideFile(slide, "", 0.5), AnnotationFile(path, file_md5(path)), CLASSES
+        )
 
     return read
 

@@ -8,12 +8,12 @@ from skimage.color import lab2rgb, rgb2lab, rgb2yiq
 from skimage.filters import gaussian
 
 from lungtmb.errors import DivergedError
-from lungtmb.learning.augmentation import defocus, perturb_stain
+from lungtmb.learning.augmentation import augment_stain, defocus
 from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import EarlyStopping, Task, fit
 from lungtmb.learning.runtime import seed_keras
-from lungtmb.learning.settings import Perturbation
-from lungtmb.learning.transforms import orient, perturb_color
+from lungtmb.learning.settings import Augmentation
+from lungtmb.learning.transforms import augment_color, orient
 from lungtmb.learning.windows import GLASS, read_squares, read_window, sources, unpacked
 from lungtmb.pipeline.frames import read_frame
 
@@ -63,11 +63,11 @@ def test_the_orientations_are_the_symmetries_of_a_square():
 
 def test_each_colour_draw_changes_its_own_quality(pink_noise):
     image = pink_noise(16, 16).astype(np.float32) / 400
-    limits = Perturbation(
+    limits = Augmentation(
         brightness=0.1, contrast=0.2, saturation=0.3, hue=0.05, stain=0, blur_px=0
     )
     draws = np.eye(5, 4, dtype=np.float32)
-    bright, steep, vivid, turned, same = perturb_color(np.stack([image] * 5), draws, limits).numpy()
+    bright, steep, vivid, turned, same = augment_color(np.stack([image] * 5), draws, limits).numpy()
     mean = image.mean(axis=(0, 1))
 
     def chroma(rgb):
@@ -86,7 +86,7 @@ def test_stain_agrees_with_scaling_every_pixel_in_lab(pink_noise, draws):
     image[0, 0] = 1
     white = np.array([100, 0, 0])
     expected = lab2rgb(white + (rgb2lab(image) - white) * (1 + 0.15 * np.array(draws)))
-    stained = perturb_stain(tf.constant(image[None]), np.float32([draws]), 0.15).numpy()[0]
+    stained = augment_stain(tf.constant(image[None]), np.float32([draws]), 0.15).numpy()[0]
     assert abs(stained - expected).mean() < 0.3 * abs(image - expected).mean()
     assert (stained[0, 0] == 1).all()
 

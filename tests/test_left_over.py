@@ -9,7 +9,7 @@ import pytest
 from dvc.repo import Repo
 from ruamel.yaml import YAML
 
-from lungtmb.cli.review import stale
+from lungtmb.cli.compare import stale
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline.files import file_sha256, read_json, write_json
 from lungtmb.prediction import Predictor

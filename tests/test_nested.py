@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from lungtmb.evaluation.nested import nested_metrics, pooled_predictions, site_rows
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.study.profiles import set_params
 from lungtmb.tmb.nested import nested_at_thresholds, nested_predictions, outer_folds
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings

@@ -21,8 +21,8 @@ import pytest
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.pipeline.housekeeping import list_entries
 from lungtmb.pipeline.params import read_yaml
+from lungtmb.pipeline.store import list_entries
 from lungtmb.study.profiles import set_params
 
 pytestmark = pytest.mark.slow

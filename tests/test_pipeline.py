@@ -12,11 +12,11 @@ from lungtmb.pipeline import cluster, code, store
 from lungtmb.pipeline.code import CODE_ROOT, source_files
 from lungtmb.pipeline.deps import code_deps, is_code
 from lungtmb.pipeline.files import read_json
-from lungtmb.pipeline.housekeeping import list_entries, remove
 from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.params import lookup, read_yaml
 from lungtmb.pipeline.stage import NotRun, Stage
+from lungtmb.pipeline.store import list_entries, remove
 from lungtmb.study.profiles import read_profile, set_params
 
 STAGES = read_yaml(CODE_ROOT / "dvc.yaml")["stages"]

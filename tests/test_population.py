@@ -12,8 +12,7 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.prediction import Predictor
 from lungtmb.scoring import area_limits, why_too_small
 from lungtmb.slides import Slide
-from lungtmb.slides.tissue.stain import BROWN
-from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE
+from lungtmb.slides.tissue.survey import BROWN, DARK_FIELD, NO_TISSUE
 from lungtmb.study.profiles import set_params
 from lungtmb.synthetic.scanner import MARK
 from lungtmb.tmb.settings import ChosenFeatureSettings, FeatureSettings

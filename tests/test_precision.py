@@ -15,7 +15,7 @@ def test_maps_at_a_gpus_precision_agree_with_float32(smoke, profile, monkeypatch
     def scores():
         weights = read_json(smoke / "data/calibrate/class_weights.json")
         model = Ensemble.load(smoke / "data/train_histology", weights)
-        return np.concatenate([model.at_cells(s, s.tissue(), 128)[:, 0] for s in slides])
+        return np.concatenate([model.at_patches(s, s.tissue(), 128)[:, 0] for s in slides])
 
     exact = scores()
     monkeypatch.setattr("lungtmb.learning.runtime.configure", lambda: "GPU")

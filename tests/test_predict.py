@@ -23,8 +23,8 @@ from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage
 from lungtmb.prediction import Predictor, predict_table
-from lungtmb.prediction.inputs import slides as slide_inputs
-from lungtmb.prediction.outputs.explanation import explanation
+from lungtmb.prediction import case as slide_inputs
+from lungtmb.prediction.explanation import explanation
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.study.profiles import set_params
 from stages.model import TRAINED_BY

@@ -11,7 +11,7 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.prediction import Predictor, predict_table
-from lungtmb.prediction.outputs.folder import LOCK_FILE
+from lungtmb.prediction.output_folder import LOCK_FILE
 
 pytestmark = pytest.mark.slow
 

@@ -9,13 +9,13 @@ import pytest
 from filelock import FileLock
 
 from lungtmb.errors import InputError
+from lungtmb.pipeline.files import distinct, safe_name
 from lungtmb.pipeline.locations import work_folder
-from lungtmb.pipeline.names import distinct, safe_name
-from lungtmb.prediction.inputs.case import parse_values, single_case
-from lungtmb.prediction.inputs.table import read_case_table
-from lungtmb.prediction.outputs.folder import LOCK_FILE, publish
-from lungtmb.prediction.outputs.sheet import write_sheet
-from lungtmb.prediction.scoring.patterns import percent_steps
+from lungtmb.prediction.assessment import percent_steps
+from lungtmb.prediction.case import parse_values, single_case
+from lungtmb.prediction.output_folder import LOCK_FILE, publish
+from lungtmb.prediction.result import write_sheet
+from lungtmb.prediction.table import read_case_table
 from lungtmb.tables.settings import Reading
 
 MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])

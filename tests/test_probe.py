@@ -41,7 +41,7 @@ def test_the_map_is_the_geometric_mean_of_replicas_and_a_linear_model_of_blurred
     slide = tiled(pink_noise(40, 56))
     model = Ensemble([replica], ["a", "b", "c"], network, probe=probe)
 
-    dense = model.at_cells(slide, np.ones((5, 7), bool), block_cells=4)
+    dense = model.at_patches(slide, np.ones((5, 7), bool), block_cells=4)
 
     # Mixed_5b sees 63 px, so the first cell's features start 27 px before it.
     pixels = np.pad(stored_pixels(slide), [(27 + 56, 28 + 56)] * 2 + [(0, 0)], "symmetric")
@@ -147,19 +147,19 @@ def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(
     model = Ensemble(
         [build_network(settings.network, 2)], ["a", "b"], settings.network, None, trained
     )
-    scores = [model.at_cells(s, grid >= 0, 64)[:, 0, 1] for s, grid in (field(0, 2), field(1, 3))]
+    scores = [model.at_patches(s, grid >= 0, 64)[:, 0, 1] for s, grid in (field(0, 2), field(1, 3))]
     assert scores[1].min() > scores[0].max() + 0.1
 
     # The map is the whole probe's, and each replica's own scores are those of its share.
     replica, (slide, grid) = build_network(settings.network, 2), field(1, 3)
     replica.save_weights(file := tmp_path / "0.weights.h5")
     model = Ensemble.of([file, file], ["a", "b"], settings.network, None, weights)
-    members = model.at_cells(slide, grid >= 0, 64).swapaxes(0, 1)
+    members = model.at_patches(slide, grid >= 0, 64).swapaxes(0, 1)
     shares = build_probe_shares(trained, 2)
     shares.load_weights(weights.with_name(PROBE_SHARES_FILE))
     classifiers = [each.get_weights() for each in (trained.layers[-1], *shares.layers[1:])]
     for member, classifier in zip(members, classifiers, strict=True):
         trained.layers[-1].set_weights(classifier)
         alone = Ensemble([replica], ["a", "b"], settings.network, None, trained)
-        np.testing.assert_allclose(member, alone.at_cells(slide, grid >= 0, 64)[:, 0], atol=1e-5)
+        np.testing.assert_allclose(member, alone.at_patches(slide, grid >= 0, 64)[:, 0], atol=1e-5)
     assert not np.allclose(members[1], members[2], atol=1e-4)

@@ -12,7 +12,7 @@ import pandas as pd
 import pytest
 from scipy.special import logit
 
-from lungtmb.cohort.clinical import LEVELS
+from lungtmb.cohort.settings import LEVELS
 from lungtmb.prediction import Predictor
 from lungtmb.tmb.model import score_case
 

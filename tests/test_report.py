@@ -14,10 +14,9 @@ from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import provenance
 from lungtmb.report.blocks import Note, Picture, Section, Table, folded
 from lungtmb.report.charts import STYLE, forest
-from lungtmb.report.curves import confusion_shares, roc_points
-from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.page import save_table, write_report
-from lungtmb.report.slides import tissue_alone
+from lungtmb.report.plot_files import confusion_shares, roc_points
+from lungtmb.report.slides import richest_regions, tissue_alone, varied_slides
 from lungtmb.report.summary import primary_finding
 from lungtmb.report.wording import estimate, p_value
 from lungtmb.slides.annotations.labels import UNLABELLED

@@ -15,8 +15,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
-from lungtmb.review.review import review_branch
-from lungtmb.review.summary import LOG_FILE
+from lungtmb.review.review import LOG_FILE, review_branch
 from lungtmb.study.profiles import read_profile, set_params
 
 pytestmark = pytest.mark.slow

@@ -7,8 +7,8 @@ from markdown_it import MarkdownIt
 
 from lungtmb.pipeline.params import lookup, parse
 from lungtmb.report.quoting import code
-from lungtmb.review.smoke import Side, smoke_params
-from lungtmb.review.summary import Review
+from lungtmb.review.review import Review
+from lungtmb.review.routes import Side, smoke_params
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import read_profile
 

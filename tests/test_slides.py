@@ -99,7 +99,7 @@ def test_only_tiles_near_tissue_are_stored(tiled, pink_noise):
     assert sorted(path.name for path in slide.folder.glob("*.jpg")) == [
         f"{n}.jpg" for n in range(4)
     ]
-    assert 16 * 16 <= slide.tissue_cells <= 16 * 18
+    assert 16 * 16 <= slide.tissue_patches <= 16 * 18
 
 
 def write_tiff(path, pixels, mpp_x, mpp_y):

@@ -8,7 +8,7 @@ from scipy.ndimage import distance_transform_edt
 
 from lungtmb.errors import InputError
 from lungtmb.scoring import image_features
-from lungtmb.slides.palette import NOT_TISSUE
+from lungtmb.slides.settings import NOT_TISSUE
 from lungtmb.tmb.settings import FeatureSettings, SpatialSettings
 from lungtmb.tmb.spatial import spatial_features, within
 

@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from lungtmb.cohort.expectations import split_suites
 from lungtmb.cohort.gate import enforce
-from lungtmb.cohort.split_expectations import split_suites
 from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, split_cases
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError

@@ -11,9 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.scoring import image_features
-from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import score_case
-from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import CrossValidation, best_penalty
 from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
 from lungtmb.tmb.training import fit_stage_two

@@ -7,8 +7,7 @@ from scipy.ndimage import gaussian_filter
 from skimage.data import immunohistochemistry
 
 from lungtmb.slides import Slide
-from lungtmb.slides.tissue.stain import BROWN, NOT_PINK, why_not_h_and_e
-from lungtmb.slides.tissue.survey import survey
+from lungtmb.slides.tissue.survey import BROWN, NOT_PINK, survey, why_not_h_and_e
 
 GLASS = (245, 245, 245)
 # The share of the dyes that is left, and the colour of the glass.

@@ -16,14 +16,12 @@ from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
 from lungtmb.pipeline.locations import working_in
 from lungtmb.synthetic.cases import TUMOR_PATTERNS, cohort_truth
-from lungtmb.synthetic.generate import write_cohort
+from lungtmb.synthetic.generate import RATERS, annotate, write_cohort
 from lungtmb.synthetic.layout import Layout, plan_layout
-from lungtmb.synthetic.patterns import PATTERNS
-from lungtmb.synthetic.picture import paint
-from lungtmb.synthetic.raters import RATERS, annotate
+from lungtmb.synthetic.patterns import PATTERNS, paint
 from lungtmb.synthetic.scanner import SCANNER_UM_PER_PX, write_svs
 from lungtmb.synthetic.settings import SyntheticSettings
-from lungtmb.synthetic.stain import DYE_DENSITIES
+from lungtmb.synthetic.sketch import DYE_DENSITIES
 
 SMALL = {
     "seed": 0,

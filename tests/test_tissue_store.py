@@ -9,7 +9,7 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, write_json
 from lungtmb.pipeline.stage import run_stage
-from lungtmb.slides.pictures import tissue as pictures
+from lungtmb.slides import drawing
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
@@ -45,9 +45,9 @@ def test_a_corrupt_tile_fails_its_own_read_and_no_other(tmp_path, pink_noise):
 def test_a_corrupt_tile_is_counted_and_is_not_tissue(tmp_path, pink_noise):
     slide = tile_slide(write_damaged(tmp_path / "a.tif", pink_noise(640, 640), [44]), SETTINGS)
     assert slide.missing()[32:40, 32:40].all()
-    assert slide.missing_cells == slide.missing().sum() <= 9 * 64
+    assert slide.missing_patches == slide.missing().sum() <= 9 * 64
     assert (slide.tissue() == ~slide.missing()).all()
-    assert slide.tissue_cells == 80 * 80 - slide.missing_cells
+    assert slide.tissue_patches == 80 * 80 - slide.missing_patches
 
 
 @pytest.mark.parametrize("tissue_px", [640, 128])
@@ -86,7 +86,7 @@ def test_a_damaged_slide_does_not_disturb_others_tiled_beside_it(tmp_path, pink_
     with ThreadPoolExecutor(3) as threads:
         ruined, whole, scratched = [threads.submit(tile_slide, file, SETTINGS) for file in files]
     assert isinstance(ruined.exception(), InputError)
-    assert whole.result().missing_cells == 0 < scratched.result().missing_cells <= 9 * 64
+    assert whole.result().missing_patches == 0 < scratched.result().missing_patches <= 9 * 64
 
 
 def test_glass_and_fluorescence_get_a_reason_and_no_tissue(tiled, pink_noise):
@@ -96,7 +96,7 @@ def test_glass_and_fluorescence_get_a_reason_and_no_tissue(tiled, pink_noise):
     padded[:64] = pink_noise(64, 256)
     slides = [tiled(pixels) for pixels in (np.full_like(glowing, 240), glowing, padded)]
     assert [slide.unusable for slide in slides] == [NO_TISSUE, DARK_FIELD, None]
-    assert [slide.tissue_cells > 0 for slide in slides] == [False, False, True]
+    assert [slide.tissue_patches > 0 for slide in slides] == [False, False, True]
 
 
 @pytest.mark.parametrize(
@@ -138,11 +138,11 @@ def test_the_stage_redraws_its_pictures_without_the_slides(tmp_path, monkeypatch
 
 
 def test_contact_sheets_hold_every_slide_once_and_in_order(tmp_path, monkeypatch):
-    monkeypatch.setattr(pictures, "SHEET_SLIDES", 4)
+    monkeypatch.setattr(drawing, "SHEET_SLIDES", 4)
     blank, greys = np.zeros((8, 8), bool), [0, 40, 80, 120, 160]
     overviews = [Image.new("RGB", (8, 8), (grey,) * 3) for grey in greys]
-    entries = [pictures.thumbnail(each, blank, blank, "a", "") for each in overviews]
-    pictures.save_contact_sheets(entries, "", tmp_path)
+    entries = [drawing.thumbnail(each, blank, blank, "a", "") for each in overviews]
+    drawing.save_contact_sheets(entries, "", tmp_path)
     sheets = [Image.open(tmp_path / f"contact_sheet{end}.jpg").convert("L") for end in ("", "_2")]
     shown = [sheet.getpixel((96 + 192 * column, 140)) for sheet in sheets for column in range(4)]
     assert shown == pytest.approx([*greys, 255, 255, 255], abs=2)

@@ -7,13 +7,10 @@ from pathlib import Path
 import typer
 
 from lungtmb.cli.cohort import cohort
-from lungtmb.cli.compare import compare
-from lungtmb.cli.fetch import fetch
+from lungtmb.cli.compare import compare, review, stale
 from lungtmb.cli.inspect import inspect
 from lungtmb.cli.predict import predict
-from lungtmb.cli.review import review, stale
-from lungtmb.cli.store import store
-from lungtmb.cli.study import init, profile
+from lungtmb.cli.study import fetch, init, profile, store
 from lungtmb.errors import LungtmbError
 
 # Only a study's own copy of the code knows all of that study's parameters and image models.

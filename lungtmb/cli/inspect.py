@@ -44,8 +44,8 @@ def _examine(
 ) -> tuple[dict[str, Any], "Image.Image"]:
     from PIL import Image
 
-    from lungtmb.slides.pictures import tissue as pictures
-    from lungtmb.slides.pictures.overlays import Overlay
+    from lungtmb.slides import drawing
+    from lungtmb.slides.drawing import Overlay
     from lungtmb.slides.reading.reader import Slide
     from lungtmb.slides.settings import area_mm2
     from lungtmb.slides.tissue.survey import survey
@@ -53,7 +53,7 @@ def _examine(
     slide = Slide(path, mpp)
     overlay = Overlay(annotations, slide, _study_classes()) if annotations else None
     found = survey(slide)
-    tissue_cells, missing_cells = int(found.tissue.sum()), int(slide.missing.sum())
+    tissue_patches, missing_patches = int(found.tissue.sum()), int(slide.missing.sum())
     facts = {
         "slide": path.name,
         "format": slide.vendor,
@@ -62,18 +62,21 @@ def _examine(
         "width_mm": slide.width / 1000,
         "height_mm": slide.height / 1000,
         "levels": [{"width": w, "height": h, "mpp": scale} for w, h, scale in slide.levels],
-        "tissue_mm2": area_mm2(tissue_cells),
-        "missing_mm2": area_mm2(missing_cells),
+        "tissue_mm2": area_mm2(tissue_patches),
+        "missing_mm2": area_mm2(missing_patches),
         "unusable": found.unusable,
     }
-    picture = pictures.outlined(Image.fromarray(found.overview), found.tissue, slide.missing)
-    legend = [(path.name, "white"), *pictures.legend(tissue_cells, missing_cells, found.unusable)]
+    picture = drawing.outlined(Image.fromarray(found.overview), found.tissue, slide.missing)
+    legend = [
+        (path.name, "white"),
+        *drawing.legend(tissue_patches, missing_patches, found.unusable),
+    ]
     if overlay:
         overlay.draw(picture)
         legend += overlay.colors.items()
         facts["annotations"] = overlay.facts
         facts["annotation_fault"] = overlay.fault(found.tissue)
-    return facts, pictures.captioned(picture, legend[:LEGEND_LINES])
+    return facts, drawing.captioned(picture, legend[:LEGEND_LINES])
 
 
 def _study_classes() -> "ClassSettings | None":
@@ -87,7 +90,7 @@ def _study_classes() -> "ClassSettings | None":
 
 
 def _save(picture: "Image.Image", folder: Path | None, name: str) -> Path:
-    from lungtmb.slides.pictures.tissue import save_jpeg
+    from lungtmb.slides.drawing import save_jpeg
 
     # The working directory may be a Git repository or a folder of slides; neither wants this.
     path = (folder or Path(tempfile.mkdtemp(prefix="lungtmb-"))) / name

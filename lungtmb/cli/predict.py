@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lungtmb.cli.reading import Column, Value, Where, Worksheet, reading_options
+from lungtmb.cli.cohort import Column, Value, Where, Worksheet, reading_options
 from lungtmb.errors import InputError
 
 if TYPE_CHECKING:
@@ -133,7 +133,7 @@ def _features(options: list[str]) -> dict[str, str]:
 
 def _report_case(result: "Prediction", page: Path) -> None:
     from lungtmb.export.view import RESEARCH_ONLY
-    from lungtmb.prediction.outputs.explanation import headline, pattern_summary
+    from lungtmb.prediction.explanation import headline, pattern_summary
 
     lines = [result.marking, headline(result), pattern_summary(result), *result.notices]
     print(*filter(None, lines), RESEARCH_ONLY, f"Page: {page}", sep="\n")

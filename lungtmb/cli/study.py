@@ -1,4 +1,4 @@
-"""`lungtmb init` and `lungtmb profile`."""
+"""The commands that set up and look after a study: `init`, `profile`, `fetch` and `store`."""
 
 import os
 import shlex
@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from lungtmb.errors import LungtmbError
+from lungtmb.errors import InputError, LungtmbError
 
 PROFILE_HELP = "smoke, demo, paper or improved."
 DEFAULT_PROFILE = "demo"
@@ -90,3 +90,79 @@ def _upgrade(study: Path) -> None:
             f"You and the new version changed the same lines of {', '.join(done.conflicts)}. "
             + CONFLICT_ADVICE
         )
+
+
+def fetch(
+    tables_only: Annotated[
+        bool, typer.Option("--tables-only", help="Stop before the slides.")
+    ] = False,
+    cases: Annotated[
+        int | None,
+        typer.Option(min=1, help="Only the slides of so many cases. A larger number adds to them."),
+    ] = None,
+    slides_from: Annotated[
+        Path | None,
+        typer.Option(
+            exists=True,
+            file_okay=False,
+            help="A folder that gdc-client filled. Its slides are verified and linked.",
+        ),
+    ] = None,
+    refresh: Annotated[
+        bool, typer.Option("--refresh", help="Replace the pinned tables with today's.")
+    ] = False,
+    connections: Annotated[int, typer.Option(min=1, max=16, help="Downloads at a time.")] = 4,
+    gdc_url: Annotated[
+        str, typer.Option(envvar="LUNGTMB_GDC_URL", help="The GDC's API.")
+    ] = "https://api.gdc.cancer.gov",
+    cbioportal_url: Annotated[
+        str, typer.Option(envvar="LUNGTMB_CBIOPORTAL_URL", help="cBioPortal's API.")
+    ] = "https://www.cbioportal.org/api",
+) -> None:
+    """Download TCGA-LUAD's tables and diagnostic slides (413 GB) into this study."""
+    if tables_only and (cases or slides_from):
+        raise typer.BadParameter("--cases and --slides-from choose slides; --tables-only gets none")
+    from lungtmb.fetch.services import Service
+    from lungtmb.fetch.study import fetch_into_study
+
+    fetch_into_study(
+        Service(gdc_url),
+        Service(cbioportal_url),
+        refresh=refresh,
+        with_slides=not tables_only,
+        cases=cases,
+        slides_from=slides_from,
+        connections=connections,
+    )
+
+
+def store(
+    prune: Annotated[
+        bool, typer.Option("--prune", help="Remove what no stage's latest run used.")
+    ] = False,
+) -> None:
+    """Show the size of this study's work store."""
+    from rich import print as show
+    from rich.filesize import decimal
+    from rich.table import Table
+
+    from lungtmb.pipeline.locations import work_folder
+    from lungtmb.pipeline.store import USES_FOLDER, Entry, list_entries, remove
+
+    def size(entries: list[Entry]) -> str:
+        return decimal(sum(entry.size_bytes for entry in entries))
+
+    if not work_folder().is_dir():
+        raise InputError(f"There is no work store at {work_folder()}. Run this in a study.")
+    entries = list_entries(work_folder())
+    if prune:
+        if not (work_folder() / USES_FOLDER).is_dir():
+            raise InputError("No run has recorded what it uses yet. Run `make repro` first.")
+        removed = [entry for entry in entries if not entry.in_use and remove(entry)]
+        print(f"Removed {len(removed)} unused entries, {size(removed)}.")
+        entries = list_entries(work_folder())
+    kinds = {kind: [e for e in entries if e.kind == kind] for kind in {e.kind for e in entries}}
+    table = Table("Kind", "Entries", "Size", "Unused", box=None)
+    for kind, some in [*sorted(kinds.items()), ("all", entries)]:
+        table.add_row(kind, str(len(some)), size(some), size([e for e in some if not e.in_use]))
+    show(table)

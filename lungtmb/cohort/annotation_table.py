@@ -11,25 +11,26 @@ from lungtmb.cohort.inventory import Digests
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.annotations.files import describe_skipped
-from lungtmb.slides.annotations.kinds import ARCHIVE_SUFFIXES, outlines_stem
 from lungtmb.slides.annotations.labels import (
     FileLabels,
     annotated_classes,
-    label_cells,
+    annotation_file,
+    glass_fault,
+    label_patches,
     stored_labels,
 )
 from lungtmb.slides.annotations.names import (
+    ARCHIVE_SUFFIXES,
     TCGA_SLIDE_BARCODE,
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
     is_image,
     mask_readings,
+    outlines_stem,
     slide_names,
 )
-from lungtmb.slides.annotations.on_glass import glass_fault
-from lungtmb.slides.annotations.overlaps import combine_files
-from lungtmb.slides.annotations.records import annotation_file
+from lungtmb.slides.annotations.outlines import combine_files
 from lungtmb.slides.reading.reader import slide_file
 from lungtmb.slides.settings import ClassSettings, TileSettings, plain_spelling
 from lungtmb.slides.tiles import tile_slide
@@ -97,7 +98,7 @@ def on_usable_tissue(
             slide = tile_slide(file, tiles)
         except InputError:  # the slide is damaged, which the tiles stage reports once
             return None
-        labels = label_cells(file, annotation_file(row, root, classes), classes)
+        labels = label_patches(file, annotation_file(row, root, classes), classes)
         if not slide.unusable and (fault := glass_fault(labels, slide.tissue(), classes)):
             raise InputError(f"{row.annotation_path}: {fault}")
         return slide.unusable

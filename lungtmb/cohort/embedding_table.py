@@ -12,7 +12,7 @@ from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.tables import tcga
-from lungtmb.tables.spelling import composed
+from lungtmb.tables.faults import composed
 
 COLUMNS = ["slide_id", "path", "md5", "tiles"]
 

@@ -7,11 +7,10 @@ import pandas as pd
 
 from lungtmb.cohort.settings import DECLARED_MARK, FeatureTable
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.tables.faults import Faults
+from lungtmb.tables.faults import Faults, refuse_respelt_cases
 from lungtmb.tables.names import IDENTITY
 from lungtmb.tables.register import NOT_A_CASE, Register
 from lungtmb.tables.sheets import Sheet, read_sheet
-from lungtmb.tables.spelling import refuse_respelt_cases
 from lungtmb.tables.values import is_missing, parse_number
 
 

@@ -8,13 +8,14 @@ from lungtmb.cohort.settings import InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
-from lungtmb.slides.annotations.kinds import (
+from lungtmb.slides.annotations.names import (
+    IMAGE_SUFFIXES,
+    MAP_MARK,
     OUTLINE_SUFFIXES,
     READ_FORMATS,
     has_reader,
     looks_like_outlines,
 )
-from lungtmb.slides.annotations.names import IMAGE_SUFFIXES, MAP_MARK
 from lungtmb.slides.embeddings.encoder import (
     EMBEDDING_SUFFIXES,
     is_embedding_file,

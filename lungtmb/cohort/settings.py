@@ -1,10 +1,17 @@
-"""Settings for the study's inputs, its thresholds and its splits."""
+"""The clinical values that models use, and the settings for inputs, thresholds and splits."""
 
 from typing import Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
 from lungtmb.settings import InputName, Name, Seed, Settings, ShareBelowOne
+
+CLINICAL = ["age", "sex", "stage", "smoking"]
+# The first level of each is the reference.
+LEVELS = {
+    "sex": ["female", "male"],
+    "smoking": ["never", "current", "former_over_15y", "former_within_15y", "former"],
+}
 
 DECLARED_MARK = "."  # joins a declared block's name to a column's
 

@@ -9,14 +9,13 @@ from typing import Any
 from lungtmb.errors import InputError
 from lungtmb.tables import tcga
 from lungtmb.tables.clinical import parse_side
-from lungtmb.tables.faults import Faults
-from lungtmb.tables.formats import as_shown
+from lungtmb.tables.faults import Faults, composed
+from lungtmb.tables.grids import as_shown
 from lungtmb.tables.names import COLUMN_NAMES, IDENTITY
 from lungtmb.tables.register import NOT_SELECTED, Register, Row
 from lungtmb.tables.sample_types import USABLE, implied_types
 from lungtmb.tables.settings import Reading
 from lungtmb.tables.sheets import Sheet, read_sheet
-from lungtmb.tables.spelling import composed
 from lungtmb.tables.values import is_missing, parse_number, words
 
 COLUMNS: dict[str, Sequence[str]] = {

@@ -15,9 +15,8 @@ from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import bare_name
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
-from lungtmb.tables.faults import capped
+from lungtmb.tables.faults import capped, composed, lookalikes, loose_name
 from lungtmb.tables.register import NOT_SELECTED, Register
-from lungtmb.tables.spelling import composed, lookalikes, loose_name
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
 SCALE_DOUBT = 0.1

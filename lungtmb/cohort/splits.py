@@ -5,12 +5,11 @@ from collections import Counter
 
 import pandas as pd
 
-from lungtmb.cohort.clinical import CLINICAL
 from lungtmb.cohort.folds import network_folds
-from lungtmb.cohort.settings import SplitSettings
+from lungtmb.cohort.settings import CLINICAL, SplitSettings
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
-from lungtmb.tables.spelling import lookalikes, loose_name
+from lungtmb.tables.faults import lookalikes, loose_name
 
 DEVELOPMENT_SPLITS = ["histo_train", "histo_calibration", "tmb_train", "ws_train"]
 TEST_SPLITS = ["histo_test", "tmb_test", "unseen_sites"]

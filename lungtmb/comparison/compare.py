@@ -6,12 +6,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from lungtmb.comparison.histology import compare_histology
-from lungtmb.comparison.models import compare_models
-from lungtmb.comparison.parameters import changes
-from lungtmb.comparison.repository import WORKSPACE, open_repository
-from lungtmb.comparison.result import Comparison, Note, Side
+from lungtmb.comparison.regressions import compare_models
+from lungtmb.comparison.result import Comparison, Note, Side, judge
 from lungtmb.comparison.revision import Revision, UnavailableError
-from lungtmb.comparison.verdicts import judge
+from lungtmb.comparison.staleness import WORKSPACE, changes, open_repository
 from lungtmb.errors import InputError
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import KERAS_SUFFIX, ImageModel

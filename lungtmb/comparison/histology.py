@@ -1,18 +1,96 @@
-"""Compares LungCNN-Histo in two revisions, class by class. Cases are the unit, not cells."""
+"""Compares LungCNN-Histo in two revisions, class by class. Cases are the unit, not patches."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import PurePosixPath
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from lungtmb.comparison.cells import Arrays, Cells, paired, require_probe_spread, saved_cells
-from lungtmb.comparison.result import Note
+from lungtmb.comparison.result import Findings, Measured, Note, UnmeasuredError, measure, sameness
 from lungtmb.comparison.revision import Revision, UnavailableError
-from lungtmb.comparison.verdicts import Findings, Measured, measure, sameness
 from lungtmb.evaluation.histology import CALIBRATION
-from lungtmb.stats.differences import Variance, variance_among_members
-from lungtmb.stats.paired import PairedAucs
-from lungtmb.stats.roc import auc_over_slides, cells_by_slide, mean_auc
+from lungtmb.models.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
+from lungtmb.stats.arrays import Bools, Integers, Numbers
+from lungtmb.stats.differences import PairedAucs, Variance, variance_among_members
+from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide, mean_auc
+
+POSITION_BITS = 40
+PROBE_PARAMETER = "train_histology.network.probe.windows"
+
+Arrays = dict[str, Any]
+
+
+def saved_patches(revision: Revision, test: bool) -> dict[str, Arrays]:
+    """The calibration slides, or each test source. Patches that lack positions cannot be paired."""
+    stage = "map_slides" if test else "calibrate"
+    sets = {}
+    for file in map(PurePosixPath, revision.files(stage)):
+        if file.match("test_cells/*.npz" if test else "cells.npz"):
+            with np.load(revision.open(stage, str(file))) as arrays:
+                if "positions" in arrays:
+                    sets[file.stem if test else CALIBRATION] = dict(arrays)
+    return sets
+
+
+def require_probe_spread(a: Revision, b: Revision) -> None:
+    """Raises `UnmeasuredError` if the probes differ and one lacks the shares that show its luck."""
+    try:
+        sides = [side.files("train_histology") for side in (a, b)]
+        differ = sides[0].get(PROBE_FILE) != sides[1].get(PROBE_FILE)
+        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in sides)
+    except UnavailableError:
+        hidden = any(PROBE_PARAMETER in side.parameters for side in (a, b))
+    if hidden:
+        raise UnmeasuredError("no spread saved")
+
+
+@dataclass(frozen=True)
+class Patches:
+    """Some `rows` of a file of scored cells."""
+
+    saved: Arrays
+    rows: Integers
+
+    @property
+    def classes(self) -> list[str]:
+        return list(self.saved["classes"].tolist())
+
+    @property
+    def cases(self) -> Integers:
+        return np.asarray(self.saved["groups"][self.rows])
+
+    def are(self, name: str) -> Bools:
+        return np.asarray((self.saved["names"] == name)[self.saved["labels"][self.rows]])
+
+    def scores(self, name: str) -> Numbers:
+        return np.asarray(self.saved["probabilities"][self.rows, self.classes.index(name)])
+
+    def replica_aucs(self, name: str) -> list[float]:
+        """On those of the rows for which each replica's own scores were kept."""
+        sampled, by_replica = self.saved["sampled"], self.saved["replica_probabilities"]
+        if by_replica.shape[1] < 2:
+            raise UnmeasuredError("one replica")
+        kept = np.isin(sampled, self.rows)
+        positive = Patches(self.saved, sampled[kept]).are(name)
+        scores = by_replica[kept, :, self.classes.index(name)]
+        return [auc_over_cases(positive, replica).value() for replica in scores.T]
+
+
+def paired(a: Arrays, b: Arrays) -> tuple[Patches, Patches, int]:
+    """The cells that both sides have and label alike, and how many they label differently."""
+    slides = pd.Index(np.union1d(a["slides"], b["slides"]))
+    place_a, place_b = (
+        (slides.get_indexer(side["slides"])[side["slide_of_cell"]] << POSITION_BITS)
+        + side["positions"].astype(np.int64)
+        for side in (a, b)
+    )
+    _, in_a, in_b = np.intersect1d(place_a, place_b, assume_unique=True, return_indices=True)
+    alike = a["labels"][in_a] == pd.Index(a["names"]).get_indexer(b["names"])[b["labels"][in_b]]
+    return Patches(a, in_a[alike]), Patches(b, in_b[alike]), int(np.count_nonzero(~alike))
+
 
 Retrained = tuple[Revision, Revision] | None  # both sides, if their networks differ
 
@@ -22,7 +100,7 @@ def compare_histology(a: Revision, b: Revision, retrained: bool, test: bool) -> 
     for revision in (a, b):
         skipped = f"Histology is not compared: {revision.side}"
         try:
-            sets.append(saved_cells(revision, test))
+            sets.append(saved_patches(revision, test))
         except UnavailableError:
             return Findings(notes=[Note(f"{skipped} has its cells in no cache or remote here.")])
         if not sets[-1]:
@@ -53,7 +131,9 @@ def _compare_source(source: str, a: Arrays, b: Arrays, retrained: Retrained) -> 
     return found
 
 
-def _classes_and_mean(section: str, a: Cells, b: Cells, retrained: Retrained) -> Iterator[Measured]:
+def _classes_and_mean(
+    section: str, a: Patches, b: Patches, retrained: Retrained
+) -> Iterator[Measured]:
     cases = cells_by_slide(a.cases, a.rows)
     names = [name for name in a.classes if name in b.classes]
     replica_aucs = cache(lambda name: (a.replica_aucs(name), b.replica_aucs(name)))

@@ -1,10 +1,16 @@
-"""What a comparison finds. It holds counts and AUCs, and never names a case or a slide."""
+"""What a comparison finds: AUCs, their differences and verdicts. It names no case or slide."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from lungtmb.comparison.parameters import Change
+import numpy as np
+
+from lungtmb.comparison.staleness import Change
+from lungtmb.stats.arrays import Numbers
+from lungtmb.stats.differences import Difference, PairedAucs, Variance, holm_level
 from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.significance import holm
 
 
 class Verdict(StrEnum):
@@ -60,3 +66,76 @@ class Comparison:
     @property
     def regressed(self) -> bool:
         return any(row.verdict == Verdict.WORSE for row in self.rows)
+
+
+ROUNDING = 1e-6  # relative; another processor's last digits are no change
+
+
+class UnmeasuredError(Exception):
+    """The noise of a difference cannot be measured. The message is the reason."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    row: Row
+    difference: Difference | None = None  # None if the row has its verdict without a test
+
+
+@dataclass
+class Findings:
+    measured: list[Measured] = field(default_factory=list)
+    warnings: list[Note] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+
+    def __add__(self, other: "Findings") -> "Findings":
+        notes = self.notes + [note for note in other.notes if note not in self.notes]
+        return Findings(self.measured + other.measured, self.warnings + other.warnings, notes)
+
+
+def sameness(before: Numbers, after: Numbers) -> Verdict | None:
+    if np.allclose(before, after, rtol=ROUNDING, atol=0):
+        return Verdict.IDENTICAL
+    ranks_a, ranks_b = (np.unique(scores, return_inverse=True)[1] for scores in (before, after))
+    return Verdict.SAME_RANKING if np.array_equal(ranks_a, ranks_b) else None
+
+
+def measure(
+    section: str,
+    name: str,
+    aucs: PairedAucs,
+    same: Verdict | None,
+    training_noise: Callable[[], list[Variance]],
+) -> Measured:
+    row = Row(section, name, aucs.before.units, None, None, Estimate(None), Verdict.UNKNOWN)
+    if aucs.before.support:
+        a, b = aucs.before.value(), aucs.after.value()
+        row = replace(row, auc_a=a, auc_b=b, difference=Estimate(b - a))
+    if same and row.cases:
+        return Measured(replace(row, verdict=same))
+    try:
+        if aucs.before.support < 2:
+            raise UnmeasuredError("too few cases")
+        training = training_noise()
+        if any(np.isnan(part.value) for part in training):
+            raise UnmeasuredError("too few cases")
+    except UnmeasuredError as reason:
+        return Measured(replace(row, difference=replace(row.difference, reason=str(reason))))
+    return Measured(replace(row, allows_for_training=bool(training)), aucs.difference(*training))
+
+
+def judge(measured: Sequence[Measured]) -> tuple[list[Row], float]:
+    """The rows, and the confidence at which their intervals agree with their verdicts."""
+    tested = {i: each.difference for i, each in enumerate(measured) if each.difference}
+    p_values = [difference.p for difference in tested.values()]
+    level, rows = holm_level(p_values), [each.row for each in measured]
+    for (i, difference), p, p_holm in zip(tested.items(), p_values, holm(p_values), strict=True):
+        interval, verdict = difference.interval(level), _verdict(difference, level)
+        rows[i] = replace(rows[i], difference=interval, verdict=verdict, p=p, p_holm=p_holm)
+    return rows, 1 - level
+
+
+def _verdict(difference: Difference, level: float) -> Verdict:
+    if difference.p <= level:
+        return Verdict.BETTER if difference.value > 0 else Verdict.WORSE
+    clear_but_for_training = replace(difference, training=()).p <= level
+    return Verdict.TRAINING_NOISE if clear_but_for_training else Verdict.UNCLEAR

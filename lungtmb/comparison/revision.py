@@ -13,9 +13,7 @@ from dvc.fs import DataFileSystem
 from dvc.repo.graph import collect_pipeline
 from dvc_data.index import DataIndexDirError
 
-from lungtmb.comparison.parameters import recorded_parameters
-from lungtmb.comparison.repository import WORKSPACE
-from lungtmb.comparison.staleness import Stale, find_stale
+from lungtmb.comparison.staleness import WORKSPACE, Stale, find_stale, recorded_parameters
 from lungtmb.errors import InputError
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.locations import output_folder

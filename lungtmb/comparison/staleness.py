@@ -1,20 +1,84 @@
-"""Which stages' recorded results no longer follow from the code and parameters. Needs no data.
+"""Opens a study at a revision, and finds the stages whose results no longer follow from it.
 
-`dvc status` cannot say: it calls every output that has not been pulled a change, and it sees only
-the workspace.
+That needs no data. `dvc status` cannot say: it calls every output that has not been pulled a
+change, and it sees only the workspace.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.fs import GitFileSystem
+from dvc.repo import Repo
+from dvc.scm import RevError, resolve_rev
 from dvc_data.hashfile.hash import hash_file
 from dvc_data.hashfile.tree import Tree
 
-from lungtmb.comparison.parameters import changes, recorded_parameters
-from lungtmb.comparison.repository import open_repository
+from lungtmb.errors import InputError
+from lungtmb.pipeline.params import flattened
+
+ABSENT = "(absent)"
+
+
+@dataclass(frozen=True)
+class Change:
+    key: str
+    a: Any
+    b: Any
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
+    a, b = flattened(before), flattened(after)
+    pairs = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
+    return [pair for pair in pairs if pair.a != pair.b]
+
+
+def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
+    """As `dvc.lock` has them. If these DVC stages ran with different values, the last counts."""
+    values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
+    return {key: value for each in values for key, value in flattened(each).items()}
+
+
+WORKSPACE = "workspace"
+BRANCHES_SHOWN = 10
+
+
+@contextmanager
+def open_repository(study: Path, name: str = WORKSPACE) -> Iterator[Any]:
+    try:
+        root = Repo.find_root(str(study))
+    except NotDvcRepoError as error:
+        raise InputError("This is not a study. Run the command in one.") from error
+    try:
+        with Repo(root) as workspace:
+            if name == WORKSPACE:
+                yield workspace
+                return
+            # Old results are in today's cache and remote, which an old commit may not name.
+            config = {key: workspace.config[key] for key in ("core", "cache", "remote")}
+            with Repo(root, rev=_commit(workspace.scm, name), config=config) as repo:
+                yield repo
+    except DvcException as error:
+        raise InputError(f"DVC cannot read the pipeline of {name!r}: {error}") from error
+
+
+def _commit(git: Any, name: str) -> str:
+    try:
+        if not name:  # as from an unset variable; DVC would take it for HEAD
+            raise RevError("empty revision")
+        # DVC also resolves `main:dvc.lock`, to something that is no commit.
+        return str(resolve_rev(git, resolve_rev(git, name) + "^{commit}"))
+    except RevError as error:
+        branches = git.list_branches()
+        known = ", ".join(branches[:BRANCHES_SHOWN] + ["…"] * (len(branches) > BRANCHES_SHOWN))
+        raise InputError(
+            f"{name!r} is not one branch, tag, commit or finished experiment. The branches "
+            f"are: {known}. `dvc exp list --all-commits` lists the experiments."
+        ) from error
+
 
 CAUSES_SHOWN = 3
 

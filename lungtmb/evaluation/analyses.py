@@ -1,21 +1,33 @@
 """Every analysis of stage two that is a table, at each threshold and on each subset."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
+from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.coefficients import coefficient_rows, without_inference
-from lungtmb.evaluation.features import correlation_rows, feature_auc_rows, site_auc_rows
-from lungtmb.evaluation.few_cases import TOO_FEW, has_enough
-from lungtmb.evaluation.rows import Row
-from lungtmb.evaluation.settings import AnalysisSettings
+from lungtmb.evaluation.estimates import (
+    TOO_FEW,
+    Row,
+    case_auc,
+    estimate_columns,
+    guarded,
+    has_enough,
+    smaller_class,
+)
 from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models
-from lungtmb.evaluation.usefulness import calibration_rows, score_rows, subgroup_rows, triage_rows
-from lungtmb.stats.settings import StatisticsSettings
-from lungtmb.tmb.regression import Regression
-from lungtmb.tmb.settings import SELECTED_MODEL
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
+from lungtmb.stats.scores import (
+    average_precision,
+    brier_score,
+    proportion,
+    threshold_for_sensitivity,
+)
+from lungtmb.tmb.blocks import Kind, of_kind
+from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.settings import SELECTED_MODEL, AnalysisSettings
 
 
 def analyse(
@@ -69,3 +81,105 @@ def analyse(
                 add("triage", triage, **keys)
                 add("subgroups", subgroup_rows(cases, model, settings, statistics), **keys)
     return {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
+
+
+SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
+
+
+def feature_auc_rows(
+    cases: pd.DataFrame, inputs: list[str], statistics: StatisticsSettings
+) -> Iterator[Row]:
+    """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
+    for name in inputs:
+        known = cases.dropna(subset=name)
+        design = Design.of(known, [name])
+        for column, values in pd.DataFrame(design.values, columns=design.columns).items():
+            estimate = Estimate.undefined(f"under {FEWEST_CASES} cases differ from the rest")
+            if len(values) - values.value_counts().max() >= FEWEST_CASES:
+                estimate = case_auc(known.high, values, statistics)
+            yield {"feature": column, "cases": len(known), **estimate_columns(estimate)}
+
+
+def site_auc_rows(
+    cases: pd.DataFrame, training: pd.DataFrame, statistics: StatisticsSettings
+) -> Iterator[Row]:
+    """Scores a case by its site's TMB-high share in training, leaving out the case's own fold."""
+    scores = pd.Series(0.0, cases.index)
+    for fold, group in cases.groupby(cases.stage_two_fold.where(cases.tmb_train, -1)):
+        others = training[training.stage_two_fold != fold]
+        # Measured from the overall share, so that an unknown site scores 0 in every fold.
+        excess = (others.high - others.high.mean()).groupby(others.site)
+        by_site = excess.sum() / (excess.size() + SITE_PRIOR_CASES)
+        scores[group.index] = group.site.map(by_site).astype(float).fillna(0)
+    estimate = Estimate.undefined("needs cases from two or more sites that training saw")
+    if cases.site[cases.site.isin(training.site)].nunique() > 1:
+        estimate = case_auc(cases.high, scores, statistics)
+    yield {"sites": cases.site.nunique(), "cases": len(cases), **estimate_columns(estimate)}
+
+
+def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
+    """Spearman's correlation for each pair of pattern fractions."""
+    names = of_kind(Kind.FRACTION, cases)
+    fractions = cases[names].dropna(axis=1, how="all").dropna()
+    for first, correlations in fractions.corr("spearman").items():
+        for second, value in correlations.items():
+            reason = "a fraction is the same in every case" if pd.isna(value) else None
+            pair = {"first": first, "second": second}
+            yield {**pair, "cases": len(fractions), "value": value, "reason": reason}
+
+
+SUBGROUPS = ["site", "sex", "smoking"]
+
+
+def score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) -> Iterator[Row]:
+    """`uninformed` is what predicting the share of TMB-high cases for everyone would score."""
+    share = cases.high.mean()
+    for measure, uninformed in [(average_precision, share), (brier_score, share * (1 - share))]:
+        estimate = guarded(measure(cases.high, cases[model], **statistics.model_dump()), cases.high)
+        keys = {"measure": measure.__name__, "cases": len(cases)}
+        yield {**keys, **estimate_columns(estimate), "uninformed": uninformed}
+
+
+def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row]:
+    """The TMB-high share in bins of about equally many cases. Ties share a bin."""
+    for _, group in cases.groupby((cases[model].rank(method="min") - 1) * bins // len(cases)):
+        observed = estimate_columns(proportion(group.high))
+        yield {"cases": len(group), "predicted": group[model].mean(), **observed}
+
+
+def triage_rows(
+    cases: pd.DataFrame, development: pd.DataFrame, model: str, sensitivities: list[float]
+) -> Iterator[Row]:
+    """Patients below the cut are spared sequencing. The cut is set on development cases."""
+    for wanted in sensitivities if development.high.any() else []:
+        cut = threshold_for_sensitivity(development.high, development[model], wanted)
+        spared = cases[model] < cut
+        yield {
+            "wanted_sensitivity": wanted,
+            "cut": cut,
+            "cases": len(cases),
+            "spared": int(spared.sum()),
+            "missed": int((spared & cases.high).sum()),
+            **_prefixed("spared_share", proportion(spared)),
+            **_prefixed("sensitivity", proportion(~spared[cases.high])),
+            "reason": None if cases.high.any() else "no positive case",
+        }
+
+
+def subgroup_rows(
+    cases: pd.DataFrame, model: str, settings: AnalysisSettings, statistics: StatisticsSettings
+) -> Iterator[Row]:
+    fewest = settings.min_cases_per_class
+    for by in SUBGROUPS:
+        for name, group in cases.groupby(by):
+            row: Row = {"by": by, "group": name, "cases": len(group)}
+            if smaller_class(group.high) >= fewest:
+                estimate = case_auc(group.high, group[model], statistics)
+                yield {**row, "high": int(group.high.sum()), **estimate_columns(estimate)}
+            else:  # without the count, which could tell one patient's status
+                undefined = Estimate.undefined(f"under {fewest} cases of a class")
+                yield {**row, "high": None, **estimate_columns(undefined)}
+
+
+def _prefixed(name: str, estimate: Estimate) -> Row:
+    return {name: estimate.value, f"{name}_low": estimate.ci_low, f"{name}_high": estimate.ci_high}

@@ -7,16 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lungtmb.cohort.clinical import LEVELS
+from lungtmb.cohort.settings import LEVELS
 from lungtmb.cohort.target import FEWEST_CASES
-from lungtmb.evaluation.rows import Row, estimate_columns
+from lungtmb.evaluation.estimates import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
-from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.significance import holm
 from lungtmb.tmb.blocks import fraction_column
-from lungtmb.tmb.design import Design, Matrix, input_of
-from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.regression import Design, Matrix, Regression, input_of
 
 PER_DEVIATION = "standard deviation"
 PATTERN_STEP = 0.1  # of the tumour

@@ -8,14 +8,12 @@ import pandas as pd
 from scipy.special import stdtrit
 
 from lungtmb.cohort.folds import units
-from lungtmb.evaluation.few_cases import case_auc, guarded
-from lungtmb.evaluation.rows import Row, estimate_columns
+from lungtmb.evaluation.estimates import Row, case_auc, estimate_columns, guarded
 from lungtmb.evaluation.tmb import BASELINE, core_models
 from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.stats.arrays import Floats
-from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.resampling import TAIL, ratio
-from lungtmb.stats.settings import StatisticsSettings
 from lungtmb.tmb.blocks import Feature
 
 # A case is tested once and also trains the other folds' models. The jackknife sees only the

@@ -6,12 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lungtmb.evaluation.few_cases import case_auc, guarded, has_enough
-from lungtmb.stats.estimate import Estimate
+from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.scores import sensitivity_specificity
 from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
-from lungtmb.stats.thresholds import sensitivity_specificity
 from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.settings import SELECTED_MODEL
 

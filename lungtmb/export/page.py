@@ -2,15 +2,23 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
+import io
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lungtmb.export.layers import map_layers, overview_url
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+from numpy.typing import NDArray
+from PIL import Image
+
 from lungtmb.export.view import RESEARCH_ONLY, Explanation, SlideView
+from lungtmb.models.interface import TileScores
 from lungtmb.pipeline.files import replacing
-from lungtmb.report.rendering import render
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.report.quoting import render
+from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, palette_bytes
 
 TEMPLATES = Path(__file__).parent / "templates"
 NARROWEST_FRAME, WIDEST_FRAME = 1.4, 2.5  # width over height
@@ -41,7 +49,7 @@ def write_page(
 
 def _slide(view: SlideView) -> dict[str, Any]:
     """Lengths are in microns, which are also the units of the page's drawings."""
-    height, width = (cells * CELL_PX for cells in view.cell_shape)
+    height, width = (cells * PATCH_PX for cells in view.cell_shape)
     aspect = min(max(width / height, NARROWEST_FRAME), WIDEST_FRAME)
     frame_width = max(width, height * aspect)
     frame_height = frame_width / aspect
@@ -63,3 +71,58 @@ def _slide(view: SlideView) -> dict[str, Any]:
 def _policy_hash(text: str) -> str:
     """Lets the browser run this very script or style, and no other."""
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
+
+
+SCORE_STEPS = 100
+# Viridis has neither pink nor white, so it stands out from H&E and from glass.
+SCORE_COLORS = [to_hex(colormaps["viridis"](step / SCORE_STEPS)) for step in range(SCORE_STEPS + 1)]
+
+
+@dataclass(frozen=True)
+class Layer:
+    label: str
+    url: str
+    meanings: dict[str, str]  # of each colour, in the legend's order
+    is_scale: bool  # otherwise its colours are classes
+
+
+def overview_url(view: SlideView) -> str:
+    pixels = Image.fromarray(np.asarray(view.overview.convert("RGB")))  # without any metadata
+    return _data_url(pixels, "jpeg", quality=90, subsampling="4:4:4")
+
+
+def map_layers(view: SlideView) -> list[Layer]:
+    layers = []
+    if view.pattern_map is not None:
+        names = {color.lower(): name for name, color in view.colors.items()}
+        url = _palette_url(view.pattern_map, view.colors.values())
+        layers.append(Layer("Patterns", url, names, is_scale=False))
+    values = {color: f"{step / SCORE_STEPS:.2f}" for step, color in enumerate(SCORE_COLORS)}
+    for scores in view.tile_scores:
+        if len(scores.probabilities):
+            url = _palette_url(_score_cells(scores, view.cell_shape), SCORE_COLORS)
+            layers.append(Layer(scores.label, url, values, is_scale=True))
+    return layers
+
+
+def _score_cells(scores: TileScores, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """Where tiles overlap, the highest score shows."""
+    cells = np.full(shape, NOT_TISSUE, np.uint8)
+    for tile in np.argsort(scores.probabilities):
+        corner = scores.corners_um[tile]
+        edges = np.rint(np.divide([corner, corner + scores.side_um], PATCH_PX)).astype(int)
+        (top, left), (bottom, right) = edges.clip(0)
+        cells[top:bottom, left:right] = round(scores.probabilities[tile] * SCORE_STEPS)
+    return cells
+
+
+def _palette_url(cells: NDArray[np.uint8], colors: Iterable[str]) -> str:
+    image = Image.fromarray(cells)
+    image.putpalette(palette_bytes(colors))
+    return _data_url(image, "png", transparency=NOT_TISSUE)
+
+
+def _data_url(image: Image.Image, kind: str, **options: Any) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

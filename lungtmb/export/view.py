@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from lungtmb.models.interface import TileScores
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 
 RESEARCH_ONLY = "For research only. Not for diagnosis or treatment."
 
@@ -32,7 +32,7 @@ class SlideView:
     @property
     def cell_shape(self) -> tuple[int, int]:
         """Rows and columns of whole cells."""
-        return self.size_um[1] // CELL_PX, self.size_um[0] // CELL_PX
+        return self.size_um[1] // PATCH_PX, self.size_um[0] // PATCH_PX
 
     @property
     def notice(self) -> str:

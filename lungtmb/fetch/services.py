@@ -1,17 +1,21 @@
-"""Patient HTTP requests to the GDC and cBioPortal."""
+"""Asks the GDC and cBioPortal for TCGA-LUAD's tables and list of slides."""
 
+import json
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from itertools import product
+from typing import Generic, TypeVar
 
 import requests
-from pydantic import TypeAdapter, ValidationError
+from pydantic import AliasPath, BaseModel, Field, TypeAdapter, ValidationError
 from requests.adapters import HTTPAdapter
 from urllib3 import Retry
 
 from lungtmb.errors import InputError
+from lungtmb.fetch.manifest import RemoteSlide
+from lungtmb.tables import tcga
 
 Answer = TypeVar("Answer")
 
@@ -90,3 +94,147 @@ class Service:
 
 def back_off(failures: int) -> None:
     time.sleep(BACKOFF_S * (2**failures - 1))
+
+
+Hit = TypeVar("Hit", bound=BaseModel)
+Node = dict[str, str | bool | int | float | None]
+
+PROJECT = "TCGA-LUAD"
+GDC_PAGE_SIZE = 500
+CLINICAL_FIELDS = [
+    "submitter_id",
+    "demographic.age_at_index",
+    "demographic.sex_at_birth",
+    "demographic.gender",  # its name in earlier data releases
+    "diagnoses.diagnosis_is_primary_disease",
+    "diagnoses.classification_of_tumor",
+    "diagnoses.ajcc_pathologic_stage",
+    "exposures.tobacco_smoking_status",
+]
+
+
+class _Status(BaseModel):
+    data_release: str
+
+
+class _Case(BaseModel):
+    submitter_id: str
+    demographic: Node = {}
+    diagnoses: list[Node] = []
+    exposures: list[Node] = []
+
+
+class _Page(BaseModel, Generic[Hit]):
+    hits: list[Hit] = Field(validation_alias=AliasPath("data", "hits"))
+    total: int = Field(validation_alias=AliasPath("data", "pagination", "total"))
+
+
+def data_release(gdc: Service) -> str:
+    return gdc.get_json("status", _Status).data_release
+
+
+def diagnostic_slides(gdc: Service) -> list[RemoteSlide]:
+    """Those of primary tumours, by name."""
+    where = {
+        "cases.project.project_id": PROJECT,
+        "data_type": "Slide Image",
+        "experimental_strategy": "Diagnostic Slide",
+        "access": "open",
+    }
+    slides = _search(gdc, "files", _Page[RemoteSlide], where, RemoteSlide.model_fields, "file_id")
+    return sorted(
+        (s for s in slides if tcga.case_of(s.file_name) and not tcga.slide_exclusion(s.file_name)),
+        key=lambda slide: slide.file_name,
+    )
+
+
+def clinical_rows(gdc: Service) -> list[dict[str, object]]:
+    """A row for each diagnosis of each case, as in the portal's own export."""
+    where = {"project.project_id": PROJECT}
+    cases = _search(gdc, "cases", _Page[_Case], where, CLINICAL_FIELDS, "case_id")
+    return [
+        {
+            "submitter_id": case.submitter_id,
+            "age_at_index": case.demographic.get("age_at_index"),
+            "sex": case.demographic.get("sex_at_birth") or case.demographic.get("gender"),
+            "diagnosis_is_primary_disease": diagnosis.get("diagnosis_is_primary_disease"),
+            "classification_of_tumor": diagnosis.get("classification_of_tumor"),
+            "ajcc_pathologic_stage": diagnosis.get("ajcc_pathologic_stage"),
+            "tobacco_smoking_status": exposure.get("tobacco_smoking_status"),
+        }
+        for case in sorted(cases, key=lambda case: case.submitter_id)
+        for diagnosis, exposure in product(case.diagnoses or [{}], case.exposures or [{}])
+    ]
+
+
+def _search(
+    gdc: Service,
+    endpoint: str,
+    page_model: type[_Page[Hit]],
+    where: dict[str, str],
+    fields: Iterable[str],
+    order: str,
+) -> list[Hit]:
+    tests = [{"op": "in", "content": {"field": f, "value": [value]}} for f, value in where.items()]
+    query: dict[str, str | int] = {
+        "filters": json.dumps({"op": "and", "content": tests}),
+        "fields": ",".join(fields),
+        "sort": f"{order}:asc",  # or pages may overlap
+        "size": GDC_PAGE_SIZE,
+    }
+    hits: list[Hit] = []
+    while True:
+        page = gdc.get_json(endpoint, page_model, query | {"from": len(hits)})
+        hits += page.hits
+        if not page.hits or len(hits) >= page.total:
+            break
+    if (distinct := len({hit.model_dump_json() for hit in hits})) != page.total:
+        raise InputError(
+            f"{gdc.url_of(endpoint)} announced {page.total} {endpoint}, "
+            f"but its pages held {distinct}. Try again later"
+        )
+    return hits
+
+
+STUDY = "luad_tcga_pan_can_atlas_2018"
+PORTAL_PAGE_SIZE = 100_000  # within the API's limit, so one page holds the study's 566 samples
+# The GDC has these too, but lacks the stage of six cases with a slide.
+PATIENT_ATTRIBUTES = ["AGE", "SEX", "AJCC_PATHOLOGIC_TUMOR_STAGE"]
+
+
+class _Study(BaseModel):
+    imported: str | None = Field(None, alias="importDate")
+
+
+class _Datum(BaseModel):
+    patient: str = Field(alias="patientId")
+    sample: str = Field("", alias="sampleId")
+    value: str
+
+
+def import_date(cbioportal: Service) -> str | None:
+    """cBioPortal has no data releases: a study changes when it is imported again."""
+    return cbioportal.get_json(f"studies/{STUDY}", _Study).imported
+
+
+def atlas_rows(cbioportal: Service) -> list[dict[str, object]]:
+    """A row for each sample with a count, then one for each patient."""
+    counts = _clinical_data(cbioportal, "SAMPLE", "MUTATION_COUNT")
+    by_patient: dict[str, dict[str, object]] = {}
+    for attribute in PATIENT_ATTRIBUTES:
+        for datum in _clinical_data(cbioportal, "PATIENT", attribute):
+            by_patient.setdefault(datum.patient, {})[attribute] = datum.value
+    blank = dict.fromkeys(["PATIENT_ID", "SAMPLE_ID", "MUTATION_COUNT", *PATIENT_ATTRIBUTES])
+    return [
+        blank | {"PATIENT_ID": c.patient, "SAMPLE_ID": c.sample, "MUTATION_COUNT": c.value}
+        for c in sorted(counts, key=lambda count: count.sample)
+    ] + [blank | {"PATIENT_ID": patient} | by_patient[patient] for patient in sorted(by_patient)]
+
+
+def _clinical_data(cbioportal: Service, kind: str, attribute: str) -> list[_Datum]:
+    query: dict[str, str | int] = {
+        "clinicalDataType": kind,
+        "attributeId": attribute,
+        "pageSize": PORTAL_PAGE_SIZE,
+    }
+    return cbioportal.get_json(f"studies/{STUDY}/clinical-data", list[_Datum], query)

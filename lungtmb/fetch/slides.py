@@ -1,17 +1,161 @@
-"""Downloads the slides that a folder lacks, several at a time, if the disk has room."""
+"""Downloads the slides that a folder lacks. Each gets its name only when its MD5 is right."""
 
+import os
 import shutil
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from threading import Event
 
 from rich.filesize import decimal
 
+from lungtmb.cohort.inventory import visible_files
 from lungtmb.errors import InputError, LungtmbError, each_or_all_faults
-from lungtmb.fetch.download import download, received_bytes
-from lungtmb.fetch.folder import SlideFolder
 from lungtmb.fetch.manifest import RemoteSlide
-from lungtmb.fetch.services import Service, UnavailableError
-from lungtmb.pipeline.parallel import with_progress
+from lungtmb.fetch.services import (
+    BODY_ATTEMPTS,
+    BrokenBodyError,
+    Service,
+    UnavailableError,
+    back_off,
+)
+from lungtmb.pipeline.checksums import remember_md5
+from lungtmb.pipeline.files import file_md5, read_json, replacing, write_json
+from lungtmb.pipeline.parallel import map_with_progress, with_progress
+
+
+class SlideFolder:
+    """Remembers each file that it has verified, so that a rerun reads none of them again."""
+
+    def __init__(self, path: Path) -> None:
+        if path.is_symlink() and not path.exists():
+            raise InputError(f"{path} links to {path.readlink()}, which is gone. Is it mounted?")
+        path.mkdir(exist_ok=True)
+        self.path = path
+        self._record = path.with_suffix(".json")
+        self._verified = read_json(self._record) if self._record.exists() else {}
+
+    def lacking(self, slides: list[RemoteSlide], elsewhere: Path | None) -> list[RemoteSlide]:
+        """The slides still to download, once the sound ones under `elsewhere` are linked."""
+        copies = self._copies_in(elsewhere, slides) if elsewhere else {}
+
+        def settle(slide: RemoteSlide) -> bool:
+            path = self.path / slide.file_name
+            if path.exists() and not self._is_sound(slide, path):
+                if not path.is_symlink() and slide.file_name not in self._verified:
+                    raise InputError(f"{path} was not fetched here. Move it away to fetch it anew")
+                path.unlink()
+            if path.exists():
+                return True
+            for copy in copies.get(slide.file_name, []):
+                if self._is_sound(slide, copy):
+                    with replacing(path) as scratch:
+                        scratch.symlink_to(copy)
+                    return True
+            if path.is_symlink():  # a disk that is not mounted is no reason to download it again
+                raise InputError(
+                    f"{path} links to {path.readlink()}, which is gone. "
+                    "Give its new place with --slides-from, or delete the link to download it"
+                )
+            return False
+
+        try:
+            present = map_with_progress(settle, slides, "Checking slides")
+        finally:
+            self.save()
+        return [slide for slide, is_there in zip(slides, present, strict=True) if not is_there]
+
+    def remember(self, slide: RemoteSlide, path: Path) -> None:
+        self._verified[slide.file_name] = _description(slide, path)
+        remember_md5(path, slide.md5sum)  # so that the inventory need not read it again
+
+    def save(self) -> None:
+        write_json(self._record, dict(sorted(self._verified.items())))
+
+    def _is_sound(self, slide: RemoteSlide, path: Path) -> bool:
+        if self._verified.get(slide.file_name) == _description(slide, path):
+            return True
+        if path.stat().st_size == slide.file_size and file_md5(path) == slide.md5sum:
+            self.remember(slide, path)
+            return True
+        print(f"{path} does not match the manifest's MD5, and is not used.")
+        return False
+
+    def _copies_in(self, elsewhere: Path, slides: list[RemoteSlide]) -> dict[str, list[Path]]:
+        """Files by name, at any depth: gdc-client puts each in a folder named by its ID."""
+        if elsewhere.resolve().is_relative_to(self.path.resolve()):
+            raise InputError(f"{elsewhere} must lie outside {self.path}, which gets the links")
+        copies: dict[str, list[Path]] = {}
+        for path in filter(Path.is_file, visible_files(elsewhere.resolve())):
+            copies.setdefault(path.name, []).append(path)
+        if not any(slide.file_name in copies for slide in slides):
+            raise InputError(f"{elsewhere} holds none of the {len(slides)} slides asked for")
+        return copies
+
+
+def _description(slide: RemoteSlide, path: Path) -> dict[str, object]:
+    status = path.stat()
+    return {"md5": slide.md5sum, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+
+
+CHUNK_BYTES = 2**16
+
+
+class StoppedError(Exception):
+    """The run is ending. What has arrived stays for the next one."""
+
+
+def partial_path(path: Path) -> Path:
+    # Hidden, and without a slide's suffix, so that the inventory passes over it.
+    return path.with_name(f".{path.name}.partial")
+
+
+def received_bytes(path: Path) -> int:
+    partial = partial_path(path)
+    return partial.stat().st_size if partial.exists() else 0
+
+
+def download(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
+    partial, furthest_bytes, failures = partial_path(path), received_bytes(path), 0
+    while failures < BODY_ATTEMPTS:
+        back_off(failures)
+        problem = "the answer was shorter than the manifest says"
+        try:
+            _receive_rest(gdc, slide, path, stop)
+        except BrokenBodyError as error:
+            problem = str(error)
+        size_bytes = received_bytes(path)
+        if size_bytes >= slide.file_size:
+            if file_md5(partial) == slide.md5sum:
+                partial.replace(path)
+                return
+            partial.unlink()
+            problem = "its MD5 is not the manifest's"
+        # A large slide may outlast many connections, so one that got further is no failure.
+        failures += not furthest_bytes < size_bytes < slide.file_size
+        furthest_bytes = max(furthest_bytes, size_bytes)
+    raise BrokenBodyError(problem)
+
+
+def _receive_rest(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
+    if stop.is_set():
+        raise StoppedError
+    if (start := received_bytes(path)) >= slide.file_size:
+        return
+    headers = {"Accept-Encoding": "identity"}  # a range must count the file's own bytes
+    if start:
+        headers["Range"] = f"bytes={start}-{slide.file_size - 1}"
+    with gdc.get(f"data/{slide.file_id}", headers=headers) as answer:
+        resumed = answer.status_code == 206  # a server may ignore the range, and send it all
+        with partial_path(path).open("ab" if resumed else "wb") as file:
+            for chunk in answer.iter_content(CHUNK_BYTES):
+                file.write(chunk)
+                if stop.is_set():
+                    raise StoppedError
+                if file.tell() > slide.file_size:
+                    break
+            file.flush()
+            os.fsync(file.fileno())
+
 
 SPARE_BYTES = 100 * 10**6
 MAX_UNAVAILABLE_SLIDES = 8  # then it is the service that is down, and not a file

@@ -1,22 +1,26 @@
 """Brings TCGA-LUAD into a study: the tables, then the slides, then the parameters."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
+import pandas as pd
 from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
 from lungtmb.errors import InputError
-from lungtmb.fetch.folder import SlideFolder
-from lungtmb.fetch.manifest import RemoteSlide, of_first_cases, read_remote_slides
-from lungtmb.fetch.params import SLIDES, SOURCE, point_params
-from lungtmb.fetch.pinned import ATLAS, CLINICAL, MANIFEST, pin_tables
+from lungtmb.fetch import services
+from lungtmb.fetch.manifest import RemoteSlide, manifest_rows, of_first_cases, read_remote_slides
 from lungtmb.fetch.services import Service
-from lungtmb.fetch.slides import download_slides
-from lungtmb.pipeline.locations import inputs_folder
-from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
+from lungtmb.fetch.slides import SlideFolder, download_slides
+from lungtmb.pipeline.files import file_md5, read_json, replacing, write_json
+from lungtmb.pipeline.locations import SYNTHETIC, inputs_folder
+from lungtmb.pipeline.params import PARAMS_FILE, lookup, parse, read_yaml
 from lungtmb.study.parameters import Parameters
+from lungtmb.study.profiles import read_profile, set_params
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
@@ -71,3 +75,119 @@ def _describe(slides: list[RemoteSlide], root: Path) -> str:
         f"({decimal(sum(slide.file_size for slide in slides))}); "
         f"{complete} have a mutation count and all four clinical values."
     )
+
+
+ATLAS = "pancancer_atlas.tsv"
+CLINICAL = "gdc_clinical.tsv"
+MANIFEST = "manifest.txt"
+RECORD = "fetched.json"
+_FILES = [ATLAS, CLINICAL, MANIFEST]
+_OPTIONAL_COLUMNS = {"state", "classification_of_tumor"}
+
+
+def pin_tables(folder: Path, gdc_api: Service, cbioportal_api: Service, refresh: bool) -> None:
+    if refresh or not any((folder / name).exists() for name in (*_FILES, RECORD)):
+        _fetch_tables(folder, gdc_api, cbioportal_api)
+    try:
+        record = read_json(folder / RECORD)
+        edited = [name for name in _FILES if file_md5(folder / name) != record["md5"][name]]
+        print(f"Tables pinned on {record['fetched'][:10]}: GDC {record['gdc']['data_release']}.")
+    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder} does not hold a whole earlier fetch. --refresh replaces {', '.join(_FILES)}"
+        ) from error
+    for name in edited:
+        print(f"{folder / name} has been edited since. --refresh replaces it.")
+
+
+def _fetch_tables(folder: Path, gdc_api: Service, cbioportal_api: Service) -> None:
+    """Nothing is written until every answer is in, so a failed refresh keeps the old tables."""
+    print(f"Fetching tables from {gdc_api.url} and {cbioportal_api.url}", flush=True)
+    record = {
+        "fetched": datetime.now(UTC).isoformat(timespec="seconds"),
+        "gdc": {
+            "url": gdc_api.url,
+            "project": services.PROJECT,
+            "data_release": services.data_release(gdc_api),
+        },
+        "cbioportal": {
+            "url": cbioportal_api.url,
+            "study": services.STUDY,
+            "import_date": services.import_date(cbioportal_api),
+        },
+    }
+    tables = {
+        ATLAS: _filled(services.atlas_rows(cbioportal_api), "mutation counts"),
+        CLINICAL: _filled(services.clinical_rows(gdc_api), "clinical data"),
+        MANIFEST: _filled(manifest_rows(services.diagnostic_slides(gdc_api)), "diagnostic slides"),
+    }
+    for name, table in tables.items():
+        with replacing(folder / name) as scratch:
+            table.to_csv(scratch, sep="\t", index=False, lineterminator="\n")
+    write_json(folder / RECORD, record | {"md5": {n: file_md5(folder / n) for n in tables}})
+
+
+def _filled(rows: list[dict[str, object]], content: str) -> pd.DataFrame:
+    """A service may leave out a field that it no longer knows, without an error."""
+    table = pd.DataFrame(rows, dtype=object)
+    blank = [name for name in table if name not in _OPTIONAL_COLUMNS and table[name].isna().all()]
+    if table.empty or blank:
+        raise InputError(
+            f"The service gave no {', '.join(blank) or content}, so its API may have changed. "
+            "Export the tables from the portals instead, and name them in params.yaml"
+        )
+    return table
+
+
+SOURCE = "tcga"  # also its folder among the inputs
+SLIDES = "slides"
+_SLIDES_KEY = "inputs.slides"
+_TABLES = {
+    "inputs.source": SOURCE,
+    "inputs.tables": [f"{SOURCE}/{ATLAS}", f"{SOURCE}/{CLINICAL}"],
+    "inputs.manifest": f"{SOURCE}/{MANIFEST}",
+    "tables.unit": "count",
+    "tables.zero_is_unknown": True,
+}
+_NOTHING_ELSE: dict[str, Any] = {
+    "inputs.slide_list": None,
+    "inputs.annotations": None,
+    "inputs.features": {},
+    "tables.columns": {},
+}
+
+
+def point_params(study: Path, with_slides: bool) -> None:
+    params = read_yaml(study / PARAMS_FILE)
+
+    def unmet(wanted: dict[str, Any]) -> dict[str, Any]:
+        return {key: value for key, value in wanted.items() if lookup(params, key) != value}
+
+    slides = f"{SOURCE}/{SLIDES}"
+    wanted = _TABLES | {_SLIDES_KEY: slides if with_slides else None}
+    synthetic = lookup(params, "inputs.source") == SYNTHETIC
+    ours = not unmet(_TABLES | _NOTHING_ELSE) and lookup(params, _SLIDES_KEY) in (None, slides)
+    # What the user has added to our inputs, such as annotations, can stay while there are slides.
+    changes = unmet(wanted if with_slides and not unmet(_TABLES) else wanted | _NOTHING_ELSE)
+    if not changes:
+        print(f"{PARAMS_FILE} already names these inputs.")
+    elif synthetic or ours:
+        set_params(study, changes)
+        print(f"{PARAMS_FILE} now names these inputs:\n{_as_yaml(changes)}")
+    else:
+        print(f"{PARAMS_FILE} names inputs of your own, so it is unchanged. To use these, set:")
+        print(_as_yaml(changes))
+    if with_slides and unmet(read_profile(study, "paper")):
+        print("The study's sizes are not the paper's. `lungtmb profile paper` sets those.")
+    elif not with_slides:
+        print(
+            "Only the clinical model runs without slides. With them, use `lungtmb profile paper`."
+        )
+
+
+def _as_yaml(changes: dict[str, Any]) -> str:
+    sections: dict[str, str] = {}
+    for dotted_key, value in changes.items():
+        section, key = dotted_key.split(".")
+        sections[section] = sections.get(section, f"{section}:") + f"\n  {key}: {json.dumps(value)}"
+    return "\n".join(sections.values())

@@ -11,12 +11,12 @@ import numpy as np
 import tensorflow as tf
 
 from lungtmb.learning.batches import random_indices
-from lungtmb.learning.settings import Perturbation
-from lungtmb.learning.transforms import ORIENTATIONS, orient, perturb_color
+from lungtmb.learning.settings import Augmentation
+from lungtmb.learning.transforms import ORIENTATIONS, augment_color, orient
 
 
-def perturbed(
-    images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor, limits: Perturbation
+def augmented(
+    images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor, limits: Augmentation
 ) -> tuple[tf.Tensor, tf.Tensor]:
     """Runs inside the training step, so that an accelerator does the arithmetic."""
     count, keys = images.shape[0], tf.random.split(key)
@@ -25,8 +25,8 @@ def perturbed(
     if targets.shape.rank == 3:
         targets = orient(targets, orientations)
     images = tf.cast(orient(images, orientations), tf.float32) / 255
-    images = perturb_stain(images, draws[:, :3], limits.stain)
-    images = perturb_color(images, draws[:, 3:7], limits)
+    images = augment_stain(images, draws[:, :3], limits.stain)
+    images = augment_color(images, draws[:, 3:7], limits)
     return 255 * defocus(images, draws[:, 7], limits.blur_px), targets
 
 
@@ -44,7 +44,7 @@ STAINED_COLORS = np.array(
 )
 
 
-def perturb_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:
+def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:
     """Scales each Lab channel's distance from white, as more or less dye does; glass stays.
 
     Images lie in [0, 1]. `draws` has three numbers in [-1, 1] for each. Converting every pixel

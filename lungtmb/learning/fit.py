@@ -14,7 +14,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from lungtmb.errors import DivergedError
-from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.runtime import configure, repeatable, seed_keras
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE, FitSettings
@@ -131,7 +131,7 @@ class Trainer:
 
     def _step(self, images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         if limits := self.settings.perturbation:  # embeddings have none
-            images, targets = perturbed(images, targets, key, limits)
+            images, targets = augmented(images, targets, key, limits)
         with tf.GradientTape() as tape:
             loss = self.task.loss(targets, self.network(images, training=True))
             scaled = self.optimizer.scale_loss(loss)

@@ -16,7 +16,7 @@ from lungtmb.settings import InputName, Seed, Settings, ShareBelowOne
 WEIGHTS_FILE, HISTORY_FILE = "network.weights.h5", "history.csv"  # what a fit leaves
 
 
-class Perturbation(Settings):
+class Augmentation(Settings):
     """The largest random change of each kind; 0 turns it off."""
 
     brightness: ShareBelowOne
@@ -35,7 +35,7 @@ class FitSettings(Settings):
     learning_rate: PositiveFloat
     weight_decay: NonNegativeFloat
     normalization_batches: PositiveInt
-    perturbation: Perturbation
+    perturbation: Augmentation
 
 
 class Pretrained(Settings):

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from keras import KerasTensor, ops
 
-from lungtmb.learning.settings import Perturbation
+from lungtmb.learning.settings import Augmentation
 
 ORIENTATIONS = 8
 RGB_TO_YIQ = np.array(
@@ -28,7 +28,7 @@ def orient(squares: KerasTensor, orientations: KerasTensor) -> KerasTensor:
     return ops.take(flat, rows[:, :, None] + columns[:, None], axis=0)
 
 
-def perturb_color(images: KerasTensor, draws: KerasTensor, limits: Perturbation) -> KerasTensor:
+def augment_color(images: KerasTensor, draws: KerasTensor, limits: Augmentation) -> KerasTensor:
     """Brightness, contrast, saturation and hue as one affine map an image.
 
     Images lie in [0, 1]. `draws` has four numbers in [-1, 1] for each.

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import STORED_FILE, TiledSlide
 
 GLASS = 242  # the grey level of a tile that is too far from tissue to be stored
@@ -116,7 +116,7 @@ def unpacked(slide: TiledSlide, cells: NDArray[np.bool_], reach_px: int) -> Tile
     """For reading windows only: the same pixels within `reach_px` of `cells`, and no others."""
     shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
     touched = np.zeros(shape, np.uint8)
-    touched[tuple(at * CELL_PX // slide.tile_px for at in np.nonzero(cells))] = 1
+    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(cells))] = 1
     span = 2 * math.ceil(reach_px / slide.tile_px) + 1
     wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
 

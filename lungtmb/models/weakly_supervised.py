@@ -223,7 +223,7 @@ class WeaklySupervised(ImageModel):
     @classmethod
     def _is_readable(cls, slides: Slides) -> bool:
         return cls.reads == "embeddings" or (
-            any(slide.tissue_cells for slide in slides) and not any(s.unusable for s in slides)
+            any(slide.tissue_patches for slide in slides) and not any(s.unusable for s in slides)
         )
 
 

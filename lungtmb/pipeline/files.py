@@ -1,10 +1,12 @@
-"""Small files that stages hand to each other."""
+"""Small files that stages hand to each other, their checksums, and safe names for them."""
 
 import hashlib
 import json
+import re
 import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -47,3 +49,25 @@ def array_digest(arrays: Iterable[Any]) -> str:
     for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()
+
+
+LONGEST_NAME = 80
+WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+
+
+def safe_name(text: str) -> str:
+    """`text` if every file system takes it; otherwise its plain letters and a digest of it."""
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:LONGEST_NAME].strip(".-")
+    if plain == text and plain and not WINDOWS_DEVICE.fullmatch(plain):
+        return plain
+    return f"{plain.replace('.', '_')}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+
+
+def distinct(names: Iterable[str]) -> list[str]:
+    """Numbers the repeats, counting those that differ only in capitals."""
+    taken: dict[str, str] = {}
+    for name in names:
+        choices = (f"{name}_{number}" if number > 1 else name for number in count(1))
+        free = next(choice for choice in choices if choice.casefold() not in taken)
+        taken[free.casefold()] = free
+    return list(taken.values())

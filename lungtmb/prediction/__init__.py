@@ -2,11 +2,12 @@
 
 A case passes through these, and each imports only from those above it:
 
-model     the saved folder: its format, checks, card and networks
-inputs    what the user gave, read and checked before any pixel is decoded
-result    what `prediction.json` holds
-scoring   maps each slide, then scores the case or says why not
-outputs   the result in words and as CSV, and the folder that takes the files
+description, saved, card    the saved model: its format, its folder and its card
+case, table                 what the user gave, read and checked before any pixel is decoded
+result                      what `prediction.json` holds
+images                      decodes and maps each slide
+notices, assessment         scores the case, or says why not
+explanation, output_folder  the result in words, and the folder that takes the files
 """
 
 import lazy_loader

@@ -11,17 +11,19 @@ from typing import Literal
 from lungtmb.cohort.inventory import parts_of
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import remembered_md5s
-from lungtmb.pipeline.files import write_json
-from lungtmb.pipeline.names import safe_name
+from lungtmb.pipeline.files import safe_name, write_json
 from lungtmb.pipeline.parallel import with_progress
-from lungtmb.prediction.inputs.case import Case
-from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
-from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
-from lungtmb.prediction.inputs.table import read_case_table, with_embeddings
-from lungtmb.prediction.outputs.folder import BusyError, claimed, is_published, replace_files
-from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
+from lungtmb.prediction.case import (
+    Case,
+    OpenedEmbeddings,
+    OpenedSlide,
+    open_embedding_files,
+    open_slides,
+)
+from lungtmb.prediction.output_folder import BusyError, claimed, is_published, replace_files
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
-from lungtmb.prediction.result import Prediction
+from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
+from lungtmb.prediction.table import read_case_table, with_embeddings
 from lungtmb.report.quoting import printable
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 

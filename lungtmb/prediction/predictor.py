@@ -9,24 +9,26 @@ from pathlib import Path
 from pydantic_core import to_json
 
 from lungtmb.errors import InputError
-from lungtmb.export.geojson import write_regions
-from lungtmb.export.ome import write_ome_tiff
 from lungtmb.export.page import write_page
+from lungtmb.export.qupath import write_ome_tiff, write_regions
 from lungtmb.models.interface import CaseImages, TileScores
 from lungtmb.pipeline.code import code_digest
 from lungtmb.pipeline.files import read_json, write_json
-from lungtmb.prediction.inputs.case import Case, parse_values, single_case
-from lungtmb.prediction.inputs.embeddings import OpenedEmbeddings, open_embedding_files
-from lungtmb.prediction.inputs.slides import OpenedSlide, open_slides
-from lungtmb.prediction.model.networks import Networks
-from lungtmb.prediction.model.saved import SavedModel
-from lungtmb.prediction.outputs.explanation import explanation
-from lungtmb.prediction.outputs.folder import publish, scratch_folder
-from lungtmb.prediction.outputs.sheet import sheet_row, write_sheet
-from lungtmb.prediction.result import Prediction
-from lungtmb.prediction.scoring.case import assess
-from lungtmb.prediction.scoring.embeddings import examine_embeddings
-from lungtmb.prediction.scoring.slide import examine, map_files
+from lungtmb.prediction.assessment import assess
+from lungtmb.prediction.case import (
+    Case,
+    OpenedEmbeddings,
+    OpenedSlide,
+    open_embedding_files,
+    open_slides,
+    parse_values,
+    single_case,
+)
+from lungtmb.prediction.explanation import explanation
+from lungtmb.prediction.images import examine, examine_embeddings, map_files
+from lungtmb.prediction.output_folder import publish, scratch_folder
+from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
+from lungtmb.prediction.saved import Networks, SavedModel
 from lungtmb.report.wording import about
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 

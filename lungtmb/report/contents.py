@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 from lungtmb.models.registry import image_models
 from lungtmb.report import features, histology, performance, provenance, training, usefulness
-from lungtmb.report.attention import attention_maps
 from lungtmb.report.blocks import Block, Section, attempt, folded, not_run
 from lungtmb.report.cohort import cohort
 from lungtmb.report.nested import nested_table
-from lungtmb.report.paired import paired_tests
+from lungtmb.report.performance import paired_tests
 from lungtmb.report.results import Results
-from lungtmb.report.slides import region_panels, slide_maps
+from lungtmb.report.slides import attention_maps, region_panels, slide_maps
 from lungtmb.report.summary import summary
 from lungtmb.report.wording import cut_off, target
 

@@ -8,7 +8,7 @@ from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import heatmap, panels
-from lungtmb.report.curves import confusion_shares
+from lungtmb.report.plot_files import confusion_shares
 from lungtmb.report.results import Results
 from lungtmb.report.wording import Row, counted, estimate, percentile_interval, tabulate
 

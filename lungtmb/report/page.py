@@ -11,8 +11,7 @@ import pandas as pd
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Section, Table
-from lungtmb.report.quoting import spreadsheet_cell
-from lungtmb.report.rendering import render
+from lungtmb.report.quoting import render, spreadsheet_cell
 from lungtmb.report.wording import UNDEFINED, target
 
 TEMPLATES = Path(__file__).parent / "templates"

@@ -1,18 +1,51 @@
-"""The small, Git-tracked tables that `dvc plots` draws. They hold nothing of the test sets."""
+"""The points of the charts that the report and `dvc plots` share, and the latter's files.
+
+Those files are in Git, and hold nothing of the test sets.
+"""
 
 from collections.abc import Callable
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from sklearn.metrics import roc_curve
 
+from lungtmb.evaluation.estimates import TOO_FEW, has_enough
 from lungtmb.evaluation.histology import CALIBRATION, confusion
-from lungtmb.evaluation.tmb import core_models
+from lungtmb.evaluation.tmb import compared_cases, core_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage
-from lungtmb.report.curves import confusion_shares, loss_points, roc_points
+
+
+def roc_points(
+    predictions: pd.DataFrame, models: list[str], core: list[str], subsets: list[str]
+) -> pd.DataFrame:
+    """From the predictions at one threshold, on the same cases as the AUCs."""
+    curves = []
+    for subset, model in product(subsets, models):
+        cases = compared_cases(predictions, [*core, model], subset)
+        if has_enough(cases.high):
+            false, true, _ = roc_curve(cases.high, cases[model])
+            rates = {"false_positive_rate": false, "sensitivity": true}
+            keys = {"model": model, "subset": subset, "cases": len(cases)}
+            curves.append(pd.DataFrame(keys | rates))
+    if not curves:
+        raise NotRun(f"the {subsets[0]} set has {TOO_FEW}")
+    return pd.concat(curves)
+
+
+def confusion_shares(confusion: pd.DataFrame) -> pd.DataFrame:
+    """Adds each pair's share of its reference class, which is empty if the class has no cell."""
+    totals = confusion.groupby(["source", "reference"]).cells.transform("sum")
+    return confusion.assign(share=confusion.cells / totals)
+
+
+def loss_points(history: pd.DataFrame) -> pd.DataFrame:
+    parts = history.rename(columns={"loss": "training", "validation_loss": "validation"})
+    return parts.melt(["member", "step"], var_name="part", value_name="loss").dropna()
 
 
 def write_plot_files(stage: Stage, folder: Path) -> None:

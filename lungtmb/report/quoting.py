@@ -1,7 +1,11 @@
-"""Keeps users' text as text, in a terminal, in Markdown and in a spreadsheet."""
+"""Keeps users' text as text, in a terminal, in Markdown, in HTML and in a spreadsheet."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -32,3 +36,15 @@ def spreadsheet_cell(value: object) -> object:
     """The apostrophe keeps a spreadsheet from running the text as a formula."""
     is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(FORMULA_STARTS)
     return f"'{value}" if is_formula else value
+
+
+def render(template: Path, filters: Mapping[str, Callable[..., Any]], **values: object) -> str:
+    environment = Environment(
+        loader=FileSystemLoader(template.parent),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(filters)
+    return environment.get_template(template.name).render(values)

@@ -1,26 +1,33 @@
-"""Pictures of slides and regions beside the model's map. Slides go by letters."""
+"""Pictures of slides beside the models' maps. Slides go by letters."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from string import ascii_uppercase
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.cm import ScalarMappable
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from PIL import Image
+from scipy.ndimage import uniform_filter
 
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture
 from lungtmb.report.charts import GREY, panels
-from lungtmb.report.examples import richest_regions, varied_slides
 from lungtmb.report.results import Results
-from lungtmb.slides.annotations.labels import UNLABELLED, unanimous
-from lungtmb.slides.annotations.records import annotated_slides
-from lungtmb.slides.palette import NOT_TISSUE, class_color, palette_bytes
+from lungtmb.slides.annotations.labels import (
+    UNLABELLED,
+    Labels,
+    annotated_classes,
+    annotated_slides,
+    unanimous,
+)
 from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide, slide_file
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, class_color, palette_bytes
 
 SLIDES_SHOWN = 4
 PANEL_PX = 480
@@ -68,7 +75,7 @@ def region_panels(results: Results) -> Iterator[Block]:
     for position, (index, region) in enumerate(regions.items()):
         slide = _open(results, rows[rows.slide_id == region.slide_id].iloc[0])
         x, y, side = region.left, region.top, len(region.consensus)
-        stained = slide.read(x * CELL_PX, y * CELL_PX, side * CELL_PX, side * CELL_PX)
+        stained = slide.read(x * PATCH_PX, y * PATCH_PX, side * PATCH_PX, side * PATCH_PX)
         consensus = Image.fromarray(region.consensus.astype(np.uint8))
         consensus.putpalette(palette)
         predicted = _map(results, region.slide_id).crop((x, y, x + side, y + side))
@@ -77,7 +84,7 @@ def region_panels(results: Results) -> Iterator[Block]:
         _show(left, Image.fromarray(stained), classes.names[index], "bold")
         _show(middle, _masked(consensus, disputed), "Consensus")
         _show(right, _masked(predicted, disputed), "Model")
-        _scale_bar(left, side * CELL_PX)
+        _scale_bar(left, side * PATCH_PX)
     _legend(figure, results, classes.names, {"no consensus": MASK_COLOR})
     caption = (
         "For each class, a square of Histo-Test that is rich in it: H&E, the "
@@ -143,3 +150,73 @@ def _legend(figure: Figure, results: Results, known: list[str], further: dict[st
     colors = {name: class_color(i) for i, name in enumerate(results.classes.names) if name in known}
     patches = [Patch(facecolor=color, edgecolor=GREY) for color in (colors | further).values()]
     figure.legend(patches, list(colors | further), loc="outside lower center", ncols=5)
+
+
+REGION_CELLS = 125  # 1 mm
+SEARCH_STRIDE = 4  # in cells; a whole slide has millions
+
+
+@dataclass(frozen=True)
+class Region:
+    slide_id: str
+    top: int  # in cells
+    left: int
+    consensus: Labels
+
+
+def varied_slides(cells: pd.DataFrame, count: int) -> list[str]:
+    """From slides by classes: each next slide is richest in what the earlier ones lack."""
+    shares = cells.div(cells.sum(axis=1), axis=0).dropna()
+    chosen: list[str] = []
+    for _ in range(min(count, len(shares))):
+        variety = np.sqrt(shares.drop(chosen) + shares.loc[chosen].sum()).sum(axis=1)
+        chosen.append(variety.idxmax())
+    return chosen
+
+
+def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
+    """For each class a square rich in its consensus cells, preferring slides not yet shown."""
+    candidates: dict[int, list[Region]] = defaultdict(list)
+    for slide_id, consensus in slides:
+        for index in annotated_classes([consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]]):
+            candidates[index].append(_richest_square(slide_id, consensus, index))
+    chosen: dict[int, Region] = {}
+    for index, regions in sorted(candidates.items()):
+        shown = Counter(region.slide_id for region in chosen.values())
+        worth = [np.sum(each.consensus == index) / 4 ** shown[each.slide_id] for each in regions]
+        chosen[index] = regions[np.argmax(worth)]
+    return chosen
+
+
+def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
+    side = min(REGION_CELLS, *consensus.shape)
+    coarse = consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]
+    # Other labels count a little, which draws the square onto the annotated area.
+    worth = ((coarse == index) + 0.01 * (coarse != UNLABELLED)).astype(np.float32)
+    means = uniform_filter(worth, max(side // SEARCH_STRIDE, 1), mode="constant")
+    centre = SEARCH_STRIDE * np.array(np.unravel_index(means.argmax(), means.shape))
+    top, left = np.clip(centre - side // 2, 0, np.array(consensus.shape) - side).tolist()
+    return Region(slide_id, top, left, consensus[top : top + side, left : left + side].copy())
+
+
+def attention_maps(results: Results) -> Iterator[Block]:
+    folder = results.stage.output_of("train_attention") / "maps"
+    slides = results.table("split", "embeddings")
+    untrained_first = slides.sort_values("weak_fold", na_position="first", kind="stable")
+    files = [folder / f"{slide_id}.png" for slide_id in untrained_first.slide_id]
+    files = [file for file in files if file.exists()][:SLIDES_SHOWN]
+    if not files:
+        raise NotRun("the files do not say where their tiles lie")
+    figure, plots = panels(len(files), SLIDES_SHOWN, 2.5)
+    for letter, file, axes in zip(ascii_uppercase, files, plots, strict=False):
+        with Image.open(file) as picture:
+            axes.imshow(picture, interpolation="nearest")
+        axes.set_title(f"Slide {letter}", size=8, weight="bold")
+        axes.set_axis_off()
+    figure.colorbar(ScalarMappable(cmap="viridis"), ax=list(plots), shrink=0.7)
+    caption = (
+        "The weight of each embedded tile in its case's score, by networks that never saw the "
+        "case. 0.5 is an even share, and 0.9 is nine times that. A heavy tile may speak for "
+        "either class. These are the first slides of the list, whatever their results."
+    )
+    yield Picture("attention_maps", "Attention maps", caption, figure, format="png")

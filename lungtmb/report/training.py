@@ -8,7 +8,7 @@ from lungtmb.models.interface import ImageModel
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import GREY, SUBSET_COLORS, panels, points_with_intervals
-from lungtmb.report.curves import loss_points
+from lungtmb.report.plot_files import loss_points
 from lungtmb.report.results import Results
 from lungtmb.report.wording import by_subset, estimate, tabulate
 

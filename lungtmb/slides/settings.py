@@ -1,6 +1,7 @@
-"""Settings for the tile store and for the histologic classes."""
+"""Settings for the tile store and the histologic classes, and the colours of the classes."""
 
 import re
+from collections.abc import Iterable
 from typing import Annotated, Self
 
 from pydantic import Field, model_validator
@@ -8,8 +9,8 @@ from pydantic import Field, model_validator
 from lungtmb.settings import Name, Settings
 
 # At 1 µm/px, lengths in pixels and in microns are the same numbers.
-CELL_PX = 8
-CELL_MM2 = (CELL_PX / 1000) ** 2
+PATCH_PX = 8
+PATCH_MM2 = (PATCH_PX / 1000) ** 2
 WIDEST_CONTEXT_PX = 527
 
 HexColor = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
@@ -18,7 +19,7 @@ PixelValue = Annotated[int, Field(ge=0, le=65535)]
 
 def area_mm2(cells: int) -> float:
     """Without the float's stray digits, for files that people read."""
-    return round(cells * CELL_MM2, 6)
+    return round(cells * PATCH_MM2, 6)
 
 
 def plain_spelling(name: str) -> str:
@@ -27,7 +28,7 @@ def plain_spelling(name: str) -> str:
 
 
 class TileSettings(Settings):
-    size_px: int = Field(ge=64, le=4096, multiple_of=CELL_PX)
+    size_px: int = Field(ge=64, le=4096, multiple_of=PATCH_PX)
     jpeg_quality: int = Field(ge=50, le=100)
 
 
@@ -53,3 +54,31 @@ class ClassSettings(Settings):
             if unknown := sorted(set(names) - set(self.names)):
                 raise ValueError(f"{key} mentions {', '.join(unknown)}, which names lacks")
         return self
+
+
+NOT_TISSUE, NOT_TISSUE_COLOR = 255, "#FFFFFF"  # its index in a map
+# Paul Tol's "muted" scheme, which stays distinct under colour blindness.
+PALETTE = [
+    "#CC6677",
+    "#88CCEE",
+    "#882255",
+    "#117733",
+    "#AA4499",
+    "#999933",
+    "#332288",
+    "#44AA99",
+    "#DDCC77",
+]
+
+
+def class_color(index: int) -> str:
+    """`index` is the position in `classes.names`. Each further round of the palette is darker."""
+    rounds, position = divmod(index, len(PALETTE))
+    channels = bytes.fromhex(PALETTE[position].removeprefix("#"))
+    return "#" + bytes(round(channel * 0.6**rounds) for channel in channels).hex().upper()
+
+
+def palette_bytes(colors: Iterable[str]) -> bytes:
+    """RGB for each of a map's 256 indices, from the "#RRGGBB" of its classes."""
+    padded = [*colors, *[NOT_TISSUE_COLOR] * 256][:256]
+    return bytes.fromhex("".join(padded).replace("#", ""))

@@ -16,9 +16,8 @@ from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.formats import companion_files
-from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
-from lungtmb.slides.reading.threads import on_all_cores
-from lungtmb.slides.settings import CELL_PX, TileSettings
+from lungtmb.slides.reading.reader import Slide, SlideFile, on_all_cores, slide_file
+from lungtmb.slides.settings import PATCH_PX, TileSettings
 from lungtmb.slides.tissue.survey import in_sight_of, survey, without_damage
 
 if TYPE_CHECKING:
@@ -37,8 +36,8 @@ class TiledSlide:
     width: int
     height: int
     tile_px: int
-    tissue_cells: int
-    missing_cells: int = 0  # damaged in the file, and so not tissue
+    tissue_patches: int
+    missing_patches: int = 0  # damaged in the file, and so not tissue
     unusable: str | None = None  # why it cannot be scored, in words that name no slide
 
     @property
@@ -85,8 +84,8 @@ def tile_slide(file: SlideFile, settings: TileSettings, store: Path | None = Non
             "key": array_digest([shape, tissue, stored, digests]),
             "width": slide.width,
             "height": slide.height,
-            "tissue_cells": int(tissue.sum()),
-            "missing_cells": int(slide.missing.sum()),
+            "tissue_patches": int(tissue.sum()),
+            "missing_patches": int(slide.missing.sum()),
             "unusable": unusable,
         }
         write_json(folder / "slide.json", facts)
@@ -147,7 +146,7 @@ def _read_padded(slide: Slide, x: int, y: int, width: int, height: int) -> NDArr
 
 def _tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
     """The tiles that a network can see from some cell of tissue."""
-    seen, cells = in_sight_of(tissue), size // CELL_PX
+    seen, cells = in_sight_of(tissue), size // PATCH_PX
     rows, columns = math.ceil(slide.height / size), math.ceil(slide.width / size)
     overhang = ((0, rows * cells - seen.shape[0]), (0, columns * cells - seen.shape[1]))
     by_tile = np.pad(seen, overhang, mode="edge").reshape(rows, cells, columns, cells)

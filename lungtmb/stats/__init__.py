@@ -7,12 +7,12 @@ __getattr__, __dir__, __all__ = lazy_loader.attach(
     __name__,
     submod_attrs={
         "agreement": ["consensus_share", "fleiss_kappa"],
-        "estimate": ["Estimate"],
+        "estimate": ["Estimate", "StatisticsSettings"],
         "roc": ["auc", "one_vs_rest_aucs"],
-        "scoring": ["average_precision", "brier_score"],
-        "settings": ["StatisticsSettings"],
         "significance": ["PairedTest", "auc_permutation_p", "holm", "paired_auc_test"],
-        "thresholds": [
+        "scores": [
+            "average_precision",
+            "brier_score",
             "balanced_threshold",
             "proportion",
             "sensitivity_specificity",

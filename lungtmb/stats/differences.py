@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtr, stdtrit
 
+from lungtmb.stats.arrays import Floats, Numbers
 from lungtmb.stats.estimate import ALPHA, Estimate
+from lungtmb.stats.resampling import Statistic, batch_sizes
 from lungtmb.stats.significance import holm
 
 # Two networks often agree by luck, and the test would then borrow the cases' many degrees of
@@ -83,3 +85,33 @@ def holm_level(p_values: Sequence[float]) -> float:
     """The one level at which plain tests of a family decide as Holm's procedure does."""
     rejected = sum(p <= ALPHA for p in holm(p_values))
     return ALPHA / max(1, len(p_values) - max(0, rejected - 1))
+
+
+@dataclass(frozen=True)
+class PairedAucs:
+    before: Statistic
+    after: Statistic
+
+    def difference(self, *training: Variance) -> Difference:
+        """Needs two or more units of each class."""
+        spread = self._jackknife(np.arange(self.before.units))
+        sampling = Variance(spread, self.before.support - 1)
+        return Difference(self.after.value() - self.before.value(), sampling, training)
+
+    def variance_among_folds(self, folds: Numbers) -> Variance:
+        """Leaves out each fold's cases, and with them the one network that scored them.
+
+        NaN if a fold holds the whole of a class.
+        """
+        names, numbers = np.unique(folds, return_inverse=True)
+        return Variance(self._jackknife(numbers), len(names) - 1)
+
+    def _jackknife(self, blocks: Numbers) -> float:
+        count = int(blocks.max()) + 1
+        batches = np.split(np.arange(count), np.cumsum(batch_sizes(count, len(blocks)))[:-1])
+        gains = np.concatenate([self._gain(1.0 * (blocks != out[:, None])) for out in batches])
+        # Less its first entry, a constant has a variance of exactly zero.
+        return float((count - 1) * (gains - gains[0]).var())
+
+    def _gain(self, weights: Floats) -> Floats:
+        return self.after.evaluate(weights) - self.before.evaluate(weights)

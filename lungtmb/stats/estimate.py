@@ -1,7 +1,11 @@
-"""The form in which every statistic is reported."""
+"""The form in which every statistic is reported, and the settings of its random draws."""
 
 from dataclasses import asdict, dataclass
 from typing import Self
+
+from pydantic import PositiveInt
+
+from lungtmb.settings import Seed, Settings
 
 ALPHA = 0.05  # the level of every test and interval
 
@@ -34,3 +38,8 @@ class Estimate:
             for name, field in fields.items()
             if field is not None or name in ("value", "ci_low", "ci_high")
         }
+
+
+class StatisticsSettings(Settings):
+    seed: Seed
+    draws: PositiveInt

@@ -6,7 +6,6 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from lungtmb.cohort.settings import DECLARED_MARK, InputSettings, SplitSettings, Thresholds
-from lungtmb.evaluation.settings import AnalysisSettings
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import SPATIAL_BLOCK, LungCnnHisto
 from lungtmb.models.histology.settings import CalibrationSettings, HistologySettings, MapSettings
@@ -16,12 +15,13 @@ from lungtmb.pipeline.frames import TEXT_COLUMNS
 from lungtmb.pipeline.params import parse
 from lungtmb.settings import NAME, Name, Settings
 from lungtmb.slides.settings import ClassSettings, TileSettings
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.synthetic.settings import SyntheticSettings
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.blocks import CLINICAL_BLOCK, Feature, Kind
 from lungtmb.tmb.settings import (
     SELECTED_MODEL,
+    AnalysisSettings,
     ChosenFeatureSettings,
     StageTwoSettings,
 )

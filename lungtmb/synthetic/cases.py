@@ -5,8 +5,7 @@ from string import ascii_lowercase
 
 import numpy as np
 
-from lungtmb.synthetic.settings import SyntheticSettings
-from lungtmb.synthetic.streams import random_stream
+from lungtmb.synthetic.settings import SyntheticSettings, random_stream
 
 NON_SOLID_PATTERNS = ("acinar", "lepidic", "papillary", "micropapillary", "cribriform")
 TUMOR_PATTERNS = ("solid", *NON_SOLID_PATTERNS)

@@ -1,7 +1,9 @@
-"""The `synthesize` section of `params.yaml`."""
+"""The `synthesize` section of `params.yaml`, and the random streams that its seed gives."""
 
+import hashlib
 from typing import Annotated, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
 from lungtmb.settings import Seed, Settings
@@ -22,3 +24,8 @@ class SyntheticSettings(Settings):
                 f"annotated_cases ({self.annotated_cases}) exceeds cases ({self.cases})"
             )
         return self
+
+
+def random_stream(seed: int, *names: str) -> np.random.Generator:
+    digest = hashlib.sha256("/".join((str(seed), *names)).encode()).digest()
+    return np.random.default_rng(int.from_bytes(digest))

@@ -5,8 +5,8 @@ A parser returns None for a value that is understood, and says that nothing is k
 
 import re
 
-from lungtmb.tables.formats import as_shown
-from lungtmb.tables.spelling import composed
+from lungtmb.tables.faults import composed
+from lungtmb.tables.grids import as_shown
 from lungtmb.tables.values import parse_number, plain, words
 
 Bound = str  # a burden known only to lie beyond a number: <1, <=1, >50 or >=50

@@ -17,7 +17,7 @@ import pandas as pd
 from lungtmb.errors import InputError
 from lungtmb.tables import tcga
 from lungtmb.tables.clinical import parse_name
-from lungtmb.tables.faults import VALUES_LISTED, Column, Faults, some_of
+from lungtmb.tables.faults import VALUES_LISTED, Column, Faults, lookalikes, some_of
 from lungtmb.tables.names import TYPE_FIELDS
 from lungtmb.tables.sample_types import (
     PRIMARY,
@@ -29,7 +29,6 @@ from lungtmb.tables.sample_types import (
 )
 from lungtmb.tables.settings import Reading
 from lungtmb.tables.sheets import Cells, Sheet, is_named, where_field
-from lungtmb.tables.spelling import lookalikes
 from lungtmb.tables.values import is_missing, plain
 
 NOT_SELECTED = "not selected"

@@ -12,8 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.cohort.clinical import CLINICAL
-from lungtmb.cohort.settings import DECLARED_MARK
+from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK
 from lungtmb.models.histology.model import PATTERNS_BLOCK, SPATIAL_BLOCK, LungCnnHisto
 from lungtmb.models.registry import weakly_supervised_models
 

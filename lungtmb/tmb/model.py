@@ -8,8 +8,7 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.tmb.blocks import fold_columns
-from lungtmb.tmb.design import Design
-from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.regression import Design, Regression
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from lungtmb.tmb.blocks import (
     fold_columns,
     of_kind,
 )
-from lungtmb.tmb.design import Design
+from lungtmb.tmb.regression import Design
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 from lungtmb.tmb.training import model_inputs, tune
 

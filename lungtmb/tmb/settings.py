@@ -1,4 +1,4 @@
-"""Settings of stage two, and the limits below which a case gets no image-based score."""
+"""Settings of the features, of stage two and of its analyses."""
 
 from typing import Annotated, Literal
 
@@ -46,3 +46,9 @@ class StageTwoSettings(Settings):
     models: dict[Name, Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
     select_features: bool
     nested: NestedSettings = NestedSettings()
+
+
+class AnalysisSettings(Settings):
+    calibration_bins: int = Field(ge=2)
+    triage_sensitivities: list[Annotated[float, Field(gt=0, le=1)]]
+    min_cases_per_class: int = Field(ge=2)

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.slides.palette import NOT_TISSUE
-from lungtmb.slides.settings import CELL_MM2, CELL_PX
+from lungtmb.slides.settings import NOT_TISSUE, PATCH_MM2, PATCH_PX
 from lungtmb.tmb.blocks import spatial_column
 from lungtmb.tmb.settings import SpatialSettings
 
 Map = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
-MM_PER_MM2 = CELL_PX / 1000 / CELL_MM2  # of one cell's side for each cell's area
+MM_PER_MM2 = PATCH_PX / 1000 / PATCH_MM2  # of one cell's side for each cell's area
 
 
 def spatial_features(
@@ -41,7 +40,7 @@ def spatial_features(
             is_tumor |= is_pattern
         counts.update(_contacts(cells, is_tumor, necrosis))
         if leukocytes is not None:
-            counts.update(_nearness(cells, is_tumor, leukocytes, settings.near_um / CELL_PX))
+            counts.update(_nearness(cells, is_tumor, leukocytes, settings.near_um / PATCH_PX))
     counts["tumor"] = int(pattern_cells.sum())
     if not counts["tumor"]:
         return {}

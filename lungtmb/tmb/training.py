@@ -11,11 +11,10 @@ from numpy.typing import NDArray
 from lungtmb.cohort.settings import Thresholds
 from lungtmb.cohort.target import all_targets
 from lungtmb.models.registry import weakly_supervised_models
-from lungtmb.stats.thresholds import balanced_threshold
+from lungtmb.stats.scores import balanced_threshold
 from lungtmb.tmb.blocks import CLINICAL_BLOCK, Available, Block, Blocks, Feature, Kind, Unavailable
-from lungtmb.tmb.design import Design
 from lungtmb.tmb.model import TmbModel, score_case
-from lungtmb.tmb.regression import Regression
+from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
 from lungtmb.tmb.settings import (
     SELECTED_MODEL,

@@ -6,19 +6,17 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from lungtmb.evaluation.few_cases import guarded_over_cells
+from lungtmb.evaluation.estimates import guarded_over_patches
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.probe import train_probe
 from lungtmb.models.histology.reference import score_consensus
 from lungtmb.models.histology.settings import HistologySettings
 from lungtmb.models.histology.training import train_replicas
-from lungtmb.slides.annotations.labels import Labels, annotated_classes, uncontested
-from lungtmb.slides.annotations.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import AnnotatedSlide, Labels, annotated_classes, uncontested
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
-from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.roc import one_vs_rest_aucs
-from lungtmb.stats.settings import StatisticsSettings
 
 
 class OutOfFold(NamedTuple):
@@ -32,7 +30,7 @@ class OutOfFold(NamedTuple):
     def mean_auc(self, statistics: StatisticsSettings) -> Estimate:
         cells = self.labels, self.probabilities, self.groups
         mean = one_vs_rest_aucs(*cells, **statistics.model_dump())[1]
-        return guarded_over_cells(mean, len(np.unique(self.groups)))
+        return guarded_over_patches(mean, len(np.unique(self.groups)))
 
 
 def out_of_fold(

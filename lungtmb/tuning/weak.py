@@ -6,12 +6,11 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from lungtmb.evaluation.few_cases import case_auc
+from lungtmb.evaluation.estimates import case_auc
 from lungtmb.models.weakly_supervised import LabelledCase, why_untrainable
 from lungtmb.models.ws_s1.model import TrainWeakSettings, WsS1
 from lungtmb.pipeline.parallel import map_inference
-from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.settings import StatisticsSettings
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
 
 DEVELOPMENT = "development"
 

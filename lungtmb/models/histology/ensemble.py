@@ -30,11 +30,10 @@ from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologyNetwor
 from lungtmb.models.interface import PatternMap
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.palette import NOT_TISSUE
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
-Cells = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
+Patches = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
 
 
 class Block(NamedTuple):
@@ -112,7 +111,7 @@ class Ensemble:
 
     def blocks(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int
-    ) -> Iterator[tuple[Cells, Cells, Block]]:
+    ) -> Iterator[tuple[Patches, Patches, Block]]:
         """The `wanted` cells of each block, as placed on the slide and in the block.
 
         The block size changes only speed and memory.
@@ -127,10 +126,10 @@ class Ensemble:
                 inside = found - corner
                 yield (found[:, 0], found[:, 1]), (inside[:, 0], inside[:, 1]), block
 
-    def at_cells(
+    def at_patches(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int
     ) -> NDArray[np.float32]:
-        """Cells, in the order of `grid[wanted]`, by members by classes."""
+        """Patches, in the order of `grid[wanted]`, by members by classes."""
         order = np.cumsum(wanted).reshape(wanted.shape) - 1
         shape = (np.count_nonzero(wanted), 1 + self.replicas, len(self.classes))
         probabilities = np.empty(shape, np.float32)
@@ -142,10 +141,10 @@ class Ensemble:
         def halves(context_px: int) -> tf.Tensor:
             # TensorFlow's oneDNN kernels can take a hundred times longer for a batch of one.
             rows = (shape[0] + 1) // 2
-            corner_px = corner * CELL_PX - margin_px(context_px)
+            corner_px = corner * PATCH_PX - margin_px(context_px)
             shape_px = window_px(tf.stack([2 * rows, shape[1]]), context_px)
             window = tf.cast(read_window(source.take(0), corner_px, shape_px), tf.float32)
-            return tf.stack([window[: -rows * CELL_PX], window[rows * CELL_PX :]])
+            return tf.stack([window[: -rows * PATCH_PX], window[rows * PATCH_PX :]])
 
         each = self._over_orientations(halves(self._network.context_px))
         scores = tf.concat([tf.reduce_sum(each, 3, keepdims=True), each], axis=3)

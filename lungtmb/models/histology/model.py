@@ -23,8 +23,7 @@ from lungtmb.models.interface import (
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.settings import Name
-from lungtmb.slides.annotations.labels import annotated_classes, uncontested
-from lungtmb.slides.annotations.records import annotated_slides
+from lungtmb.slides.annotations.labels import annotated_classes, annotated_slides, uncontested
 from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 

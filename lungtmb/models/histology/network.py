@@ -10,7 +10,7 @@ import numpy as np
 from keras import KerasTensor, layers, ops
 
 from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 
 BASE_CONTEXT_PX = 143  # through Mixed_6a
 FACTORIZED_CONTEXT_PX = 96  # added by each of Mixed_6b to 6e
@@ -22,12 +22,12 @@ ROW, COLUMN = (1, 7), (7, 1)
 
 def window_px(cells: int, context_px: int) -> int:
     """The side of the input that gives `cells` outputs."""
-    return context_px + CELL_PX * (cells - 1)
+    return context_px + PATCH_PX * (cells - 1)
 
 
 def margin_px(context_px: int) -> int:
     """How far a window starts before its first cell, to centre that cell's context on it."""
-    return context_px // 2 - CELL_PX // 2
+    return context_px // 2 - PATCH_PX // 2
 
 
 def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:

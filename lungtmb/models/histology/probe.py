@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
 from lungtmb.errors import InputError
-from lungtmb.learning.augmentation import perturbed
+from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.pretrained import start_inception, weights_file
 from lungtmb.learning.runtime import arithmetic, configure, repeatable
 from lungtmb.learning.saved import folded
-from lungtmb.learning.settings import WEIGHTS_FILE, Perturbation
+from lungtmb.learning.settings import WEIGHTS_FILE, Augmentation
 from lungtmb.models.histology.network import build_probe, build_probe_shares
 from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologySettings
 from lungtmb.models.histology.training import Windows, window_sampler
@@ -71,14 +71,14 @@ def train_probe(
 
 
 def _labelled_features(
-    network: keras.Model, sample: Sampler, steps: int, seed: int, perturbation: Perturbation
+    network: keras.Model, sample: Sampler, steps: int, seed: int, perturbation: Augmentation
 ) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:
     """For each cell: its features, its class, and the step whose windows held it."""
     encoder = folded(keras.Model(network.input, network.layers[-1].input))
 
     @repeatable
     def encode(images: tf.Tensor, grids: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        images, grids = perturbed(images, grids, key, perturbation)
+        images, grids = augmented(images, grids, key, perturbation)
         return tf.cast(encoder(images), tf.float32), grids
 
     rng, features, targets = np.random.default_rng(seed), [], []

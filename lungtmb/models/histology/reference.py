@@ -11,15 +11,14 @@ from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.annotations.labels import UNLABELLED, Labels, unanimous
-from lungtmb.slides.annotations.records import AnnotatedSlide
+from lungtmb.slides.annotations.labels import UNLABELLED, AnnotatedSlide, Labels, unanimous
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 REPLICA_CELLS_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
 
 
-class ScoredCells(NamedTuple):
+class ScoredPatches(NamedTuple):
     labels: Labels
     probabilities: NDArray[np.float32]  # cells by classes
     groups: NDArray[np.int32]  # each cell's place in `cases`, whose slides are not independent
@@ -30,7 +29,7 @@ class ScoredCells(NamedTuple):
     sampled: NDArray[np.intp]  # the cells of `replica_probabilities`
     replica_probabilities: NDArray[np.float32]  # those cells by replicas by classes
 
-    def reweighted(self, class_weights: NDArray[np.float64]) -> "ScoredCells":
+    def reweighted(self, class_weights: NDArray[np.float64]) -> "ScoredPatches":
         def weigh(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
             scores = probabilities * class_weights.astype(np.float32)
             return np.asarray(scores / scores.sum(axis=-1, keepdims=True))
@@ -47,7 +46,7 @@ class ScoredCells(NamedTuple):
 
 def score_consensus(
     slides: Iterable[AnnotatedSlide], model: Ensemble, tiles: TileSettings, block_cells: int
-) -> ScoredCells:
+) -> ScoredPatches:
     """Every cell on which the raters agree, whether or not the tissue mask kept it."""
 
     def score(slide: AnnotatedSlide) -> tuple[NDArray[Any], ...]:
@@ -59,7 +58,7 @@ def score_consensus(
     labels, positions, sampled, scores, replicas = map(np.concatenate, zip(*by_slide, strict=True))
     cases, case_of_slide = np.unique([slide.case_id for slide in slides], return_inverse=True)
     slide_of_cell = np.arange(len(slides), dtype=np.int32).repeat([len(s[0]) for s in by_slide])
-    return ScoredCells(
+    return ScoredPatches(
         labels,
         scores,
         case_of_slide.astype(np.int32)[slide_of_cell],
@@ -81,7 +80,7 @@ def _scored_reference(
     sampled = np.random.default_rng(0).permutation(len(positions)) < REPLICA_CELLS_PER_SLIDE
 
     def write_scores(folder: Path) -> None:
-        scores = model.at_cells(slide, wanted, block_cells)
+        scores = model.at_patches(slide, wanted, block_cells)
         np.savez(folder / "scores.npz", scores[:, 0], scores[sampled, 1:])
 
     key = (slide.key, array_digest([wanted]), model.key, block_cells)

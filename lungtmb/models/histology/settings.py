@@ -6,7 +6,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from lungtmb.learning.settings import FitSettings, NetworkSettings, Pretrained
 from lungtmb.settings import Settings, Share, ShareBelowOne
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 MIXED_5B_CONTEXT_PX = 63
@@ -20,7 +20,7 @@ class ProbeSettings(Settings):
 
     @property
     def context_px(self) -> int:
-        return MIXED_5B_CONTEXT_PX + 2 * CELL_PX * max(self.radii_cells)
+        return MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
 
 
 class HistologyNetwork(NetworkSettings):

@@ -27,7 +27,7 @@ from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
 
@@ -81,7 +81,7 @@ def window_sampler(
     Labels come out as positions in `annotated_classes`.
     """
     context_px, cells, classes = windows.context_px, windows.cells, annotated_classes(labels)
-    reach_px = window_px(cells, context_px) // 2 + 2 * CELL_PX
+    reach_px = window_px(cells, context_px) // 2 + 2 * PATCH_PX
     pairs = zip(slides, labels, strict=True)
     source = sources([unpacked(slide, grid != UNLABELLED, reach_px) for slide, grid in pairs])
     anchors = tf.constant(_anchors(labels, classes, windows.class_balance, windows.seed))
@@ -96,7 +96,7 @@ def window_sampler(
     def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         picks = tf.gather(anchors, random_indices(key, [windows.batch_size], len(anchors)))
         slide, corner = picks[:, 0], picks[:, 1:] - cells // 2
-        places = tf.concat([picks[:, :1], corner * CELL_PX - margin_px(context_px)], axis=1)
+        places = tf.concat([picks[:, :1], corner * PATCH_PX - margin_px(context_px)], axis=1)
         images = read_squares(source, places, window_px(cells, context_px))
 
         span = tf.cast(corner[..., None] + cells + tf.range(cells), tf.int64)

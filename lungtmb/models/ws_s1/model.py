@@ -26,14 +26,14 @@ from lungtmb.models.weakly_supervised import (
     WeaklySupervised,
 )
 from lungtmb.settings import ShareBelowOne
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
 
 class WsS1Network(NetworkSettings):
     """The size of WS-S1 and of its tiles."""
 
-    tile_px: int = Field(ge=32, multiple_of=CELL_PX)
+    tile_px: int = Field(ge=32, multiple_of=PATCH_PX)
     min_tissue_share: float = Field(gt=0, le=1)
     blocks: int = Field(ge=2, le=17)
     dropout: ShareBelowOne
@@ -116,7 +116,7 @@ class WsS1(WeaklySupervised):
 
 def tile_corners(slide: TiledSlide, settings: WsS1Network) -> NDArray[np.int32]:
     """The y and x of each whole tile on a regular grid that holds enough tissue."""
-    tissue, cells = slide.tissue(), settings.tile_px // CELL_PX
+    tissue, cells = slide.tissue(), settings.tile_px // PATCH_PX
     rows, columns = (side // cells for side in tissue.shape)
     by_tile = tissue[: rows * cells, : columns * cells].reshape(rows, cells, columns, cells)
     enough = by_tile.mean(axis=(1, 3)) >= settings.min_tissue_share

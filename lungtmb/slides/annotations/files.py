@@ -13,18 +13,19 @@ from defusedxml import DefusedXmlException, ElementTree
 from shapely.errors import ShapelyError
 
 from lungtmb.errors import InputError
-from lungtmb.slides.annotations.aperio import read_aperio
-from lungtmb.slides.annotations.asap import read_asap
-from lungtmb.slides.annotations.kinds import DAMAGED_ARCHIVE, READ_FORMATS, has_reader, unpacked
 from lungtmb.slides.annotations.names import (
+    DAMAGED_ARCHIVE,
     DERIVED_MARK,
+    READ_FORMATS,
     UNKNOWN_CLASS_REMEDY,
     UNLABELLED,
     class_indices,
+    has_reader,
+    unpacked,
 )
-from lungtmb.slides.annotations.ndpa import read_ndpa
 from lungtmb.slides.annotations.outlines import Outlines, Region
 from lungtmb.slides.annotations.qupath import read_qupath
+from lungtmb.slides.annotations.xml import read_aperio, read_asap, read_ndpa
 from lungtmb.slides.formats import require_file
 from lungtmb.slides.settings import ClassSettings, plain_spelling
 

@@ -11,9 +11,9 @@ from PIL.PngImagePlugin import PngImageFile
 
 from lungtmb.errors import InputError
 from lungtmb.slides.annotations.names import UNLABELLED
-from lungtmb.slides.annotations.overlaps import Labels
+from lungtmb.slides.annotations.outlines import Labels
 from lungtmb.slides.reading.reader import Slide
-from lungtmb.slides.settings import CELL_PX, ClassSettings
+from lungtmb.slides.settings import PATCH_PX, ClassSettings
 
 MAX_IMAGE_PIXELS = 300_000_000
 ASPECT_TOLERANCE = 0.02
@@ -104,7 +104,7 @@ def _pixels_per_cell(path: Path, height: int, width: int, slide: Slide) -> tuple
     if height * width > MAX_IMAGE_PIXELS:
         raise InputError(
             f"{path.name}: {width} x {height} is over the limit of {MAX_IMAGE_PIXELS:,} pixels; "
-            f"downsample it, as {CELL_PX} µm a pixel is enough"
+            f"downsample it, as {PATCH_PX} µm a pixel is enough"
         )
     y_scale, x_scale = height / slide.file_height, width / slide.file_width
     if abs(x_scale - y_scale) > ASPECT_TOLERANCE * y_scale:
@@ -112,4 +112,4 @@ def _pixels_per_cell(path: Path, height: int, width: int, slide: Slide) -> tuple
             f"{path.name}: {width} x {height} is not the aspect ratio of {slide.path.name} "
             f"({slide.file_width} x {slide.file_height}); export that slide whole, unpadded"
         )
-    return y_scale * CELL_PX / slide.mpp, x_scale * CELL_PX / slide.mpp
+    return y_scale * PATCH_PX / slide.mpp, x_scale * PATCH_PX / slide.mpp

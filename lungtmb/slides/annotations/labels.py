@@ -1,12 +1,13 @@
 """Turns one rater's outlines, masks or label image into a class for each cell of a slide."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import shapely
 
 from lungtmb.errors import InputError
@@ -17,12 +18,13 @@ from lungtmb.slides.annotations.files import classify, read_outlines
 from lungtmb.slides.annotations.label_images import read_label_image, read_mask
 from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
 from lungtmb.slides.annotations.names import is_image, mask_class, slide_names
-from lungtmb.slides.annotations.ndpa import glass_frame
-from lungtmb.slides.annotations.outlines import Frame, Outlines
-from lungtmb.slides.annotations.overlaps import Labels as Labels
-from lungtmb.slides.annotations.overlaps import paint_outlines
-from lungtmb.slides.reading.reader import Slide, SlideFile
-from lungtmb.slides.settings import CELL_PX, ClassSettings
+from lungtmb.slides.annotations.outlines import Frame, Outlines, combine_files, paint_outlines
+from lungtmb.slides.annotations.outlines import Labels as Labels
+from lungtmb.slides.annotations.xml import glass_frame
+from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
+from lungtmb.slides.settings import PATCH_PX, ClassSettings
+from lungtmb.slides.tissue.masks import Mask
+from lungtmb.slides.tissue.survey import in_sight_of
 
 MAX_OVERHANG = 0.05  # of the slide's size: a hand may stray over the edge, but not far
 
@@ -62,7 +64,7 @@ def stored_labels(
         return FileLabels(saved["labels"], Counter(read_json(folder / "skipped.json")))
 
 
-def label_cells(file: SlideFile, annotation: AnnotationFile, classes: ClassSettings) -> Labels:
+def label_patches(file: SlideFile, annotation: AnnotationFile, classes: ClassSettings) -> Labels:
     return stored_labels(file, annotation, classes).labels
 
 
@@ -120,5 +122,56 @@ def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabe
     indices, areas, skipped, faults = classify(outlines, classes)
     if faults or misplaced:
         raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
-    in_cells = shapely.transform(areas, lambda xy: xy * slide.mpp / CELL_PX)
+    in_cells = shapely.transform(areas, lambda xy: xy * slide.mpp / PATCH_PX)
     return FileLabels(paint_outlines(in_cells, indices, slide.cell_shape), skipped)
+
+
+MAX_GLASS_SHARE = 0.5
+
+
+def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | None:
+    """Only tumour counts, since another class may stand for the background."""
+    tumor = np.isin(labels, [classes.names.index(name) for name in classes.tumor])
+    share = int((tumor & ~in_sight_of(tissue)).sum()) / max(int(tumor.sum()), 1)
+    if share <= MAX_GLASS_SHARE:
+        return None
+    return (
+        f"{share:.0%} of its tumour lies far from any H&E tissue, as if of another slide or "
+        "scale, or an inverted mask; look at it with `lungtmb inspect`, then correct or remove it"
+    )
+
+
+@dataclass(frozen=True)
+class AnnotatedSlide:
+    slide_id: str
+    case_id: str
+    source: str
+    file: SlideFile
+    raters: list[Labels]
+
+
+def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> AnnotationFile:
+    path = inputs / row.annotation_path
+    names = {row.slide_id, *slide_names(Path(row.path))}
+    return AnnotationFile(path, row.annotation_md5, mask_class(path, names, classes))
+
+
+def annotated_slides(
+    rows: pd.DataFrame, inputs: Path, classes: ClassSettings
+) -> Iterator[AnnotatedSlide]:
+    """`rows` has one row a file. Each rater's files for a slide become one grid."""
+
+    def labels(row: Any) -> Labels:
+        return label_patches(
+            slide_file(row, inputs), annotation_file(row, inputs, classes), classes
+        )
+
+    for _, of_slide in rows.groupby("slide_id"):
+        raters = [
+            combine_files([labels(row) for row in files.itertuples()])
+            for _, files in of_slide.groupby("rater", sort=False, dropna=False)
+        ]
+        first = next(of_slide.itertuples())
+        yield AnnotatedSlide(
+            first.slide_id, first.case_id, first.source, slide_file(first, inputs), raters
+        )

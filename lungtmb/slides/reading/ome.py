@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.slides.formats import bare_name
-from lungtmb.slides.reading.jpeg import Jpeg
+from lungtmb.slides.reading.codecs import Jpeg
 from lungtmb.slides.reading.levels import is_reduction, tiff_mpp
 from lungtmb.slides.reading.stored import JPEG, MALFORMED, YCBCR, Size, StoredLevel
 

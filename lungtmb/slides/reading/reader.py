@@ -4,33 +4,35 @@ Colours are the stored values, as OpenSlide gives them. No ICC profile is applie
 """
 
 import bisect
+import functools
 import math
 import operator
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
-from lungtmb.slides.reading.handles import Handles
+from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
 from lungtmb.slides.reading.levels import downsamples, stated_in_dicom, stated_in_tiff
 from lungtmb.slides.reading.ome import OmeTiff
 from lungtmb.slides.reading.opening import (
     SCALE_REMEDY,
     UNREADABLE,
+    Handles,
     checked_mpp,
     open_file,
     tile_size,
 )
 from lungtmb.slides.reading.resampling import Axis, resample
 from lungtmb.slides.reading.stored import STRIP_READ_ROWS, VENDORS, StoredLevel, stored_levels
-from lungtmb.slides.reading.threads import on_all_cores
-from lungtmb.slides.settings import CELL_PX
+from lungtmb.slides.settings import PATCH_PX
 
 # A level this much coarser than asked for still serves: 40x scans have one at 1.011 µm/px.
 LEVEL_TOLERANCE = 1.03
@@ -87,7 +89,7 @@ class Slide:
     @property
     def cell_shape(self) -> tuple[int, int]:
         """Rows and columns of whole cells."""
-        return self.height // CELL_PX, self.width // CELL_PX
+        return self.height // PATCH_PX, self.width // PATCH_PX
 
     @property
     def levels(self) -> list[tuple[int, int, float]]:
@@ -117,7 +119,7 @@ class Slide:
         pixels = np.empty((*self.cell_shape, 3), np.uint8)
 
         def fill_band(top: int) -> None:
-            self._fill(pixels[top : top + OVERVIEW_BAND_CELLS], 0, top, CELL_PX, skip_damage=True)
+            self._fill(pixels[top : top + OVERVIEW_BAND_CELLS], 0, top, PATCH_PX, skip_damage=True)
 
         on_all_cores(fill_band, range(0, len(pixels), OVERVIEW_BAND_CELLS))
         return pixels
@@ -126,8 +128,8 @@ class Slide:
         return InputError(f"{self.path.name}: damaged image data ({how}); copy or scan it again")
 
     def _check_size(self) -> None:
-        if min(self.width, self.height) < CELL_PX:
-            raise InputError(f"{self.path.name}: smaller than one {CELL_PX} µm cell")
+        if min(self.width, self.height) < PATCH_PX:
+            raise InputError(f"{self.path.name}: smaller than one {PATCH_PX} µm cell")
         width_mm, height_mm = self.width / 1000, self.height / 1000
         if max(width_mm, height_mm) > LONGEST_SIDE_MM or width_mm * height_mm > LARGEST_AREA_MM2:
             raise InputError(
@@ -230,4 +232,20 @@ def _halves(
 def _cells(start: int, length: int, um_per_px: int) -> slice:
     """Every cell that a span of pixels touches."""
     first_um, end_um = max(start * um_per_px, 0), max((start + length) * um_per_px, 0)
-    return slice(first_um // CELL_PX, -(-end_um // CELL_PX))
+    return slice(first_um // PATCH_PX, -(-end_um // PATCH_PX))
+
+
+Part = TypeVar("Part")
+
+_pool = functools.cache(ThreadPoolExecutor)
+
+
+def on_all_cores(work: Callable[[Part], None], parts: Iterable[Part]) -> None:
+    """Raises the first error, once no part is running. `work` must not call this in turn."""
+    pool = _pool(min(thread_count(), MOST_THREADS))
+    futures = [pool.submit(work, part) for part in parts]
+    try:
+        for future in futures:
+            future.result()
+    finally:
+        wait([future for future in futures if not future.cancel()])

@@ -21,8 +21,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
-from lungtmb.slides.reading.jpeg import Jpeg
-from lungtmb.slides.reading.jpeg2000 import Jpeg2000
+from lungtmb.slides.reading.codecs import Jpeg, Jpeg2000
 
 VENDORS = {"aperio", "generic-tiff"}
 JPEG, APERIO_JPEG2000_YCBCR, APERIO_JPEG2000_RGB = 7, 33003, 33005

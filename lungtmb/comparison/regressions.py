@@ -1,0 +1,180 @@
+"""Compares the stage-two models of two revisions, case by case."""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property, partial
+
+import pandas as pd
+
+from lungtmb.comparison.histology import require_probe_spread
+from lungtmb.comparison.result import Findings, Note, UnmeasuredError, measure, sameness
+from lungtmb.comparison.revision import Revision
+from lungtmb.evaluation.tmb import compared_cases, core_models
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import ImageModel
+from lungtmb.stats.differences import PairedAucs, Variance, variance_among_members
+from lungtmb.stats.resampling import Statistic
+from lungtmb.stats.roc import auc_over_cases
+from lungtmb.tmb.blocks import Feature, Kind, fold_columns
+from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.selection import CrossValidation
+from lungtmb.tmb.settings import SELECTED_MODEL
+
+THRESHOLD = "primary"
+
+
+class Predictions:
+    def __init__(self, revision: Revision, test: bool) -> None:
+        self.revision, self._test = revision, test
+        fitted = revision.json("stage_two", "models.json")[THRESHOLD]
+        self.models, self.target = fitted["models"], fitted.get("column")  # None is TMB
+        rows = revision.frame("stage_two", "predictions.csv")
+        self.cases = rows[rows.threshold == THRESHOLD].set_index("case_id")
+        # The cases of metrics/tmb.json, so that the AUCs here are the ones there.
+        subset = "test" if test else "development"
+        self.scored = compared_cases(self.cases, core_models(self.models), subset)
+
+    def inputs_from(self, network: type[ImageModel], model: str) -> list[str]:
+        features = {name: Feature.of(name) for name in self._inputs(model)}
+        # A user's own table may bear the name of a block that is switched off.
+        own = [name for name, feature in features.items() if feature.kind is not Kind.DECLARED]
+        return [name for name in own if features[name].block in network.blocks]
+
+    def folds(self, cases: pd.Index) -> pd.Series:
+        return self._features.weak_fold[cases]
+
+    def by_member(self, network: type[ImageModel], model: str) -> list[pd.Series]:
+        """The model's predictions, had the network been only one of its replicas or folds."""
+        columns = self.inputs_from(network, model)
+        members = (self._replicas if network.member == "replica" else self._fold_models)(columns)
+        if len(members) < 2:
+            raise UnmeasuredError(f"one {network.member}" if members else "no spread saved")
+        return [self._refit(model, member.combine_first(self._features)) for member in members]
+
+    def _inputs(self, model: str) -> list[str]:
+        # In cross-validation, `selected` picks afresh from the inputs of all the models.
+        picks = model == SELECTED_MODEL and not self._test
+        saved = self.models.values() if picks else [self.models[model]]
+        return [*dict.fromkeys(name for each in saved for name in each["regression"]["inputs"])]
+
+    @cached_property
+    def _features(self) -> pd.DataFrame:
+        cases = self.revision.frame("features", "cases.csv").set_index("case_id")
+        # A revision from 0.3.0 has no final networks, and scored held-out cases with the folds'.
+        return cases.fillna({s: cases[own].mean(axis=1) for s, own in fold_columns(cases).items()})
+
+    def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
+        if "replicas.csv" not in self.revision.files("features"):
+            return []
+        replicas = self.revision.frame("features", "replicas.csv").set_index("case_id")
+        if not set(columns) <= set(replicas):
+            return []
+        return [rows[columns] for _, rows in replicas.groupby("replica")]
+
+    def _fold_models(self, columns: list[str]) -> list[pd.DataFrame]:
+        held_out = self._features.loc[self.scored.index]
+        by_fold = [held_out[fold_columns(held_out).get(column, [])] for column in columns]
+        return [
+            pd.concat([each.iloc[:, fold] for each in by_fold], axis=1, keys=columns)
+            for fold in range(min(each.shape[1] for each in by_fold))
+        ]
+
+    def _refit(self, model: str, features: pd.DataFrame) -> pd.Series:
+        inputs = self._inputs(model)
+        inverse_penalty = self.models[model]["regression"]["inverse_penalty"]
+        training = features.loc[self.cases.index[self.cases.tmb_train]].dropna(subset=inputs)
+        design, labels = Design.of(training, inputs), self.cases.high[training.index].to_numpy()
+        if not self._test:
+            folds = training.stage_two_fold.to_numpy()
+            validation = CrossValidation(design, labels, folds, inverse_penalty)
+            return pd.Series(validation.probabilities(), training.index)
+        tested = features.loc[self.scored.index].dropna(subset=inputs)
+        regression = Regression.fit(design, labels, inverse_penalty)
+        return pd.Series(regression.logits(Design.of(tested, inputs)), tested.index)
+
+
+TMB_SECTION = "TMB models"
+
+
+def compare_models(
+    a: Revision, b: Revision, retrained: Sequence[type[ImageModel]], test: bool
+) -> Findings:
+    if lacking := [each.side for each in (a, b) if "models.json" not in each.files("stage_two")]:
+        return Findings(notes=[Note(f"No stage-two model was fitted in {' or '.join(lacking)}.")])
+    before, after = sides = Predictions(a, test), Predictions(b, test)
+    if before.target != after.target:
+        targets = [side.target or "TMB" for side in sides]
+        return Findings(warnings=[Note("Not compared, as the targets differ:", targets)])
+    section = f"Models of {before.target}" if before.target else TMB_SECTION
+    shared = before.scored.index.intersection(after.scored.index)
+    # A case with two labels would set the two sides different tasks.
+    kept = shared[before.scored.high[shared] == after.scored.high[shared]]
+    found = Findings(warnings=[*_case_warnings(before, after, shared, kept)])
+    for side, own, other in ((a.side, before, after), (b.side, after, before)):
+        if unpaired := [model for model in own.models if model not in other.models]:
+            found.notes.append(Note(f"Not compared, as only {side} has them:", unpaired))
+    for model in filter(after.models.__contains__, before.models):
+        scores = pd.concat([side.scored[model][kept] for side in sides], axis=1, keys=["a", "b"])
+        if gaps := int(scores.isna().sum(axis=1).eq(1).sum()):
+            found.warnings.append(Note(f"Cases differ: {gaps} scored on one side only by", [model]))
+        scores = scores.dropna()
+        high = before.scored.high[scores.index]
+        aucs = PairedAucs(_auc(high, scores.a), _auc(high, scores.b))
+        same = sameness(scores.a.to_numpy(), scores.b.to_numpy())
+        noise = partial(_training_noise, sides, model, high, aucs, retrained, test)
+        found.measured.append(measure(section, model, aucs, same, noise))
+    return found
+
+
+def _case_warnings(
+    before: Predictions, after: Predictions, shared: pd.Index, kept: pd.Index
+) -> Iterator[Note]:
+    only_a, only_b = (len(side.scored) - len(shared) for side in (before, after))
+    if only_a or only_b:
+        yield Note(
+            f"Cases differ: {len(shared)} are shared, {only_a} only in A and {only_b} only in B. "
+            "Only shared cases are compared."
+        )
+    both = before.cases.index.intersection(after.cases.index)
+    if moved := int((before.cases.tmb_test[both] != after.cases.tmb_test[both]).sum()):
+        yield Note(f"Cases moved between development and held-out: {moved}. They are left out.")
+    if relabelled := len(shared) - len(kept):
+        yield Note(
+            f"Labels differ for {relabelled} of {len(shared)} shared cases. They are left out."
+        )
+    learnt = [side.cases.high[side.cases.tmb_train].to_dict() for side in (before, after)]
+    if learnt[0] != learnt[1]:
+        yield Note(
+            "The models learnt from different cases or labels. No interval allows for the luck "
+            "of that draw."
+        )
+
+
+def _training_noise(
+    sides: Sequence[Predictions],
+    model: str,
+    high: pd.Series,
+    aucs: PairedAucs,
+    retrained: Sequence[type[ImageModel]],
+    test: bool,
+) -> list[Variance]:
+    variances: list[Variance] = []
+    partitions: dict[tuple[int, ...], pd.Series] = {}  # one if the sides share their folds
+    for network in retrained:
+        users = [side for side in sides if side.inputs_from(network, model)]
+        if network.member == "fold" and not test:
+            # Only one fold model may score a development case; the others trained on it.
+            partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}
+        else:
+            members = [side.by_member(network, model) for side in users]
+            if users and network is LungCnnHisto:
+                require_probe_spread(*(side.revision for side in sides))
+            variances += variance_among_members(
+                *([_auc(high, scores).value() for scores in each] for each in members),
+                # Replicas are averaged. The final network is one more like those of the folds.
+                averaged=network.member == "replica",
+            )
+    return variances + [aucs.variance_among_folds(each.to_numpy()) for each in partitions.values()]
+
+
+def _auc(high: pd.Series, scores: pd.Series) -> Statistic:
+    return auc_over_cases(high.to_numpy(bool), scores[high.index].to_numpy(float))

@@ -1,0 +1,46 @@
+"""Keeps a handful of cases from passing for evidence.
+
+Two high cases that happen to rank first are first in every bootstrap draw: an AUC of 1 [1, 1].
+"""
+
+import pandas as pd
+
+from lungtmb.cohort.target import FEWEST_CASES
+from lungtmb.stats.estimate import Estimate, StatisticsSettings
+from lungtmb.stats.roc import auc
+
+FEWEST_ANNOTATED_CASES = 3  # two may agree by luck, and nothing would show it
+TOO_FEW = f"under {FEWEST_CASES} cases of a class"
+
+
+def smaller_class(high: pd.Series) -> int:
+    return int(min(high.sum(), len(high) - high.sum()))
+
+
+def has_enough(high: pd.Series) -> bool:
+    return smaller_class(high) >= FEWEST_CASES
+
+
+def guarded(estimate: Estimate, high: pd.Series) -> Estimate:
+    """The value alone, unless both classes have enough cases for an interval."""
+    if estimate.value is None or has_enough(high):
+        return estimate
+    return Estimate(estimate.value, reason=f"no interval: {TOO_FEW}")
+
+
+def guarded_over_patches(estimate: Estimate, annotated_cases: int) -> Estimate:
+    if estimate.value is None or annotated_cases >= FEWEST_ANNOTATED_CASES:
+        return estimate
+    return Estimate(estimate.value, reason=f"no interval: under {FEWEST_ANNOTATED_CASES} cases")
+
+
+def case_auc(high: pd.Series, scores: pd.Series, statistics: StatisticsSettings) -> Estimate:
+    return guarded(auc(high, scores, **statistics.model_dump()), high)
+
+
+Row = dict[str, object]
+
+
+def estimate_columns(estimate: Estimate) -> Row:
+    names = ("value", "ci_low", "ci_high", "reason", "degenerate_draws")
+    return {name: getattr(estimate, name) for name in names}

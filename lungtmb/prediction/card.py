@@ -1,0 +1,123 @@
+"""The model card: for people to read, and made only of figures that name no case or slide."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lungtmb.evaluation.tmb import SUBSETS
+from lungtmb.models.registry import image_models
+from lungtmb.prediction.description import Description, FittedTarget
+from lungtmb.report.quoting import markdown_table
+from lungtmb.report.wording import UNDEFINED, about, estimate, label, model_label, outcome, target
+
+Metrics = Mapping[str, Any]
+
+SYNTHETIC_CAUTION = (
+    "**Trained on synthetic data.** No figure below says anything about patients, and "
+    "`lungtmb predict` scores only the generator's own slides with this model."
+)
+EMBEDDINGS_CAUTION = (
+    "If the encoder was pretrained on the study's slides, no figure here is an external "
+    "validation. Embeddings that come without their slides are scored whatever those show."
+)
+LIMITS = """\
+- For research only. It is not a medical device, and does not replace sequencing.
+- It is meant for H&E sections of primary lung adenocarcinoma. It cannot tell another organ or \
+tumour type from that.
+- The figures hold for cases like the study's. Another laboratory, scanner or prevalence of \
+{high} may shift both the probabilities and the calls.
+- {assay}
+- The headline model is the one with the best development AUC, which flatters that figure a \
+little. A model with fewer cases is set against the best of the others on those same cases. \
+{test} played no part in the choice."""
+
+
+def model_card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:
+    """The last three are the study's metrics files."""
+    with about(model.target):
+        return _card(model, cohort, histology, tmb)
+
+
+def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:
+    assay = "A threshold means something only in the study's own unit and assay."
+    if model.target:
+        assay = f"{target().high} means what it did in the study's own tables."
+    kinds = [image_models()[name] for name in model.networks]
+    sizes = [[name, str(n["cases"]), str(n["slides"])] for name, n in cohort["splits"].items()]
+    sections = [
+        "# Model card",
+        SYNTHETIC_CAUTION if model.synthetic else "",
+        "A lungtmb model. `lungtmb predict --help` shows how to use it.",
+        "\n".join(f"- **{kind.title}.** {kind.summary}" for kind in kinds),
+        "## Data",
+        f"The source is `{model.source}`.",
+        "Slides are read at 1 µm/px in their stored colours." if model.reads_pixels else "",
+        f"Tile embeddings must have `{model.encoder}`." if model.encoder else "",
+        markdown_table(["Split", "Cases assigned", "Slides"], sizes),
+        "Not every case of a split gets a score. Each figure below has its own number of cases.",
+        "## Patterns",
+        *_patterns(model, histology),
+        f"## {target().name}",
+        *(part for name, each in model.targets.items() for part in _target(each, name, tmb)),
+        "" if model.targets else f"The study fitted no {target().name} model.",
+        "## Limits",
+        LIMITS.format(high=target().high, assay=assay, test=label("test")),
+        EMBEDDINGS_CAUTION if model.encoder else "",
+        f"A case whose slides hold under {model.limits.min_tissue_mm2:g} mm² of tissue gets no "
+        "score. "
+        + (
+            f"Nor does one with under {model.limits.min_tumor_mm2:g} mm² of tumour."
+            if model.draws_maps
+            else "Without LungCNN-Histo, nothing checks that the tissue holds any tumour."
+        ),
+    ]
+    return "\n\n".join(filter(None, sections)) + "\n"
+
+
+def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
+    if not model.draws_maps:
+        yield "The study did not train LungCNN-Histo, so this model draws no pattern map."
+        return
+    yield f"LungCNN-Histo knows these classes: {', '.join(model.class_weights)}."
+    tested = {name: each for name, each in metrics.items() if isinstance(each, dict)}
+    rows = [
+        [name, estimate(each["auc"]["mean"], 3), str(each["cases"])]
+        for name, each in tested.items()
+    ]
+    headings = ["Test source", "Mean AUC", "Cases"]
+    yield markdown_table(headings, rows) if rows else "Its accuracy is unmeasured."
+
+
+def _target(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]:
+    metrics = tmb[threshold]
+
+    def cell(name: str, subset: str, figure: str) -> str:
+        result = metrics[name][subset]
+        if figure == "cases":
+            return str(result["cases"])
+        return estimate(result[figure]) if result["cases"] else UNDEFINED
+
+    columns = {
+        "Development AUC": ("development", "auc"),
+        f"{label('test')} AUC": ("test", "auc"),
+        f"{label('test')} sensitivity": ("test", "sensitivity"),
+        f"{label('test')} specificity": ("test", "specificity"),
+        "Unseen sites AUC": ("unseen_sites", "auc"),
+        **{f"{label(subset)} cases": (subset, "cases") for subset in SUBSETS},
+    }
+    rows = [
+        [model_label(name), *(cell(name, *column) for column in columns.values())]
+        for name in fitted.best_first()
+    ]
+    yield f"### {outcome(fitted.threshold, fitted.unit)}"
+    yield "Models stand in the order in which they give the headline. Brackets hold 95% intervals."
+    yield markdown_table(["Model", *columns], rows)
+    if nested := tmb.get("nested", {}).get(threshold):
+        kept = "site" if nested["by_site"] else "case"
+        among = "all cases" if nested["held_out_cases"] else "the development cases"
+        results = [
+            f"- {model_label(name)}: AUC {estimate(result['auc'])} on {result['cases']} cases"
+            for name in fitted.best_first()
+            if (result := nested["models"][name])["cases"]
+        ]
+        yield f"One split can flatter. Nested cross-validation by {kept} on {among} gave:"
+        yield "\n".join(results)

@@ -1,0 +1,193 @@
+"""A case to predict: its values, and its files as far as they are known before decoding."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import combinations
+from pathlib import Path
+
+from lungtmb.cohort.inventory import parts_of
+from lungtmb.cohort.slide_table import check_barcode, overridden_mpp
+from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.pipeline.checksums import joined_md5
+from lungtmb.pipeline.files import distinct, file_md5, safe_name
+from lungtmb.prediction.description import Description
+from lungtmb.report.quoting import printable
+from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
+from lungtmb.slides.embeddings.files import open_embeddings
+from lungtmb.slides.formats import one_file_per_slide
+from lungtmb.slides.reading.opening import open_file
+from lungtmb.slides.reading.reader import Slide, SlideFile
+from lungtmb.synthetic.scanner import MARK
+from lungtmb.tables import tcga
+from lungtmb.tables.records import CLINICAL_PARSERS, Value
+from lungtmb.tables.settings import AS_WRITTEN, Reading
+from lungtmb.tables.values import is_missing, parse_number, translator
+
+TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls"}
+
+
+@dataclass(frozen=True)
+class GivenSlide:
+    path: Path
+    mpp: float | None
+
+
+@dataclass(frozen=True)
+class Case:
+    case_id: str
+    slides: list[GivenSlide]
+    values: dict[str, Value]  # those that are known
+    notices: list[str] = field(default_factory=list)
+    embeddings: list[Path] = field(default_factory=list)
+    named_after_file: bool = False  # so another patient's may have the same name
+    refusal: str | None = None  # why its table rules out a score; it then has no files
+
+    @property
+    def paths(self) -> list[Path]:
+        return [*(slide.path for slide in self.slides), *self.embeddings]
+
+    def diagnostic_only(self) -> "Case":
+        """Without the files that a study sets aside by their TCGA barcode, if any others remain."""
+        aside = {path: why for path in self.paths if (why := tcga.slide_exclusion(path.name))}
+        if len(aside) == len(set(self.paths)):
+            return self
+        told = [f"{printable(path.name)} is set aside: {why}." for path, why in aside.items()]
+        return replace(
+            self,
+            slides=[slide for slide in self.slides if slide.path not in aside],
+            embeddings=[path for path in self.embeddings if path not in aside],
+            notices=[*self.notices, *told],
+        )
+
+
+def single_case(
+    paths: Sequence[Path], mpp: float | None, case_id: str | int | None, values: dict[str, Value]
+) -> Case:
+    if tables := [path.name for path in paths if path.suffix.lower() in TABLE_SUFFIXES]:
+        raise InputError(f"{tables[0]}: a table of cases goes after `--cases`")
+    if not paths and not values:
+        raise InputError("Give a case's slides or its clinical values, or a table after `--cases`.")
+    embeddings = sorted(path for path in paths if is_embedding_file(path.name))
+    slides = one_file_per_slide(path for path in paths if path not in embeddings)
+    files = slides or embeddings
+    name = "" if case_id is None else str(case_id)
+    name = name or (tcga.case_of(files[0].name) if files else "case") or ""
+    given = [GivenSlide(path, mpp) for path in slides]
+    return Case(
+        printable(name or files[0].stem), given, values, [], embeddings, named_after_file=not name
+    ).diagnostic_only()
+
+
+def parse_values(
+    given: Mapping[str, object], declared: Sequence[str], reading: Reading = AS_WRITTEN
+) -> dict[str, Value]:
+    """Clinical values, and numbers for any of the model's `declared` features."""
+    parsers = CLINICAL_PARSERS | dict.fromkeys(declared, parse_number)
+
+    def parse(name: str) -> tuple[str, Value | None]:
+        if name not in parsers:
+            raise InputError(f"{name}: the model takes no such value, only {', '.join(parsers)}")
+        text = "" if given[name] is None else str(given[name]).strip()
+        text = translator(reading.meanings.get(name, {}))(text)
+        try:
+            return name, None if is_missing(text) else parsers[name](text)
+        except ValueError as error:
+            raise InputError(f"{name} {text!r}: {error}") from error
+
+    return {name: value for name, value in each_or_all_faults(parse, given) if value is not None}
+
+
+@dataclass(frozen=True)
+class OpenedSlide:
+    file: SlideFile
+    name: str  # of its file
+    output_stem: str
+    file_size_px: tuple[int, int]
+    synthetic: bool  # it carries the generator's mark
+    overridden_mpp: float | None  # what the file states, if the user's scale is far from that
+
+
+def open_slides(case: Case, known_md5s: Mapping[Path, str]) -> list[OpenedSlide]:
+    """Raises `InputError` with the faults of all of them."""
+    if len(patients := {tcga.case_of(path.name) for path in case.paths} - {None}) > 1:
+        raise InputError(
+            f"These slides are of {len(patients)} patients. Give one case's slides, "
+            "or a table after `--cases` with the case of each."
+        )
+    each_or_all_faults(lambda path: check_barcode(case.case_id, path), case.paths)
+    stems = distinct(safe_name(printable(slide.path.stem)) for slide in case.slides)
+    pairs = zip(case.slides, stems, strict=True)
+    slides = each_or_all_faults(lambda pair: _open(*pair, known_md5s), pairs)
+    for first, second in combinations(slides, 2):
+        if first.file.md5 == second.file.md5:
+            raise InputError(f"{second.name}: the same slide as {first.name}; give it only once")
+    return slides
+
+
+def _open(given: GivenSlide, output_stem: str, known_md5s: Mapping[Path, str]) -> OpenedSlide:
+    try:
+        slide = Slide(given.path, given.mpp)
+        md5 = joined_md5(known_md5s.get(part) or file_md5(part) for part in parts_of(given.path))
+    except OSError as error:
+        raise InputError(f"{given.path.name}: cannot be read: {error.strerror}") from error
+    with open_file(given.path) as file:
+        synthetic = MARK in file.properties.get("openslide.comment", "")
+    return OpenedSlide(
+        SlideFile(given.path, md5, slide.mpp),
+        printable(given.path.name),
+        output_stem,
+        (slide.file_width, slide.file_height),
+        synthetic,
+        overridden_mpp(given.path, given.mpp),
+    )
+
+
+@dataclass(frozen=True)
+class OpenedEmbeddings:
+    path: Path
+    md5: str
+    name: str  # of its file
+    output_stem: str
+
+    @property
+    def map_files(self) -> list[str]:
+        return [f"{self.output_stem}.attention.{suffix}" for suffix in ("png", "csv")]
+
+
+def open_embedding_files(
+    case: Case, model: Description, known_md5s: Mapping[Path, str]
+) -> list[OpenedEmbeddings]:
+    """In the order of the case's slides, if it has any. Raises `InputError`."""
+    if case.embeddings and not model.encoder:
+        raise InputError(f"{case.embeddings[0].name}: this model takes no tile embeddings")
+    paths = _paired(case)
+    stems = distinct(safe_name(printable(path.stem)) for path in paths)
+
+    def opened(pair: tuple[Path, str]) -> OpenedEmbeddings:
+        path, stem = pair
+        with open_embeddings(path) as file:
+            if file.encoder != model.encoder:
+                raise InputError(
+                    f"{path.name}: has {file.encoder}, but the model learnt from {model.encoder}; "
+                    "encode the slide in that way"
+                )
+        md5 = known_md5s.get(path) or file_md5(path)
+        return OpenedEmbeddings(path, md5, printable(path.name), stem)
+
+    return each_or_all_faults(opened, zip(paths, stems, strict=True))
+
+
+def _paired(case: Case) -> list[Path]:
+    """By name, so that one patient's embeddings never join another's slides."""
+    if not (case.slides and case.embeddings):
+        return case.embeddings
+    left, paired = list(case.embeddings), []
+    for slide in case.slides:
+        name = embedding_name(slide.path.name)
+        named = [path for path in left if embedding_name(path.name) == name]
+        if not named:
+            raise InputError(f"{slide.path.name}: give {name} too, or no embeddings at all")
+        paired.append(left.pop(left.index(named[0])))
+    if left:
+        raise InputError(f"{left[0].name}: give its slide too, or no slides at all")
+    return paired

@@ -1,0 +1,160 @@
+"""A prediction in words, for its page and for the terminal."""
+
+from collections.abc import Container, Iterator, Sequence
+
+from lungtmb.export.view import ClassShare, Explanation
+from lungtmb.prediction.description import HEADLINE_TARGET
+from lungtmb.prediction.notices import lacking
+from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
+from lungtmb.report.wording import (
+    UNDEFINED,
+    about,
+    counted,
+    label,
+    model_label,
+    number,
+    outcome,
+    target,
+)
+
+Row = dict[str, str]
+
+
+def headline(result: Prediction) -> str:
+    with about(result.target):
+        if result.headline_model is None:
+            return f"No {target().name} score. {result.reason}"
+        main = result.targets[HEADLINE_TARGET]
+        best = main.models[result.headline_model]
+        digits = _digits(best)
+        return (
+            f"{best.call}. The probability of {_cut_off(main)} is "
+            f"{number(best.probability, digits)}, from the model "
+            f"{model_label(result.headline_model)} (development AUC {_development_auc(best)}), "
+            f"which calls {target().high} from {number(best.operating_point, digits)}."
+        )
+
+
+def _development_auc(score: ModelScore) -> str:
+    auc, cases = _span([score.development_auc]), score.development_cases
+    return f"{auc} on {counted(cases, 'case')}" if auc and cases else auc
+
+
+def _digits(score: ModelScore) -> int:
+    """Enough to show on which side of the operating point the probability lies."""
+    pair = (score.probability, score.operating_point)
+    return next((n for n in range(2, 6) if number(pair[0], n) != number(pair[1], n)), 6)
+
+
+def pattern_summary(result: Prediction) -> str | None:
+    if not result.percent_steps:
+        return None
+    steps = sorted(result.percent_steps.items(), key=lambda pair: -pair[1])
+    listed = ", ".join(f"{name} {percent}%" for name, percent in steps if percent)
+    return f"Predominant pattern: {result.predominant_pattern} ({listed})."
+
+
+def explanation(result: Prediction, tumor_classes: Container[str]) -> Explanation:
+    parts: dict[str, float] = {}
+    if result.headline_model:
+        parts = result.targets[HEADLINE_TARGET].models[result.headline_model].contributions
+    fractions, replicas = result.fractions or {}, result.replica_fractions
+    tables = {f"Models for {_cut_off(each)}": _models(each) for each in result.targets.values()}
+    tables["Fractions from single replicas"] = [
+        {"Class": name, "Share": _span([each and each[name] for each in replicas], "{:.1%}")}
+        for name, share in fractions.items()
+        if share is not None and len(replicas) > 1
+    ]
+    tables["Slides"] = [_slide(slide) for slide in result.slides]
+    tables["Tile embeddings"] = [
+        {"File": each.name, "Tiles": f"{each.tiles:,}", "Attention map": ", ".join(each.files)}
+        for each in result.embeddings
+    ]
+    tables["Values given"] = [{"Name": n, "Value": _text(v)} for n, v in result.values.items()]
+    return Explanation(
+        headline=" ".join(filter(None, [headline(result), pattern_summary(result)])),
+        notices=result.notices,
+        fractions=_shares(result, tumor_classes),
+        contributions=[
+            (_feature(name, result), log_odds)
+            for name, log_odds in sorted(parts.items(), key=lambda pair: -abs(pair[1]))
+        ],
+        tables=tables,
+        footnotes=list(_footnotes(result)),
+    )
+
+
+def _shares(result: Prediction, tumor_classes: Container[str]) -> dict[str, list[ClassShare]]:
+    steps, shares = result.percent_steps or {}, dict[str, list[ClassShare]]()
+    for name, share in (result.fractions or {}).items():
+        if name in tumor_classes:
+            whole = f"Of {result.tumor_mm2:.2f} mm² of tumour"
+        else:
+            whole = f"Of {result.tissue_mm2:.2f} mm² of tissue"
+        shares.setdefault(whole, []).append((name, share, steps.get(name)))
+    return shares
+
+
+def _cut_off(scores: TargetScores) -> str:
+    return outcome(scores.threshold, scores.unit)
+
+
+def _feature(name: str, result: Prediction) -> str:
+    return f"{name}: {_text(result.values[name])}" if name in result.values else label(name)
+
+
+def _text(value: float | str) -> str:
+    return value.replace("_", " ") if isinstance(value, str) else f"{value:g}"
+
+
+def _models(scores: TargetScores) -> list[Row]:
+    high_from = "Positive from" if target().column else "High from"
+    scored = [
+        {
+            "Model": model_label(name),
+            "Probability": number(score.probability, _digits(score)),
+            "Call": score.call,
+            high_from: number(score.operating_point, _digits(score)),
+            "Single replicas": _span(score.replica_probabilities),
+            "Single folds": _span(score.fold_probabilities),
+            "Development AUC": _development_auc(score),
+        }
+        for name, score in scores.models.items()
+    ]
+    return scored + [
+        {"Model": model_label(name), "Probability": f"needs {lacking(inputs)}"}
+        for name, inputs in scores.missing_inputs.items()
+    ]
+
+
+def _span(values: Sequence[object], form: str = "{:.2f}") -> str:
+    known = sorted(value for value in values if isinstance(value, float))
+    span = " to ".join(dict.fromkeys(map(form.format, known[:1] + known[-1:])))
+    absent = len(values) - len(known)
+    return f"{span} ({absent} {UNDEFINED})" if known and absent else span
+
+
+def _slide(slide: SlideFacts) -> Row:
+    distance = slide.color_distance
+    return {
+        "Slide": slide.name,
+        "Tissue, mm²": number(slide.tissue_mm2),
+        "Colour distance": UNDEFINED if distance is None else number(distance, 1),
+        "For QuPath": ", ".join(slide.files),
+    }
+
+
+def _footnotes(result: Prediction) -> Iterator[str]:
+    if result.headline_model:
+        yield (
+            "The headline comes from the model with the best development AUC among those whose "
+            "inputs are present, judged on the same cases. Its log odds compare this case with the "
+            "average training case. "
+            "Ranges show how members of a network differ, and are not confidence intervals."
+        )
+    if result.color_distance is not None:
+        yield (
+            "Colour distance is in CIELAB units from the training slides' mean. "
+            f"Up to {result.usual_color_distance:.1f} is usual among those slides."
+        )
+    yield f"Model {result.model_sha256[:12]}, trained on the source {result.model_source}."

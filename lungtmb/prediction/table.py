@@ -1,0 +1,197 @@
+"""Reads a table of cases to predict, with the readers of a study's own tables."""
+
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+
+import pandas as pd
+
+from lungtmb.cohort.embedding_table import EmbeddingIndex
+from lungtmb.cohort.feature_tables import read_features
+from lungtmb.cohort.inventory import visible_files
+from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK
+from lungtmb.cohort.slide_list import COLUMNS, EXCLUDED, Entry, listed_file, slide_entries
+from lungtmb.cohort.slide_table import SlideIndex, check_barcode
+from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.prediction.case import Case, GivenSlide
+from lungtmb.prediction.description import Description
+from lungtmb.slides.embeddings.encoder import (
+    EMBEDDING_SUFFIXES,
+    embedding_name,
+    is_embedding_file,
+    without_bare_copies,
+)
+from lungtmb.slides.formats import SLIDE_SUFFIXES
+from lungtmb.tables.cases import absent_columns, join_tables
+from lungtmb.tables.faults import refuse_respelt_cases
+from lungtmb.tables.names import COLUMN_NAMES
+from lungtmb.tables.records import read_clinical, warn
+from lungtmb.tables.register import NOT_A_CASE, Register, tally
+from lungtmb.tables.sample_types import NOT_PRIMARY
+from lungtmb.tables.settings import AS_WRITTEN, Reading
+from lungtmb.tables.sheets import Columns, Sheet, read_sheets
+
+ALL_EXCLUDED = "Every row of this case is excluded in the table of cases."
+
+
+def read_case_table(
+    path: Path,
+    tables: Sequence[Path],
+    folder: Path | None,
+    mpp: float | None,
+    model: Description,
+    reading: Reading = AS_WRITTEN,
+) -> list[Case]:
+    """`path` says which cases there are. A value comes from the first table that has it."""
+    declared = _declared_headings(model.declared_features)
+    sheets = _read_sheets(path, tables, declared, reading)
+    if model.networks and "slide" not in sheets[0].headers:  # perhaps it is misspelt
+        raise InputError(f"{path.name}: has no column of slide files. Head it with 'slide'")
+    wanted = Register(sheets, reading)
+    cases = _listed_cases(path, sheets[0], wanted, folder, mpp)
+    # Only now is it known whose rows matter.
+    reasons = {name: EXCLUDED if c.refusal == ALL_EXCLUDED else None for name, c in cases.items()}
+    register = Register(sheets, reading, lambda case: reasons.get(case, NOT_A_CASE))
+    clinical = each_or_all_faults(lambda sheet: read_clinical(sheet, register), sheets)
+    if problems := list(absent_columns(clinical, reading)):
+        raise InputError(*problems)
+    needed = filter(register.is_needed, cases)
+    refuse_respelt_cases(path.name, needed, {case for each in clinical[1:] for case in each.named})
+    set_aside = pd.concat([wanted.set_aside(), register.set_aside()])  # the first reason is truer
+    for line in tally(set_aside.drop_duplicates(["file", "row", "case_id"])):
+        warn(line)
+    if not cases:
+        raise InputError(f"{path.name}: has no case to predict")
+
+    joined, conflicts = join_tables(clinical)
+    frames = [joined.set_index("case_id")[CLINICAL]]
+    for sheet in sheets:
+        if fields := [name for name in declared if name in sheet.headers]:
+            frames.append(read_features(sheet, fields, register, cases))
+    for frame in reversed(frames):
+        for case_id, row in frame[frame.index.isin(cases.keys())].to_dict("index").items():
+            cases[case_id].values.update({n: value for n, value in row.items() if pd.notna(value)})
+    for each in conflicts[conflicts.case_id.isin(cases.keys())].itertuples():
+        cases[each.case_id].notices.append(
+            f"The {each.field} is {each.kept_value} in {each.kept_file}, which was used, "
+            f"and {each.other_value} in {each.other_file}."
+        )
+    return list(cases.values())
+
+
+def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Description) -> list[Case]:
+    """Sets apart the rows that name files of embeddings. `folder` has one for every row."""
+    if folder and not model.encoder:
+        raise InputError(f"{folder}: this model takes no tile embeddings")
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder of embeddings")
+    files = without_bare_copies([Path(name) for name in _files_in(folder, EMBEDDING_SUFFIXES)])
+    index = EmbeddingIndex(file.as_posix() for file in files)
+
+    def file_of(path: Path) -> Path:
+        if not folder:
+            return path
+        if len(matches := index.matches(path.as_posix())) > 1:
+            raise InputError(f"{path.name}: several files match; name one encoder's features")
+        return Path(matches[0]) if matches else folder / embedding_name(path.name)
+
+    def divided(case: Case) -> Case:
+        slides = [each for each in case.slides if not is_embedding_file(each.path.name)]
+        rows = [each for each in case.slides if folder or each not in slides]
+        files = [file_of(each.path) for each in rows]
+        needless = folder and not model.reads_pixels  # so the slides need not be at hand
+        return replace(case, slides=[] if needless else slides, embeddings=files)
+
+    return each_or_all_faults(divided, cases)
+
+
+def _read_sheets(
+    path: Path, tables: Sequence[Path], declared: Columns, reading: Reading
+) -> list[Sheet]:
+    """The list of cases comes first. Of several worksheets, it is the one with slides."""
+    columns = {**COLUMN_NAMES, **declared}
+
+    def read(file: Path) -> list[Sheet]:
+        known = {**COLUMNS, **columns} if file is path else columns
+        return read_sheets(file, known, "case_id", reading)
+
+    own, *others = each_or_all_faults(read, [path, *tables])
+    with_slides = [sheet for sheet in own if "slide" in sheet.headers]
+    if len(with_slides) > 1:
+        raise InputError(f"{path.name}: several of the worksheets list slides. Name only one")
+    return [*with_slides, *(sheet for sheet in own if sheet not in with_slides), *chain(*others)]
+
+
+def _listed_cases(
+    path: Path, sheet: Sheet, register: Register, folder: Path | None, mpp: float | None
+) -> dict[str, Case]:
+    """Without their values. One that is selected and has no usable row gets a refusal."""
+    find = _slide_finder(path, folder)
+    cases: dict[str, Case] = {}
+    usable, set_aside = set(), defaultdict(list)
+
+    def add(entry: Entry) -> None:
+        case_id, name = entry.case_of(Path(entry.slide)), Path(entry.slide).name
+        reason = entry.left_out or register.why_not_slide(case_id, entry.type_of(name))
+        is_excluded = reason == EXCLUDED and case_id and register.is_selected(case_id)
+        if reason and reason not in NOT_PRIMARY and not is_excluded:
+            return
+        if not case_id:
+            raise InputError(f"{entry.place}: its case is unknown; give it under `case_id`")
+        case = cases.setdefault(case_id, Case(case_id, [], {}))
+        if reason:
+            set_aside[case_id].append(reason)
+            return
+        usable.add(case_id)
+        if entry.slide:
+            scale = mpp if entry.mpp is None else entry.mpp
+            case.slides.append(GivenSlide(find(entry, case_id), scale))
+
+    each_or_all_faults(add, slide_entries(sheet, register))
+    for case_id, reasons in set_aside.items():
+        listed = ", ".join(dict.fromkeys(reasons))
+        if case_id in usable:
+            cases[case_id].notices.append(f"Rows of this case that are set aside: {listed}.")
+        else:
+            types = ", ".join(each for each in dict.fromkeys(reasons) if each != EXCLUDED)
+            refusal = f"The model is for primary tumours, and the sample type is: {types}."
+            cases[case_id] = replace(cases[case_id], refusal=refusal if types else ALL_EXCLUDED)
+    return {case_id: case.diagnostic_only() for case_id, case in cases.items()}
+
+
+def _slide_finder(path: Path, folder: Path | None) -> Callable[[Entry, str], Path]:
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder of slides")
+    index = SlideIndex(_files_in(folder, SLIDE_SUFFIXES))
+
+    def find(entry: Entry, case_id: str) -> Path:
+        file = folder / entry.slide if folder else listed_file(path, entry)
+        if (matches := index.matches([file.as_posix()], entry.slide)) and not file.exists():
+            if len(matches) > 1:
+                raise InputError(
+                    f"{entry.place}: several slides match {entry.slide!r}; add its folder"
+                )
+            file = Path(matches[0])
+        try:
+            check_barcode(case_id, file)
+        except InputError as error:
+            raise InputError(f"{entry.place}: {error.problems[0]}") from error
+        return file
+
+    return find
+
+
+def _files_in(folder: Path | None, suffixes: Collection[str]) -> list[str]:
+    files = visible_files(folder) if folder else []
+    return [path.as_posix() for path in files if path.suffix.lower() in suffixes]
+
+
+def _declared_headings(declared: Sequence[str]) -> Columns:
+    """A column is headed `<block>.<column>`, or `<column>` where that is enough."""
+    short = [name.partition(DECLARED_MARK)[2] for name in declared]
+    return {
+        name: [name, column] if short.count(column) == 1 else [name]
+        for name, column in zip(declared, short, strict=True)
+    }
