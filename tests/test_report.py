@@ -18,11 +18,12 @@ from lungtmb.report.page import save_table, write_report
 from lungtmb.report.plot_files import confusion_shares, roc_points
 from lungtmb.report.slides import richest_regions, tissue_alone, varied_slides
 from lungtmb.report.summary import primary_finding
-from lungtmb.report.wording import estimate, p_value
+from lungtmb.report.wording import NamedTarget, estimate, p_value
 from lungtmb.slides.annotations.labels import UNLABELLED
 from lungtmb.stats.estimate import Estimate
 
 USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
+TMB = NamedTarget()
 
 
 def tmb_metrics(difference, p):
@@ -39,27 +40,32 @@ def tmb_metrics(difference, p):
 
 
 def test_a_significant_primary_test_is_stated_with_its_evidence():
-    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004))
+    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), TMB)
     assert "better than clinical data alone" in text
     assert "80 held-out cases (30 TMB-high)" in text
     assert text.endswith("0.10 [0.03, 0.20], one-sided p = 0.004.")
 
 
+def test_another_target_takes_the_place_of_tmb_in_every_name():
+    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), NamedTarget(column="EGFR"))
+    assert "(30 EGFR-positive)" in text and "LungCNN-EGFR" in text and "TMB" not in text
+
+
 def test_models_that_scored_different_cases_are_each_given_their_own():
     metrics = tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004)
     metrics["clinical"]["test"] |= {"cases": 95, "high": 33}
-    text = primary_finding(metrics)
+    text = primary_finding(metrics, TMB)
     assert "LungCNN-TMB on 80 held-out cases (30 TMB-high)" in text
     assert "clinical model on 95 held-out cases (33 TMB-high). On the 80 that both" in text
 
 
 def test_a_significant_test_whose_interval_holds_zero_says_so():
-    assert "includes no gain" in primary_finding(tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04))
+    assert "includes no gain" in primary_finding(tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04), TMB)
 
 
 @pytest.mark.parametrize("p", [0.05, 0.9])
 def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
-    text = primary_finding(tmb_metrics(Estimate(0.1, -0.05, 0.2), p))
+    text = primary_finding(tmb_metrics(Estimate(0.1, -0.05, 0.2), p), TMB)
     assert text.startswith("The primary test did not show")
     assert "better" not in text
     assert "does not show that the two are equally good" in text
@@ -67,11 +73,11 @@ def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
 
 def test_a_missing_primary_test_gives_its_reason():
     metrics = tmb_metrics(Estimate.undefined("one class"), None)
-    assert primary_finding(metrics) == "The primary test could not be computed: one class."
+    assert primary_finding(metrics, TMB) == "The primary test could not be computed: one class."
     metrics["lungcnn_tmb"] = {"not_run": "no slides"}
-    assert primary_finding(metrics).endswith("needs the model LungCNN-TMB: no slides.")
+    assert primary_finding(metrics, TMB).endswith("needs the model LungCNN-TMB: no slides.")
     del metrics["lungcnn_tmb"]
-    assert "not listed in stage_two.models" in primary_finding(metrics)
+    assert "not listed in stage_two.models" in primary_finding(metrics, TMB)
 
 
 @pytest.mark.parametrize(
@@ -111,9 +117,9 @@ def written(folder, source):
             USER_TEXT,
             Note(USER_TEXT),
             Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
-            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs.assign(cases=80))),
+            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs.assign(cases=80), TMB)),
         ]
-        write_report([Section("Summary", blocks)], source, folder)
+        write_report([Section("Summary", blocks)], source, TMB, folder)
     return {path.name: path.read_text() for path in folder.rglob("*.*")}
 
 

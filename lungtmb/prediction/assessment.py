@@ -28,7 +28,7 @@ from lungtmb.prediction.result import (
     TargetScores,
 )
 from lungtmb.prediction.saved import Networks, SavedModel
-from lungtmb.report import wording
+from lungtmb.report.wording import NamedTarget
 from lungtmb.scoring import (
     Features,
     Refusal,
@@ -78,7 +78,10 @@ def assess(
     features, shares = {**case.values, **image}, fractions_of(image)
     reportable = shares and not reasons  # a synthetic model names no real tumour's pattern
     targets = {} if reasons else model.targets
-    scores = {name: score_target(each, features, by_replica) for name, each in targets.items()}
+    scores = {
+        name: score_target(each, features, by_replica, model.named_target)
+        for name, each in targets.items()
+    }
     main = scores.get(HEADLINE_TARGET)
     if not reasons and (reason := why_no_headline(main, model)):
         reasons.append(reason)
@@ -144,10 +147,10 @@ NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
 
 
 def score_target(
-    target: FittedTarget, features: Inputs, by_replica: Sequence[Inputs]
+    fitted: FittedTarget, features: Inputs, by_replica: Sequence[Inputs], target: NamedTarget
 ) -> TargetScores:
     """`by_replica` has the image features that each replica would give alone."""
-    models = {name: target.models[name] for name in target.best_first()}
+    models = {name: fitted.models[name] for name in fitted.best_first()}
     probabilities = score_case(features, models)
     mapped = {name for replica in by_replica for name in replica}
     others = {name: value for name, value in features.items() if name not in mapped}
@@ -160,12 +163,13 @@ def score_target(
             [each.get(name) for each in alone]
             if mapped & {*models[name].regression.inputs}
             else [],
+            target,
         )
         for name, probability in probabilities.items()
     }
     return TargetScores(
-        threshold=target.threshold,
-        unit=target.unit,
+        threshold=fitted.threshold,
+        unit=fitted.unit,
         headline_model=next(iter(scores), None),
         models=scores,
         missing_inputs={
@@ -175,7 +179,11 @@ def score_target(
 
 
 def _explained(
-    model: RankedModel, features: Inputs, probability: float, by_replica: list[float | None]
+    model: RankedModel,
+    features: Inputs,
+    probability: float,
+    by_replica: list[float | None],
+    target: NamedTarget,
 ) -> ModelScore:
     parts, baseline = contributions(features, model), model.regression.intercept
     by_fold, averaging = [], 0.0
@@ -183,10 +191,9 @@ def _explained(
         by_fold = fold_probabilities(features, model)
         log_odds = logit(np.clip(probability, NEAREST_TO_CERTAIN, 1 - NEAREST_TO_CERTAIN))
         averaging = log_odds - baseline - sum(parts.values())
-    names = wording.target()
     return ModelScore(
         probability=probability,
-        call=names.high if probability >= model.operating_point else names.low,
+        call=target.high if probability >= model.operating_point else target.low,
         operating_point=model.operating_point,
         development_auc=model.development_auc,
         development_cases=model.development_cases,

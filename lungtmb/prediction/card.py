@@ -7,7 +7,7 @@ from lungtmb.evaluation.tmb import SUBSETS
 from lungtmb.models.registry import image_models
 from lungtmb.prediction.description import Description, FittedTarget
 from lungtmb.report.quoting import markdown_table
-from lungtmb.report.wording import UNDEFINED, about, estimate, label, model_label, outcome, target
+from lungtmb.report.wording import UNDEFINED, estimate
 
 Metrics = Mapping[str, Any]
 
@@ -33,14 +33,10 @@ little. A model with fewer cases is set against the best of the others on those 
 
 def model_card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:
     """The last three are the study's metrics files."""
-    with about(model.target):
-        return _card(model, cohort, histology, tmb)
-
-
-def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:
+    target = model.named_target
     assay = "A threshold means something only in the study's own unit and assay."
     if model.target:
-        assay = f"{target().high} means what it did in the study's own tables."
+        assay = f"{target.high} means what it did in the study's own tables."
     kinds = [image_models()[name] for name in model.networks]
     sizes = [[name, str(n["cases"]), str(n["slides"])] for name, n in cohort["splits"].items()]
     sections = [
@@ -56,11 +52,15 @@ def _card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics)
         "Not every case of a split gets a score. Each figure below has its own number of cases.",
         "## Patterns",
         *_patterns(model, histology),
-        f"## {target().name}",
-        *(part for name, each in model.targets.items() for part in _target(each, name, tmb)),
-        "" if model.targets else f"The study fitted no {target().name} model.",
+        f"## {target.name}",
+        *(
+            part
+            for name, each in model.targets.items()
+            for part in _results(each, name, tmb, target)
+        ),
+        "" if model.targets else f"The study fitted no {target.name} model.",
         "## Limits",
-        LIMITS.format(high=target().high, assay=assay, test=label("test")),
+        LIMITS.format(high=target.high, assay=assay, test=target.label("test")),
         EMBEDDINGS_CAUTION if model.encoder else "",
         f"A case whose slides hold under {model.limits.min_tissue_mm2:g} mm² of tissue gets no "
         "score. "
@@ -87,7 +87,8 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
     yield markdown_table(headings, rows) if rows else "Its accuracy is unmeasured."
 
 
-def _target(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]:
+def _results(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]:
+    target = tmb.target
     metrics = tmb[threshold]
 
     def cell(name: str, subset: str, figure: str) -> str:
@@ -98,24 +99,25 @@ def _target(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]
 
     columns = {
         "Development AUC": ("development", "auc"),
-        f"{label('test')} AUC": ("test", "auc"),
-        f"{label('test')} sensitivity": ("test", "sensitivity"),
-        f"{label('test')} specificity": ("test", "specificity"),
+        f"{target.label('test')} AUC": ("test", "auc"),
+        f"{target.label('test')} sensitivity": ("test", "sensitivity"),
+        f"{target.label('test')} specificity": ("test", "specificity"),
         "Unseen sites AUC": ("unseen_sites", "auc"),
-        **{f"{label(subset)} cases": (subset, "cases") for subset in SUBSETS},
+        **{f"{target.label(subset)} cases": (subset, "cases") for subset in SUBSETS},
     }
     rows = [
-        [model_label(name), *(cell(name, *column) for column in columns.values())]
+        [target.model_label(name), *(cell(name, *column) for column in columns.values())]
         for name in fitted.best_first()
     ]
-    yield f"### {outcome(fitted.threshold, fitted.unit)}"
+    yield f"### {target.outcome(fitted.threshold, fitted.unit)}"
     yield "Models stand in the order in which they give the headline. Brackets hold 95% intervals."
     yield markdown_table(["Model", *columns], rows)
     if nested := tmb.get("nested", {}).get(threshold):
         kept = "site" if nested["by_site"] else "case"
         among = "all cases" if nested["held_out_cases"] else "the development cases"
         results = [
-            f"- {model_label(name)}: AUC {estimate(result['auc'])} on {result['cases']} cases"
+            f"- {target.model_label(name)}: AUC {estimate(result['auc'])} "
+            f"on {result['cases']} cases"
             for name in fitted.best_first()
             if (result := nested["models"][name])["cases"]
         ]

@@ -10,6 +10,7 @@ from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import image_models
 from lungtmb.pipeline.locations import SYNTHETIC
+from lungtmb.report.wording import NamedTarget
 from lungtmb.settings import Name, Settings, Share
 from lungtmb.slides.color import LAB_COLUMNS, ColorReference
 from lungtmb.slides.embeddings.encoder import Encoder
@@ -111,6 +112,11 @@ class Description(Settings):
         if not self.target and not all(t.threshold and t.unit for t in self.targets.values()):
             raise ValueError("a target lacks its threshold or unit")
         return self
+
+    @property
+    def named_target(self) -> NamedTarget:
+        """What the model predicts."""
+        return NamedTarget(column=self.target)
 
     @property
     def synthetic(self) -> bool:

@@ -6,33 +6,24 @@ from lungtmb.export.view import ClassShare, Explanation
 from lungtmb.prediction.description import HEADLINE_TARGET
 from lungtmb.prediction.notices import lacking
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
-from lungtmb.report.wording import (
-    UNDEFINED,
-    about,
-    counted,
-    label,
-    model_label,
-    number,
-    outcome,
-    target,
-)
+from lungtmb.report.wording import UNDEFINED, NamedTarget, counted, number
 
 Row = dict[str, str]
 
 
 def headline(result: Prediction) -> str:
-    with about(result.target):
-        if result.headline_model is None:
-            return f"No {target().name} score. {result.reason}"
-        main = result.targets[HEADLINE_TARGET]
-        best = main.models[result.headline_model]
-        digits = _digits(best)
-        return (
-            f"{best.call}. The probability of {_cut_off(main)} is "
-            f"{number(best.probability, digits)}, from the model "
-            f"{model_label(result.headline_model)} (development AUC {_development_auc(best)}), "
-            f"which calls {target().high} from {number(best.operating_point, digits)}."
-        )
+    target = result.named_target
+    if result.headline_model is None:
+        return f"No {target.name} score. {result.reason}"
+    main = result.targets[HEADLINE_TARGET]
+    best = main.models[result.headline_model]
+    digits = _digits(best)
+    return (
+        f"{best.call}. The probability of {target.outcome(main.threshold, main.unit)} is "
+        f"{number(best.probability, digits)}, from the model "
+        f"{target.model_label(result.headline_model)} (development AUC {_development_auc(best)}), "
+        f"which calls {target.high} from {number(best.operating_point, digits)}."
+    )
 
 
 def _development_auc(score: ModelScore) -> str:
@@ -55,11 +46,15 @@ def pattern_summary(result: Prediction) -> str | None:
 
 
 def explanation(result: Prediction, tumor_classes: Container[str]) -> Explanation:
+    target = result.named_target
     parts: dict[str, float] = {}
     if result.headline_model:
         parts = result.targets[HEADLINE_TARGET].models[result.headline_model].contributions
     fractions, replicas = result.fractions or {}, result.replica_fractions
-    tables = {f"Models for {_cut_off(each)}": _models(each) for each in result.targets.values()}
+    tables = {
+        f"Models for {target.outcome(each.threshold, each.unit)}": _models(each, target)
+        for each in result.targets.values()
+    }
     tables["Fractions from single replicas"] = [
         {"Class": name, "Share": _span([each and each[name] for each in replicas], "{:.1%}")}
         for name, share in fractions.items()
@@ -95,23 +90,23 @@ def _shares(result: Prediction, tumor_classes: Container[str]) -> dict[str, list
     return shares
 
 
-def _cut_off(scores: TargetScores) -> str:
-    return outcome(scores.threshold, scores.unit)
-
-
 def _feature(name: str, result: Prediction) -> str:
-    return f"{name}: {_text(result.values[name])}" if name in result.values else label(name)
+    return (
+        f"{name}: {_text(result.values[name])}"
+        if name in result.values
+        else result.named_target.label(name)
+    )
 
 
 def _text(value: float | str) -> str:
     return value.replace("_", " ") if isinstance(value, str) else f"{value:g}"
 
 
-def _models(scores: TargetScores) -> list[Row]:
-    high_from = "Positive from" if target().column else "High from"
+def _models(scores: TargetScores, target: NamedTarget) -> list[Row]:
+    high_from = "Positive from" if target.column else "High from"
     scored = [
         {
-            "Model": model_label(name),
+            "Model": target.model_label(name),
             "Probability": number(score.probability, _digits(score)),
             "Call": score.call,
             high_from: number(score.operating_point, _digits(score)),
@@ -122,7 +117,7 @@ def _models(scores: TargetScores) -> list[Row]:
         for name, score in scores.models.items()
     ]
     return scored + [
-        {"Model": model_label(name), "Probability": f"needs {lacking(inputs)}"}
+        {"Model": target.model_label(name), "Probability": f"needs {lacking(inputs)}"}
         for name, inputs in scores.missing_inputs.items()
     ]
 

@@ -8,7 +8,6 @@ from lungtmb.models.registry import image_models
 from lungtmb.prediction.description import HEADLINE_TARGET, Description
 from lungtmb.prediction.images import EmbeddedSlide, ExaminedSlide
 from lungtmb.prediction.result import TargetScores
-from lungtmb.report.wording import label, target
 from lungtmb.scoring import ENOUGH_TUMOR_MM2
 from lungtmb.slides.color import USUAL_SHARE
 from lungtmb.tables import tcga
@@ -39,7 +38,7 @@ def least_area(model: Description) -> str:
 def why_no_headline(main: TargetScores | None, model: Description) -> str | None:
     if main is None:
         where = "" if model.target else " at its primary threshold"
-        return f"The model's study fitted no {target().name} model{where}."
+        return f"The model's study fitted no {model.named_target.name} model{where}."
     fitted = model.targets[HEADLINE_TARGET].models
     useful = [name for name, each in fitted.items() if each.beats_chance]
     if main.headline_model in useful:
@@ -72,7 +71,7 @@ def notices(
         return
     best = main.models[main.headline_model]
     if missing := [name for names in main.missing_inputs.values() for name in names]:
-        left_out = ", ".join(map(label, main.missing_inputs))
+        left_out = ", ".join(map(model.named_target.label, main.missing_inputs))
         yield f"For want of {lacking(missing)}, these models gave no score: {left_out}."
     if slides and not any(map(_image_model_of, best.contributions)):
         yield "The headline model takes nothing from the slides."

@@ -29,7 +29,6 @@ from lungtmb.prediction.images import examine, examine_embeddings, map_files
 from lungtmb.prediction.output_folder import publish, scratch_folder
 from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
 from lungtmb.prediction.saved import Networks, SavedModel
-from lungtmb.report.wording import about
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 JSON_FILE, CSV_FILE, PAGE_FILE = "prediction.json", "prediction.csv", "prediction.html"
@@ -104,8 +103,7 @@ class Predictor:
             _refuse_another_case(output, case, md5s)
             self._write(case, slides, files, staged, scratch_folder(output))
 
-        with about(self.model.description.target):
-            publish(output, names, self.result_key(case, slides, files), write)
+        publish(output, names, self.result_key(case, slides, files), write)
         return Prediction.model_validate_json((output / JSON_FILE).read_bytes())
 
     def _write(

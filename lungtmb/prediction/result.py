@@ -9,6 +9,7 @@ from pydantic import BaseModel
 
 from lungtmb.prediction.description import HEADLINE_TARGET, Description
 from lungtmb.report.quoting import spreadsheet_cell
+from lungtmb.report.wording import NamedTarget
 from lungtmb.tables.fields import Unit
 from lungtmb.tmb.blocks import fraction_column
 
@@ -84,6 +85,11 @@ class Prediction(BaseModel):
     embeddings: list[EmbeddingFacts] = []
     model_source: str
     model_sha256: str
+
+    @property
+    def named_target(self) -> NamedTarget:
+        """What was predicted."""
+        return NamedTarget(column=self.target)
 
     @property
     def absent_fields(self) -> set[str]:

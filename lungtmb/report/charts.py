@@ -9,7 +9,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from lungtmb.report.wording import interval, label, model_label, number
+from lungtmb.report.wording import NamedTarget, interval, number
 
 WIDTH_INCHES = 9.0
 INK, GREY = "#1d2733", "#8a939e"
@@ -58,13 +58,15 @@ def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Ax
     return figure, squares
 
 
-def points_with_intervals(axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str) -> None:
+def points_with_intervals(
+    axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, target: NamedTarget
+) -> None:
     color = SUBSET_COLORS[subset]
     axes.vlines(x, rows.ci_low, rows.ci_high, color, linewidth=1, alpha=0.5)
-    axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=label(subset))
+    axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=target.label(subset))
 
 
-def forest(values: pd.DataFrame) -> Figure:
+def forest(values: pd.DataFrame, target: NamedTarget) -> Figure:
     """AUCs with intervals and counts: a line for each model and a panel for each subset."""
     names, subsets = list(values.model.unique()), values.subset.unique()
     figure, plots = panels(len(subsets), len(subsets), 0.27 * len(names) + 0.7)
@@ -75,9 +77,9 @@ def forest(values: pd.DataFrame) -> Figure:
         axes.axvline(0.5, linestyle=":", color=GREY, linewidth=0.8)
         axes.hlines(y, rows.ci_low, rows.ci_high, color)
         axes.plot(rows.value, y, SUBSET_MARKERS[subset], color=color)
-        axes.set(title=label(subset), xlabel="AUC", xlim=(lowest, 1.01))
+        axes.set(title=target.label(subset), xlabel="AUC", xlim=(lowest, 1.01))
         axes.set_ylim(len(names) - 0.5, -0.5)
-        labels = [model_label(name) if axes is plots[0] else "" for name in names]
+        labels = [target.model_label(name) if axes is plots[0] else "" for name in names]
         axes.set_yticks(range(len(names)), labels)
         axes.spines.left.set_visible(False)
         axes.tick_params(left=False)

@@ -1,6 +1,7 @@
 """Where every case went."""
 
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 import pandas as pd
 from matplotlib.figure import Figure
@@ -10,7 +11,7 @@ from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import GREY, WIDTH_INCHES
 from lungtmb.report.results import Results
-from lungtmb.report.wording import Row, counted, label, tabulate, target
+from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
 
 SPLITS = {
     "histo_train": ("Histo-Train", "trains LungCNN-Histo"),
@@ -25,14 +26,15 @@ LINE_INCHES = 0.17
 
 
 def cohort(results: Results) -> Iterator[Block]:
+    target = results.target
     metrics = results.metrics("cohort")
     held_out = results.table("features", "cases").held_out
     yield Picture(
         "flow",
         "Flow of cases",
         "A development case may serve in several splits. No held-out case serves in any of them. "
-        f"Unseen sites are a part of {label('test')}.",
-        _flow(metrics, int((~held_out).sum()), int(held_out.sum())),
+        f"Unseen sites are a part of {target.label('test')}.",
+        _flow(metrics, int((~held_out).sum()), int(held_out.sum()), target),
     )
     sizes = pd.DataFrame([{"split": name, **size} for name, size in metrics["splits"].items()])
     sources = [
@@ -44,7 +46,7 @@ def cohort(results: Results) -> Iterator[Block]:
         "splits",
         "Splits (the paper's Table 1)",
         by_source,
-        tabulate(sizes, _split_cells),
+        tabulate(sizes, partial(_split_cells, target=target)),
         sizes,
     )
     if not results.stage.why_not_run("tiles"):
@@ -57,15 +59,15 @@ def cohort(results: Results) -> Iterator[Block]:
     yield folded("Exclusions", _exclusions(metrics))
 
 
-def _name_and_use(split: str) -> list[str]:
-    return [text.format(target=target().name) for text in SPLITS[split]]
+def _name_and_use(split: str, target: NamedTarget) -> list[str]:
+    return [text.format(target=target.name) for text in SPLITS[split]]
 
 
-def _split_cells(row: Row) -> dict[str, str]:
-    name, use = _name_and_use(row["split"])
+def _split_cells(row: Row, target: NamedTarget) -> dict[str, str]:
+    name, use = _name_and_use(row["split"], target)
     theirs = paper.SPLITS[row["split"]]
     if not row["split"].startswith("histo"):
-        theirs = paper.on_tmb(paper.SPLITS, row["split"])
+        theirs = paper.on_tmb(target, paper.SPLITS, row["split"])
     sizes = {"Cases": str(row["cases"]), "Slides": str(row["slides"])}
     return {"Split": name, "Use": use, **sizes, paper.HEADING: theirs}
 
@@ -93,7 +95,7 @@ def _exclusions(metrics: Row) -> Iterator[Block]:
     yield Table("exclusions", "Exclusions", caption, shown, values)
 
 
-def _flow(metrics: Row, development: int, held_out: int) -> Figure:
+def _flow(metrics: Row, development: int, held_out: int, target: NamedTarget) -> Figure:
     """Drawn in lines of text from the top, so that it grows with the list of exclusions."""
     losses = [
         line
@@ -101,7 +103,9 @@ def _flow(metrics: Row, development: int, held_out: int) -> Figure:
         if reasons
         for line in [f"{what}: {sum(reasons.values())}", *_indented(reasons)]
     ] or ["No exclusions"]
-    sizes = [f"{_name_and_use(name)[0]}: {n['cases']}" for name, n in metrics["splits"].items()]
+    sizes = [
+        f"{_name_and_use(name, target)[0]}: {n['cases']}" for name, n in metrics["splits"].items()
+    ]
     fork = len(losses) + 4
     height = fork + 9
     figure = Figure((WIDTH_INCHES, height * LINE_INCHES + 0.3), layout="constrained")

@@ -11,13 +11,12 @@ from lungtmb.report.performance import paired_tests
 from lungtmb.report.results import Results
 from lungtmb.report.slides import attention_maps, region_panels, slide_maps
 from lungtmb.report.summary import summary
-from lungtmb.report.wording import cut_off, target
 
 
 def contents(results: Results) -> list[Section]:
     parts = {
         "Summary": summary(results),
-        f"Predicting {target().name}": _tmb(results),
+        f"Predicting {results.target.name}": _tmb(results),
         "Tissue patterns": _histology(results),
         "Cases": cohort(results),
         "Training": _training(results),
@@ -27,13 +26,14 @@ def contents(results: Results) -> list[Section]:
 
 
 def _tmb(results: Results) -> Iterator[Block]:
-    yield from attempt(f"{target().name} models", _at_threshold(results, "primary"))
+    target = results.target
+    yield from attempt(f"{target.name} models", _at_threshold(results, "primary"))
     if results.has_embeddings:
         yield from attempt("Attention maps", attention_maps(results))
     if not results.stage.why_not_run("stage_two"):
         yield folded("Correlations among patterns", features.correlations(results))
-        if not target().column:
-            title = f"Secondary threshold: {cut_off(results.params, 'secondary')}"
+        if not target.column:
+            title = f"Secondary threshold: {results.cut_off('secondary')}"
             yield folded(title, _at_threshold(results, "secondary"))
 
 

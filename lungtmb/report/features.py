@@ -1,6 +1,7 @@
 """What each feature contributes."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 
@@ -10,31 +11,32 @@ from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import heatmap, panels
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
+    NamedTarget,
     Row,
     by_subset,
     estimate,
     estimate_and_cases,
-    label,
-    model_label,
     number,
     p_value,
     prefixed_estimate,
     tabulate,
-    target,
 )
 from lungtmb.tmb.blocks import Feature
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 
 def coefficients(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = tmb.table("coefficients")
     main = (values.model == tmb.lead) & (values.per == PER_DEVIATION)
-    shown = tabulate(values[main], _term_cells).drop(columns=["Model", "Per"])
+    shown = tabulate(values[main], partial(_term_cells, target=target)).drop(
+        columns=["Model", "Per"]
+    )
     keys = values.loc[main, ["threshold", "model", "term"]].itertuples(index=False)
-    shown[paper.HEADING] = [paper.on_tmb(paper.COEFFICIENTS, key) for key in keys]
+    shown[paper.HEADING] = [paper.on_tmb(target, paper.COEFFICIENTS, key) for key in keys]
     yield Table(
         f"coefficients_{tmb.threshold}",
-        f"Coefficients of {model_label(tmb.lead)} (as in the paper's Table 3)",
+        f"Coefficients of {target.model_label(tmb.lead)} (as in the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
         "Each p is two-sided. Intervals and p come from different bootstraps, and can disagree.",
         shown,
@@ -45,31 +47,36 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
             "Contrasts against a reference use a light penalty. The tumour's fractions sum to "
             "one, so theirs move tumour between patterns."
         )
-        shown = tabulate(values[~main], _term_cells)
+        shown = tabulate(values[~main], partial(_term_cells, target=target))
         name = f"all_coefficients_{tmb.threshold}"
         table = Table(name, "Further coefficients", caption, shown, values)
         yield folded("Contrasts, and the other models' coefficients", [table])
 
 
 def model_inputs(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = pd.DataFrame(
         {
             "model": model,
-            "inputs": ", ".join(map(label, saved["regression"]["inputs"])),
+            "inputs": ", ".join(map(target.label, saved["regression"]["inputs"])),
             "inverse_penalty": saved["regression"]["inverse_penalty"],
             "operating_point": saved["operating_point"],
         }
         for model, saved in tmb.models.items()
     )
-    chosen = f", and the inputs of {label(SELECTED_MODEL)}" if SELECTED_MODEL in tmb.models else ""
+    chosen = (
+        f", and the inputs of {target.label(SELECTED_MODEL)}"
+        if SELECTED_MODEL in tmb.models
+        else ""
+    )
     yield Table(
         f"models_{tmb.threshold}",
         "The regressions",
-        f"Cross-validation on {label('tmb_train')} chose each inverse penalty C{chosen}.",
+        f"Cross-validation on {target.label('tmb_train')} chose each inverse penalty C{chosen}.",
         tabulate(
             values,
             lambda row: {
-                "Model": model_label(row["model"]),
+                "Model": target.model_label(row["model"]),
                 "Inputs": row["inputs"],
                 "C": f"{row['inverse_penalty']:g}",
                 "Operating point": number(row["operating_point"]),
@@ -80,30 +87,34 @@ def model_inputs(tmb: TmbResults) -> Iterator[Block]:
 
 
 def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = tmb.table("feature_aucs")
     name = f"feature_aucs_{tmb.threshold}"
-    caption = f"Below 0.5, more of the feature goes with being {target().low}."
-    shown = by_subset(values, lambda row: {"Feature": label(row["feature"])}, estimate_and_cases)
+    caption = f"Below 0.5, more of the feature goes with being {target.low}."
+    shown = by_subset(
+        target, values, lambda row: {"Feature": target.label(row["feature"])}, estimate_and_cases
+    )
     yield Table(name, "Each feature's own AUC", caption, shown, values)
 
 
 def correlations(results: Results) -> Iterator[Block]:
+    target = results.target
     results.stage.output_of("map_slides")
     values = results.table("analyze_tmb", "correlations")
     names = [Feature.of(name).name for name in values["first"].unique()]
     matrix = pd.DataFrame(values.value.to_numpy().reshape(len(names), -1), names, names)
     figure, (axes,) = panels(1, 1, 4.2, 5.5)
     heatmap(axes, matrix, "RdBu_r", -1)
-    splits = f"{label('tmb_train')} and {label('test')}"
+    splits = f"{target.label('tmb_train')} and {target.label('test')}"
     caption = f"Spearman's, over {values.cases.iloc[0]} cases of {splits}."
     caption += "".join(f" Grey: {reason}." for reason in values.reason.dropna().unique())
     yield Picture("correlations", "Correlations among pattern fractions", caption, figure, values)
 
 
-def _term_cells(row: Row) -> dict[str, str]:
+def _term_cells(row: Row, target: NamedTarget) -> dict[str, str]:
     return {
-        "Model": model_label(row["model"]),
-        "Feature": label(row["term"]),
+        "Model": target.model_label(row["model"]),
+        "Feature": target.label(row["term"]),
         "Per": row["per"],
         "Coefficient": estimate(row),
         "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"]),

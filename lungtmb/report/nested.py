@@ -9,7 +9,7 @@ from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
-from lungtmb.report.wording import Row, counted, estimate, label, model_label, number, target
+from lungtmb.report.wording import NamedTarget, Row, counted, estimate, number
 from lungtmb.tmb.blocks import Kind, of_kind
 
 ALL_CASES = (
@@ -19,14 +19,15 @@ ALL_CASES = (
 
 
 def nested_table(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     if not (nested := tmb.nested):
         return
-    values, lines, test = [], [], label("test")
+    values, lines, test = [], [], target.label("test")
     for model in tmb.models:
         pair = f"{model}_vs_{BASELINE}"
         results = {"auc": nested["models"][model]}
         line = {
-            "Model": model_label(model),
+            "Model": target.model_label(model),
             "AUC,\ncross-validated": _cell(results["auc"], "auc", nested),
             f"AUC,\n{test}": _held_out(tmb.metrics[model]["test"], "auc"),
         }
@@ -42,8 +43,8 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
             for measure, result in results.items()
         ]
     caption = (
-        f"{_design(nested).capitalize()}, over {_cases(nested)}. All that learns from "
-        f"{target().name} status is trained again without each fold. Intervals allow for the luck "
+        f"{_design(nested).capitalize()}, over {_cases(nested, target)}. All that learns from "
+        f"{target.name} status is trained again without each fold. Intervals allow for the luck "
         "of the cohort; the range over repeats shows only the luck of the split."
     )
     title = "Nested cross-validation beside the held-out result"
@@ -63,8 +64,9 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
     model = next((name for name in ran if name != BASELINE), BASELINE)
     result = nested["models"][model]
     text = (
-        f"In nested cross-validation ({_design(nested)}), the AUC of {model_label(model)} on "
-        f"{counted(result['cases'], _kind_of_case(nested))} was {estimate(result['auc'])}"
+        f"In nested cross-validation ({_design(nested)}), the AUC of "
+        f"{tmb.target.model_label(model)} on {counted(result['cases'], _kind_of_case(nested))} "
+        f"was {estimate(result['auc'])}"
     )
     if gain := nested["paired"].get(f"{model}_vs_{BASELINE}"):
         text += f", a difference from the clinical model of {estimate(gain['auc_difference'])}"
@@ -72,16 +74,17 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
 
 
 def _site_table(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = tmb.table("nested_sites", "evaluate_tmb")
     lines: dict[str, dict[str, str]] = {}
     for row in values.sort_values("cases", ascending=False, kind="stable").to_dict("records"):
         cases = f"{row['cases']} ({row['high']})"
         line = lines.setdefault(row["site"], {"Site": row["site"], "Cases": cases})
         own = "" if cases == line["Cases"] else f"\non {row['cases']} cases"
-        line[model_label(row["model"])] = estimate(row) + own
+        line[target.model_label(row["model"])] = estimate(row) + own
     caption = (
         "Each site is scored by models that never saw it. The number in parentheses after the "
-        f"cases is of those that are {target().high}."
+        f"cases is of those that are {target.high}."
     )
     shown = pd.DataFrame(lines.values()).fillna("")
     yield Table(f"nested_sites_{tmb.threshold}", "AUC at each site", caption, shown, values)
@@ -96,8 +99,8 @@ def _design(nested: Row) -> str:
     return f"{counted(nested['repeats'], 'repeat')} of {nested['folds']} folds {kept}"
 
 
-def _cases(nested: Row) -> str:
-    text = f"{counted(nested['cases'], _kind_of_case(nested))} ({nested['high']} {target().high})"
+def _cases(nested: Row, target: NamedTarget) -> str:
+    text = f"{counted(nested['cases'], _kind_of_case(nested))} ({nested['high']} {target.high})"
     if nested["by_site"]:
         text += f" from {counted(nested['sites'], 'site')}"
         if unknown := nested["cases_without_site"]:
@@ -124,7 +127,7 @@ def _cautions(tmb: TmbResults, nested: Row) -> Iterator[str]:
     if annotated := nested["cases_that_trained_inputs"].get(PATTERNS_BLOCK):
         yield (
             f"LungCNN-Histo, which draws the maps, learnt from annotations on {annotated} of "
-            f"these cases, though never from their {target().name} status."
+            f"these cases, though never from their {tmb.target.name} status."
         )
     if EmbeddingsModel.name in tmb.inputs:
         yield "The encoder may have been pretrained on these slides; the study cannot tell."

@@ -12,7 +12,7 @@ from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Section, Table
 from lungtmb.report.quoting import render, spreadsheet_cell
-from lungtmb.report.wording import UNDEFINED, target
+from lungtmb.report.wording import UNDEFINED, NamedTarget
 
 TEMPLATES = Path(__file__).parent / "templates"
 LONGEST_UNBROKEN_CELL = 23
@@ -24,7 +24,7 @@ FORMATS: dict[str, tuple[str, Any]] = {
 }
 
 
-def write_report(sections: list[Section], source: str, folder: Path) -> None:
+def write_report(sections: list[Section], source: str, target: NamedTarget, folder: Path) -> None:
     notice = ("SYNTHETIC DATA. " if source == SYNTHETIC else "") + "Research use only."
     images = {}
     for name in ("figures", "tables"):
@@ -46,7 +46,7 @@ def write_report(sections: list[Section], source: str, folder: Path) -> None:
         sections=sections,
         images=images,
         source=source,
-        target=target(),
+        target=target,
         synthetic=source == SYNTHETIC,
     )
     (folder / "report.html").write_text(page, encoding="utf-8")

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lungtmb.report.wording import target
+from lungtmb.report.wording import NamedTarget
 
 HEADING = "Paper"  # starts the heading of every column of these
 
@@ -56,6 +56,6 @@ COEFFICIENTS = {
 }
 
 
-def on_tmb(figures: Mapping[Any, str], key: object) -> str:
+def on_tmb(target: NamedTarget, figures: Mapping[Any, str], key: object) -> str:
     """Empty beside another target, of which the paper says nothing."""
-    return "" if target().column else figures.get(key, "")
+    return "" if target.column else figures.get(key, "")

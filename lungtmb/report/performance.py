@@ -1,6 +1,7 @@
 """How well the TMB models rank cases, and how they compare."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -14,16 +15,14 @@ from lungtmb.report.charts import MODEL_COLORS, forest, unit_squares
 from lungtmb.report.plot_files import roc_points
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
+    NamedTarget,
     Row,
     by_subset,
     estimate,
     estimate_and_cases,
-    label,
-    model_label,
     number,
     p_value,
     tabulate,
-    target,
 )
 from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.training import recipes
@@ -32,6 +31,7 @@ BLOCKS = {"clinical": "clinical data", "spatial": "spatial features"}
 
 
 def forest_plot(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = tmb.held_out(_measured(tmb, "auc"))
     if not (values.ci_low < values.ci_high).any():
         raise NotRun("no held-out AUC has an interval")
@@ -43,7 +43,7 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     available = {name: Available([name]) for name in scores}
     blocks_of = recipes(available, tmb.study.params["stage_two"]["models"])
     inputs = [
-        f"{model_label(model)} uses {' + '.join(words.get(name, name) for name in blocks)}"
+        f"{target.model_label(model)} uses {' + '.join(words.get(name, name) for name in blocks)}"
         for model, blocks in blocks_of.items()
         if model in tmb.models and blocks != [model]
     ]
@@ -58,41 +58,48 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     if values.groupby("subset").cases.nunique().max() > 1:
         caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."
     title = "The models side by side (the paper's Figure 4B)"
-    yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values))
+    yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, target))
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = _measured(tmb, "auc")
     for key in ("high", "p", "p_holm"):
         values[key] = [tmb.metrics[row.model][row.subset].get(key) for row in values.itertuples()]
     values["compared"] = [tmb.metrics["cases"][subset]["compared"] for subset in values.subset]
     counts = "; ".join(
-        f"{label(subset)}, {n['compared']} ({n['high']} {target().high}, {n['omitted']} omitted)"
+        f"{target.label(subset)}, {n['compared']} "
+        f"({n['high']} {target.high}, {n['omitted']} omitted)"
         for subset, n in tmb.metrics["cases"].items()
     )
     yield Table(
-        f"{'target' if target().column else 'tmb'}_aucs_{tmb.threshold}",
-        f"AUC for {target().high}",
+        f"{'target' if target.column else 'tmb'}_aucs_{tmb.threshold}",
+        f"AUC for {target.high}",
         f"Cases: {counts}. A case is omitted unless every built-in model scored it. Development "
-        f"is cross-validated on {label('tmb_train')}. Each p is one-sided, against chance.",
-        _beside_paper(tmb, values, by_subset(values, _model, _auc_and_p)),
+        f"is cross-validated on {target.label('tmb_train')}. Each p is one-sided, against chance.",
+        _beside_paper(
+            tmb, values, by_subset(target, values, partial(_model, target=target), _auc_and_p)
+        ),
         values,
     )
     for reason in dict.fromkeys(tmb.not_run.values()):
-        models = [model_label(model) for model, why in tmb.not_run.items() if why == reason]
+        models = [target.model_label(model) for model, why in tmb.not_run.items() if why == reason]
         yield not_run(", ".join(models), reason)
 
 
 def roc_curves(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     predictions = tmb.table("predictions", "stage_two")
     points = roc_points(predictions, list(tmb.models), core_models(tmb.models), TEST_SUBSETS)
     subsets = list(points.subset.unique())
-    titles = [label(subset) for subset in subsets]
+    titles = [target.label(subset) for subset in subsets]
     figure, squares = unit_squares(titles, "1 \N{MINUS SIGN} specificity", "Sensitivity")
     for (subset, model), curve in points.groupby(["subset", "model"], sort=False):
         lap, index = divmod(list(tmb.models).index(model), len(MODEL_COLORS))
         result = tmb.metrics[model][subset]
-        text = f"{model_label(model)} {number(result['auc']['value'])}, n = {result['cases']}"
+        text = (
+            f"{target.model_label(model)} {number(result['auc']['value'])}, n = {result['cases']}"
+        )
         line: Any = {"color": MODEL_COLORS[index], "linestyle": "--" if lap else "-", "label": text}
         squares[subsets.index(subset)].plot(curve.false_positive_rate, curve.sensitivity, **line)
     for axes in squares:
@@ -103,10 +110,14 @@ def roc_curves(tmb: TmbResults) -> Iterator[Block]:
 
 
 def operating_points(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = pd.concat([_measured(tmb, "sensitivity"), _measured(tmb, "specificity")])
     values = values.sort_index(kind="stable")
     shown = by_subset(
-        values, lambda row: _model(row) | {"Measure": row["measure"]}, estimate_and_cases
+        target,
+        values,
+        lambda row: _model(row, target) | {"Measure": row["measure"]},
+        estimate_and_cases,
     )
     yield Table(
         f"operating_points_{tmb.threshold}",
@@ -127,8 +138,8 @@ def _measured(tmb: TmbResults, measure: str) -> pd.DataFrame:
     ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
 
 
-def _model(row: Row) -> dict[str, str]:
-    return {"Model": model_label(row["model"])}
+def _model(row: Row, target: NamedTarget) -> dict[str, str]:
+    return {"Model": target.model_label(row["model"])}
 
 
 def _auc_and_p(row: Row) -> str:
@@ -139,31 +150,34 @@ def _auc_and_p(row: Row) -> str:
 
 
 def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
+    target = tmb.target
     lines = values[["model", "measure"]].drop_duplicates().to_numpy()
     for subset in (each for each in TEST_SUBSETS if each in tmb.subsets):
         theirs = [
-            paper.on_tmb(paper.TMB, (tmb.threshold, model, subset, of)) for model, of in lines
+            paper.on_tmb(target, paper.TMB, (tmb.threshold, model, subset, of))
+            for model, of in lines
         ]
-        shown[f"{paper.HEADING},\n{label(subset)}"] = theirs
+        shown[f"{paper.HEADING},\n{target.label(subset)}"] = theirs
     return shown
 
 
 def paired_tests(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = pd.DataFrame(_paired_rows(tmb))
     if values.empty:
         raise NotRun("no pair of models to compare")
     values = tmb.held_out(values[values.subset.isin(tmb.subsets)])
     planned, exploratory = (values[(values.role == "exploratory") == is_] for is_ in (False, True))
     if len(planned):
-        shown = tabulate(planned, _paired_cells)
+        shown = tabulate(planned, partial(_paired_cells, target=target))
         keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
-        shown[paper.HEADING] = [paper.on_tmb(paper.PAIRED_P, key) for key in keys]
+        shown[paper.HEADING] = [paper.on_tmb(target, paper.PAIRED_P, key) for key in keys]
         caption = "Paired permutation tests, fixed beforehand and unadjusted."
         yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
     if len(exploratory):
-        shown = tabulate(exploratory, _paired_cells).drop(columns="Role")
+        shown = tabulate(exploratory, partial(_paired_cells, target=target)).drop(columns="Role")
         shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
-        both = "" if target().column else " at both thresholds"
+        both = "" if target.column else " at both thresholds"
         caption = f"Holm's adjustment is over the exploratory tests{both}."
         name = f"exploratory_tests_{tmb.threshold}"
         table = Table(name, "Paired permutation tests", caption, shown, exploratory)
@@ -189,10 +203,12 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
             }
 
 
-def _paired_cells(row: Row) -> dict[str, str]:
+def _paired_cells(row: Row, target: NamedTarget) -> dict[str, str]:
     return {
-        "Comparison": f"{model_label(row['model'])} against {model_label(row['baseline'])}",
-        "Cases": f"{label(row['subset'])}, {row['cases']}",
+        "Comparison": " against ".join(
+            target.model_label(row[key]) for key in ("model", "baseline")
+        ),
+        "Cases": f"{target.label(row['subset'])}, {row['cases']}",
         "Role": row["role"],
         "AUC difference": estimate(row),
         "Sides": str(row["sides"]),

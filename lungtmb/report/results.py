@@ -10,7 +10,7 @@ from lungtmb.evaluation.tmb import TEST_SUBSETS
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
-from lungtmb.report.wording import label
+from lungtmb.report.wording import NamedTarget
 from lungtmb.slides.settings import ClassSettings
 
 # Which model gets the single-model tables. Fixed beforehand, so that no result picks it.
@@ -23,12 +23,23 @@ class Results:
     params: dict[str, Any]
 
     @property
+    def target(self) -> NamedTarget:
+        """What the study predicts."""
+        return NamedTarget(column=self.params["tables"].get("target"))
+
+    @property
     def classes(self) -> ClassSettings:
         return ClassSettings(**self.params["classes"])
 
     @property
     def has_embeddings(self) -> bool:
         return bool(self.params["inputs"].get("embeddings"))
+
+    def cut_off(self, threshold: str) -> str:
+        """The `primary` or `secondary` threshold in words."""
+        return self.target.outcome(
+            self.params["thresholds"][threshold], self.params["tables"]["unit"]
+        )
 
     def metrics(self, name: str) -> dict[str, Any]:
         content: dict[str, Any] = read_json(Path("metrics") / f"{name}.json")
@@ -65,6 +76,11 @@ class TmbResults:
     nested: dict[str, Any] | None  # if cross-validation is switched on
 
     @property
+    def target(self) -> NamedTarget:
+        """What the models predict."""
+        return self.study.target
+
+    @property
     def lead(self) -> str:
         return next(name for name in [*LEAD_MODELS, *self.models] if name in self.models)
 
@@ -80,7 +96,7 @@ class TmbResults:
 
     def held_out(self, rows: pd.DataFrame) -> pd.DataFrame:
         if "test" not in self.subsets:
-            raise NotRun(f"{label('test')} has no scored case")
+            raise NotRun(f"{self.target.label('test')} has no scored case")
         return rows[rows.subset.isin(TEST_SUBSETS)]
 
     def table(self, name: str, stage: str = "analyze_tmb") -> pd.DataFrame:

@@ -10,17 +10,7 @@ from lungtmb.report import paper
 from lungtmb.report.blocks import Block, attempt
 from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
-from lungtmb.report.wording import (
-    Row,
-    cause,
-    counted,
-    cut_off,
-    estimate,
-    label,
-    model_label,
-    p_value,
-    target,
-)
+from lungtmb.report.wording import NamedTarget, Row, cause, counted, estimate, p_value
 from lungtmb.stats.estimate import ALPHA
 
 PRIMARY_MODEL = "lungcnn_tmb"
@@ -30,7 +20,7 @@ PRIMARY_PAIR = f"{PRIMARY_MODEL}_vs_{BASELINE}"
 def summary(results: Results) -> Iterator[Block]:
     try:
         tmb = results.at("primary")
-        findings = [primary_finding(tmb.metrics), *_held_out_findings(tmb)]
+        findings = [primary_finding(tmb.metrics, results.target), *_held_out_findings(tmb)]
         nested = list(nested_finding(tmb))
         # Without a primary test, the estimate that rests on no single split comes first.
         yield from findings + nested if PRIMARY_MODEL in tmb.models else nested + findings
@@ -41,19 +31,18 @@ def summary(results: Results) -> Iterator[Block]:
     yield from _small_networks(results)
 
 
-def primary_finding(metrics: Row) -> str:
+def primary_finding(metrics: Row, target: NamedTarget) -> str:
     """`metrics` are those of the primary threshold."""
     for model in (PRIMARY_MODEL, BASELINE):
         absent = {"not_run": "it is not listed in stage_two.models"}
         if reason := metrics.get(model, absent).get("not_run"):
-            return f"The primary test was not run, as it needs the model {label(model)}: {reason}."
+            needed = target.label(model)
+            return f"The primary test was not run, as it needs the model {needed}: {reason}."
     test = metrics["paired_tests"][PRIMARY_PAIR]["test"]
     if test["p"] is None:
         return f"The primary test could not be computed: {_why_untested(test)}."
-    evidence = _comparison(metrics, "test")
-    predicted = (
-        f"{target().name} status" if target().column else "high tumour mutation burden (TMB)"
-    )
+    evidence = _comparison(metrics, "test", target)
+    predicted = f"{target.name} status" if target.column else "high tumour mutation burden (TMB)"
     if test["p"] >= ALPHA:
         return (
             "The primary test did not show that tissue patterns improve on clinical data in "
@@ -66,20 +55,21 @@ def primary_finding(metrics: Row) -> str:
     )
 
 
-def _comparison(metrics: Row, subset: str) -> str:
+def _comparison(metrics: Row, subset: str, target: NamedTarget) -> str:
     test = metrics["paired_tests"][PRIMARY_PAIR][subset]
     results = [metrics[name][subset] for name in (PRIMARY_MODEL, BASELINE)]
     model, baseline = (estimate(each["auc"]) for each in results)
     gain = estimate(test["auc_difference"])
     if all(each["cases"] == test["cases"] for each in results):
         found = (
-            f"On {_cases(test)}, the AUC was {model} for {label(PRIMARY_MODEL)} and "
+            f"On {_cases(test, target)}, the AUC was {model} for {target.label(PRIMARY_MODEL)} and "
             f"{baseline} for the clinical model: a difference of {gain}"
         )
     else:
+        model_cases, baseline_cases = (_cases(each, target) for each in results)
         found = (
-            f"The AUC was {model} for {label(PRIMARY_MODEL)} on {_cases(results[0])}, and "
-            f"{baseline} for the clinical model on {_cases(results[1])}. On the {test['cases']} "
+            f"The AUC was {model} for {target.label(PRIMARY_MODEL)} on {model_cases}, and "
+            f"{baseline} for the clinical model on {baseline_cases}. On the {test['cases']} "
             f"that both scored, the difference was {gain}"
         )
     low = test["auc_difference"]["ci_low"]
@@ -92,38 +82,41 @@ def _why_untested(test: Row) -> str:
     return cause(test["auc_difference"]["reason"]) if test["cases"] else "it has no case"
 
 
-def _cases(result: Row) -> str:
-    return f"{counted(result['cases'], 'held-out case')} ({result['high']} {target().high})"
+def _cases(result: Row, target: NamedTarget) -> str:
+    return f"{counted(result['cases'], 'held-out case')} ({result['high']} {target.high})"
 
 
 def _test_auc(tmb: TmbResults, model: str) -> str:
     result = tmb.metrics[model]["test"]
     fewer = result["cases"] != tmb.metrics["cases"]["test"]["compared"]
     among = f" on {result['cases']} of them" if fewer else ""
-    return f"{model_label(model)} {estimate(result['auc'])}{among}"
+    return f"{tmb.target.model_label(model)} {estimate(result['auc'])}{among}"
 
 
 def _held_out_findings(tmb: TmbResults) -> Iterator[str]:
+    target = tmb.target
     tests = tmb.metrics["paired_tests"].get(PRIMARY_PAIR)
     if "test" not in tmb.subsets:
         yield (
-            f"{label('test')} has no scored case, so no model was tested. Held-out cases that are "
-            "annotated go to Histo-Test instead."
+            f"{target.label('test')} has no scored case, so no model was tested. Held-out cases "
+            "that are annotated go to Histo-Test instead."
         )
     elif not tests or tests["test"]["p"] is None:
         aucs = (_test_auc(tmb, model) for model in tmb.models)
         shared = tmb.metrics["cases"]["test"]
-        yield f"AUC on {_cases(shared | {'cases': shared['compared']})}: {'; '.join(aucs)}."
+        cases = _cases(shared | {"cases": shared["compared"]}, target)
+        yield f"AUC on {cases}: {'; '.join(aucs)}."
     if "unseen_sites" not in tmb.subsets:
         yield "No test case comes from a site that training never saw."
     elif tests:
-        yield _unseen_sites_finding(tmb.metrics, tests["unseen_sites"])
+        yield _unseen_sites_finding(tmb.metrics, tests["unseen_sites"], target)
 
 
 def _terms(tmb: TmbResults) -> str:
-    high, low = target().high, target().low
-    meaning = cut_off(tmb.study.params, "primary")
-    if target().column:
+    target = tmb.target
+    high, low = target.high, target.low
+    meaning = tmb.study.cut_off("primary")
+    if target.column:
         meaning = "a positive value in that column of the study's tables"
     return (
         f"{high} means {meaning}. The AUC is the chance that a case that is {high} scores above "
@@ -131,12 +124,12 @@ def _terms(tmb: TmbResults) -> str:
     )
 
 
-def _unseen_sites_finding(metrics: Row, test: Row) -> str:
+def _unseen_sites_finding(metrics: Row, test: Row, target: NamedTarget) -> str:
     subject = "The same test on sites that training never saw"
     if test["p"] is None:
         return f"{subject} could not be computed: {_why_untested(test)}."
     verdict = "showed a" if test["p"] < ALPHA else "did not show a"
-    return f"{subject} {verdict} gain. {_comparison(metrics, 'unseen_sites')}"
+    return f"{subject} {verdict} gain. {_comparison(metrics, 'unseen_sites', target)}"
 
 
 def _histology_finding(results: Results) -> Iterator[str]:

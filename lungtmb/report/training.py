@@ -52,18 +52,20 @@ def search(results: Results, stage: str) -> Iterator[Block]:
 
 
 def titration(results: Results) -> Iterator[Block]:
+    target = results.target
     values = results.table("titration", "aucs")
     title = "AUC of WS-S1 by the size of its training set"
     if values.value.notna().any():
         figure, (axes,) = panels(1, 1, 2.8, 6)
         by_name = values.dropna(subset="value").groupby("subset")
         for offset, (subset, rows) in enumerate(by_name, start=-1):
-            points_with_intervals(axes, 100 * rows.share + offset, rows, subset)
+            points_with_intervals(axes, 100 * rows.share + offset, rows, subset, target)
         axes.axhline(0.5, linestyle=":", color=GREY, linewidth=0.8)
         axes.set(xlabel="Training cases used (%)", ylabel="AUC")
         figure.legend(loc="outside lower center", ncols=3)
         yield Picture("titration", title, "Points are set slightly apart.", figure)
     shown = by_subset(
+        target,
         values,
         lambda row: {"Share": f"{row['share']:.0%}", "Trained on": f"{row['cases_per_model']:.0f}"},
         lambda row: f"{estimate(row)}\nn = {row['cases']}",

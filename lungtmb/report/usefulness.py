@@ -1,42 +1,47 @@
 """Whether the probabilities can be believed, what they would save, and for whom they hold."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import points_with_intervals, unit_squares
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
+    NamedTarget,
     Row,
     by_subset,
     estimate_and_cases,
-    model_label,
     number,
     prefixed_estimate,
-    target,
 )
 
 MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}
 
 
 def calibration(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     scores = tmb.table("scores")
     yield Table(
         f"scores_{tmb.threshold}",
         "Average precision and Brier score",
         "Higher precision and a lower Brier score are better. Uninformed is the result of "
-        f"giving every case the same, true, share of {target().high} cases.",
+        f"giving every case the same, true, share of {target.high} cases.",
         by_subset(
+            target,
             scores,
-            lambda row: {"Model": model_label(row["model"]), "Measure": MEASURES[row["measure"]]},
+            lambda row: {
+                "Model": target.model_label(row["model"]),
+                "Measure": MEASURES[row["measure"]],
+            },
             _score,
         ),
         scores,
     )
     bins = tmb.held_out(tmb.table("calibration"))
-    share = f"Share {target().high}"
-    figure, (axes,) = unit_squares([model_label(tmb.lead)], "Predicted probability", share)
+    share = f"Share {target.high}"
+    figure, (axes,) = unit_squares([target.model_label(tmb.lead)], "Predicted probability", share)
     for subset, rows in bins[bins.model == tmb.lead].groupby("subset"):
-        points_with_intervals(axes, rows.predicted, rows, subset)
+        points_with_intervals(axes, rows.predicted, rows, subset, target)
     axes.legend(loc="upper left")
     caption = (
         "Bins hold about equally many cases. A calibrated model follows the diagonal. "
@@ -46,50 +51,54 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
 
 
 def triage(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     values = tmb.table("triage")
     yield Table(
         f"triage_{tmb.threshold}",
-        f"Patients spared {'testing' if target().column else 'sequencing'}",
+        f"Patients spared {'testing' if target.column else 'sequencing'}",
         "Patients below a cut would not be tested. The cut is set on development cases to "
         "reach the wanted sensitivity, which held-out cases may miss.",
         by_subset(
+            target,
             tmb.held_out(values),
             lambda row: {
-                "Model": model_label(row["model"]),
+                "Model": target.model_label(row["model"]),
                 "Wanted sensitivity": f"{row['wanted_sensitivity']:g}",
             },
-            _triaged,
+            partial(_triaged, target=target),
         ),
         values,
     )
 
 
 def subgroups(tmb: TmbResults) -> Iterator[Block]:
+    target = tmb.target
     sites = tmb.table("site_aucs")
     yield Table(
         f"site_alone_{tmb.threshold}",
         "AUC of the site alone",
-        f"Each case is scored by its site's share of {target().high} cases in training. This is "
+        f"Each case is scored by its site's share of {target.high} cases in training. This is "
         "what a model could gain merely by recognising the hospital.",
-        by_subset(sites, lambda row: {"Score": "Site"}, estimate_and_cases),
+        by_subset(target, sites, lambda row: {"Score": "Site"}, estimate_and_cases),
         sites,
     )
     values = tmb.table("subgroups")
     yield Table(
         f"subgroups_{tmb.threshold}",
-        f"AUC of {model_label(tmb.lead)} in subgroups",
+        f"AUC of {target.model_label(tmb.lead)} in subgroups",
         "The CSV file has every model.",
         by_subset(
+            target,
             values[values.model == tmb.lead].sort_values(["by", "group"], kind="stable"),
             lambda row: {"By": row["by"], "Group": row["group"]},
-            _subgroup,
+            partial(_subgroup, target=target),
         ),
         values,
     )
 
 
-def _subgroup(row: Row) -> str:
-    high = f", {row['high']:.0f} {target().high}" if row["high"] >= 0 else ""
+def _subgroup(row: Row, target: NamedTarget) -> str:
+    high = f", {row['high']:.0f} {target.high}" if row["high"] >= 0 else ""
     return estimate_and_cases(row) + high
 
 
@@ -99,12 +108,12 @@ def _score(row: Row) -> str:
     return estimate_and_cases(row, 3) + uninformed
 
 
-def _triaged(row: Row) -> str:
+def _triaged(row: Row, target: NamedTarget) -> str:
     spared = prefixed_estimate(row, "spared_share", "no case")
     if not row["cases"]:
         return spared
-    sensitivity = prefixed_estimate(row, "sensitivity", f"no {target().high} case")
+    sensitivity = prefixed_estimate(row, "sensitivity", f"no {target.high} case")
     return (
         f"{row['spared']} of {row['cases']} spared, {spared}\n"
-        f"{row['missed']} {target().high} missed, sensitivity {sensitivity}"
+        f"{row['missed']} {target.high} missed, sensitivity {sensitivity}"
     )

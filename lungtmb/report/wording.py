@@ -1,8 +1,6 @@
 """Names and numbers as a reader sees them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import pandas as pd
@@ -49,44 +47,26 @@ NAMES = MODEL_NAMES | {
     "spatial_pattern_mixing": "pattern mixing",
 }
 UNITS = {"count": "mutations", "per_megabase": "mutations per megabase"}
-_target_column: ContextVar[str | None] = ContextVar("target_column", default=None)
 
 
-@contextmanager
-def about(column: str | None) -> Iterator[None]:
-    """Inside it, every name is that of a study with this `tables.target`."""
-    token = _target_column.set(column)
-    try:
-        yield
-    finally:
-        _target_column.reset(token)
+class NamedTarget(Target):
+    """What a study predicts, with the labels that bear its name, such as TMB-Test or EGFR-Test."""
 
+    def label(self, name: str) -> str:
+        """How a subset or feature is shown. The user's own names stay as they are."""
+        if (feature := Feature.of(name)).kind is Kind.FRACTION:
+            return f"{feature.name} fraction"
+        return NAMES[name].replace("{target}", self.name) if name in NAMES else name
 
-def target() -> Target:
-    return Target(column=_target_column.get())
+    def model_label(self, name: str) -> str:
+        """How a model is shown. A user's may bear the name of a subset or feature, as `test`."""
+        return self.label(name) if name in MODEL_NAMES else name
 
-
-def label(name: str) -> str:
-    """How a subset or feature is shown. The user's own names stay as they are."""
-    if (feature := Feature.of(name)).kind is Kind.FRACTION:
-        return f"{feature.name} fraction"
-    return NAMES[name].replace("{target}", target().name) if name in NAMES else name
-
-
-def model_label(name: str) -> str:
-    """How a model is shown. A user's may bear the name of a subset or feature, such as `test`."""
-    return label(name) if name in MODEL_NAMES else name
-
-
-def cut_off(params: Row, threshold: str) -> str:
-    return outcome(params["thresholds"][threshold], params["tables"]["unit"])
-
-
-def outcome(threshold: float | None, unit: str | None) -> str:
-    """What a probability is of."""
-    if target().column or not unit:
-        return f"{target().high} status"
-    return f"{threshold:g} {UNITS[unit]} or more"
+    def outcome(self, threshold: float | None, unit: str | None) -> str:
+        """What a probability is of, such as "323 mutations or more"."""
+        if self.column or not unit:
+            return f"{self.high} status"
+        return f"{threshold:g} {UNITS[unit]} or more"
 
 
 def counted(count: int, noun: str) -> str:
@@ -161,6 +141,7 @@ def tabulate(values: pd.DataFrame, cells: Callable[[Row], dict[str, str]]) -> pd
 
 
 def by_subset(
+    target: NamedTarget,
     values: pd.DataFrame,
     keys: Callable[[Row], dict[str, str]],
     cell: Callable[[Row], str] = estimate,
@@ -169,5 +150,5 @@ def by_subset(
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in values.to_dict("records"):
         line = lines.setdefault(tuple(keys(row).values()), keys(row))
-        line[label(row["subset"])] = cell(row)
+        line[target.label(row["subset"])] = cell(row)
     return pd.DataFrame(lines.values()).fillna(undefined("no case"))
