@@ -8,14 +8,12 @@ from lungtmb.report.charts import STYLE
 from lungtmb.report.contents import contents
 from lungtmb.report.page import write_report
 from lungtmb.report.results import Results
-from lungtmb.report.wording import about
 
 
 def report(stage: Stage) -> None:
-    params = read_yaml(PARAMS_FILE)
-    with matplotlib.style.context(STYLE, after_reset=True), about(params["tables"].get("target")):
-        sections = contents(Results(stage, params))
-        write_report(sections, stage.source, stage.folder)
+    results = Results(stage, read_yaml(PARAMS_FILE))
+    with matplotlib.style.context(STYLE, after_reset=True):
+        write_report(contents(results), stage.source, results.target, stage.folder)
     print(f"The report is {stage.folder / 'report.html'}.")
 
 
