@@ -19,7 +19,8 @@ from lungtmb.cli.app import app
 from lungtmb.pipeline.params import read_yaml
 
 CHECKOUT = Path(__file__).parents[1]
-FILES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+MANUAL = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+FILES = [*MANUAL, CHECKOUT / "CHANGELOG.md"]
 PAGES = {path: MarkdownIt().enable("table").parse(path.read_text()) for path in FILES}
 BLOCKS = [each.content for page in PAGES.values() for each in page if each.info == "sh"]
 SUBCOMMANDS = typer.main.get_command(app).commands
@@ -33,6 +34,7 @@ IN_A_STUDY = {
 ANYWHERE = {"init", "cohort", "inspect", "predict"}
 # These describe inputs that the smoke cohort lacks.
 OTHER_INPUTS = re.compile(r"--(annotations|column|embeddings|feature|slides|table|unit)\b")
+SOURCE_FILE = re.compile(r"(lungtmb|stages|tests|benchmarks|profiles)/[\w/]+\.(py|yaml)")
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 
 
@@ -106,6 +108,14 @@ def test_links_lead_to_a_file_and_its_heading(path):
             target = (path.parent / file).resolve() if file else path
             assert target.exists(), link
             assert not anchor or anchor in anchors(PAGES[target]), link
+
+
+@pytest.mark.parametrize("path", MANUAL, ids=lambda path: path.name)
+def test_the_source_files_that_a_page_names_exist(path):
+    inline = [each for token in PAGES[path] for each in token.children or []]
+    for name in (each.content for each in inline if each.type == "code_inline"):
+        if SOURCE_FILE.fullmatch(name):
+            assert (CHECKOUT / name).exists(), name
 
 
 def files_read(command):
