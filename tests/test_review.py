@@ -126,7 +126,7 @@ def test_a_lock_from_half_a_run_is_stale(clone):
     del lock["stages"]["plots"]
     YAML().dump(lock, clone / "dvc.lock")
     causes = stale_stages(clone)
-    assert causes["stage_two"] == "it ran on another data/features"
+    assert causes["stage_two"] == "data/features has changed since this stage ran"
     assert causes["plots"] == "dvc.lock has no record of it"
     assert "evaluate_tmb" not in causes
 
@@ -136,7 +136,9 @@ def test_one_file_of_an_output_is_checked_where_the_cache_lists_it(smoke_copy):
     deps = {dep["path"]: dep for dep in lock["stages"]["train_weak"]["deps"]}
     deps["data/split/ws_train.csv"]["md5"] = "0" * 32
     YAML().dump(lock, smoke_copy / "dvc.lock")
-    assert stale_stages(smoke_copy) == {"train_weak": "it ran on another data/split/ws_train.csv"}
+    assert stale_stages(smoke_copy) == {
+        "train_weak": "data/split/ws_train.csv has changed since this stage ran"
+    }
 
 
 def test_metrics_need_a_lock_but_a_new_study_needs_neither(clone):
