@@ -36,7 +36,7 @@ pytestmark = pytest.mark.slow
 
 TOY_FILE = Path(__file__).with_name("toy_pipeline.py")
 TOY = runpy.run_path(str(TOY_FILE))
-MODELS, CELLS = "TMB models", "Histology on calibration slides"
+MODELS, PATCHES = "TMB models", "Histology on calibration slides"
 
 
 def git(study, *arguments):
@@ -161,7 +161,7 @@ def test_a_lucky_seed_is_no_gain(study):
     found = compare_revisions(study, "one", "two")
     assert [change.key for change in found.parameters] == ["train_histology.seed"]
     assert found.retrained == ["LungCNN-Histo"]
-    assert set(verdicts(found, CELLS).values()) == {"within training noise"}
+    assert set(verdicts(found, PATCHES).values()) == {"within training noise"}
     assert verdicts(found)["histology"] in ("within training noise", "no clear change")
     assert verdicts(found)["ws_s1"] == "identical"
 
@@ -169,7 +169,7 @@ def test_a_lucky_seed_is_no_gain(study):
 def test_a_setting_for_inference_alone_is_no_retraining(study):
     save(study, "turned", {"train_histology.orientations": 8})
     found = compare_revisions(study, "main", "turned")
-    assert verdicts(found, CELLS)["mean"] == verdicts(found)["histology"] == "better"
+    assert verdicts(found, PATCHES)["mean"] == verdicts(found)["histology"] == "better"
     assert not found.retrained and not any(row.allows_for_training for row in found.rows)
 
 
@@ -220,7 +220,7 @@ def test_one_replica_cannot_tell(study):
     found = compare_revisions(study, "main")
     changed = [row for row in found.rows if row.verdict != "identical"]
     assert [(r.verdict, r.difference.reason) for r in changed] == [
-        ("cannot tell", "one replica")
+        ("cannot tell", "training noise needs two replicas")
     ] * 5
 
 
@@ -230,7 +230,7 @@ def test_a_probe_whose_luck_was_not_measured_cannot_show_a_gain(study):
 
     def histology_verdicts(a, b):
         found = compare_revisions(study, a, b)
-        return {verdicts(found)["histology"], *verdicts(found, CELLS).values()}
+        return {verdicts(found)["histology"], *verdicts(found, PATCHES).values()}
 
     save(study, "blind", {"train_histology.skill": 0.1})
     save(study, "unshared", {}, edit=probed("probe.weights.h5"))
@@ -269,7 +269,7 @@ def test_differing_cases_and_labels_come_first_and_are_left_out(study):
     assert all("Cases differ" in text.splitlines()[0] for text in every_view(found)[:2])
 
 
-def test_cells_pair_by_slide_position_and_class_name(study):
+def test_patches_pair_by_slide_position_and_class_name(study):
     def rearrange(data):
         with np.load(data / "calibrate/cells.npz") as file:
             cells = dict(file)
@@ -287,8 +287,8 @@ def test_cells_pair_by_slide_position_and_class_name(study):
 
     save(study, "rearranged", {}, ["calibrate"], rearrange)
     found = compare_revisions(study, "main")
-    assert set(verdicts(found, CELLS).values()) == {"identical"}
-    assert f"Identical throughout: `{MODELS}`, `{CELLS}`." in views.markdown(found)
+    assert set(verdicts(found, PATCHES).values()) == {"identical"}
+    assert f"Identical throughout: `{MODELS}`, `{PATCHES}`." in views.markdown(found)
     assert "150 only in A, 0 only in B and 7 with another label" in warnings(found)
 
 
@@ -355,7 +355,7 @@ def test_outputs_come_from_a_remote_and_missing_ones_are_named(study, tmp_path):
     shutil.rmtree(study / ".dvc/cache")
     shutil.rmtree(study / "data")
     found = compare_revisions(study, "main", "blind")
-    assert verdicts(found)["ws_s1"] == "worse" and not verdicts(found, CELLS)
+    assert verdicts(found)["ws_s1"] == "worse" and not verdicts(found, PATCHES)
     assert "Histology is not compared" in views.markdown(found)
     assert found.retrained == ["WS-S1"]  # with its weights unlisted
 
@@ -365,17 +365,19 @@ def test_outputs_come_from_a_remote_and_missing_ones_are_named(study, tmp_path):
     assert "`stage_two` for 'main'" in failed.stderr and str(tmp_path) not in failed.stderr
 
 
-def test_outputs_of_the_first_release_are_compared_as_far_as_they_go(study):
-    def as_released(data):
-        (data / "features/replicas.csv").unlink()
+def test_a_revision_is_compared_as_far_as_its_outputs_go(study):
+    def with_less(data):
+        replicas = pd.read_csv(file := data / "features/replicas.csv")
+        replicas[["case_id", "replica"]].to_csv(file, index=False)  # as for a spatial feature
         (data / "calibrate/cells.npz").rename(data / "calibrate/class_weights.json")
-        np.savez(data / "map_slides/test_cells/own.npz", classes=["solid"], labels=[0])
+        (data / "map_slides/test_cells/own.npz").rename(data / "map_slides/cells.csv")
 
-    save(study, "old", {"train_histology.seed": 1, "train_weak.skill": 0}, edit=as_released)
-    for test in (False, True):
-        found = compare_revisions(study, "old", "main", test)
+    save(study, "less", {"train_histology.seed": 1, "train_weak.skill": 0}, edit=with_less)
+    for test, split in [(False, "Histo-Calibration"), (True, "Histo-Test")]:
+        found = compare_revisions(study, "less", "main", test)
         assert [row.verdict for row in found.rows] == ["identical", "cannot tell", "better"]
-        assert "A saved no cells" in views.markdown(found)
+        assert found.rows[1].difference.reason == "training noise was not saved"
+        assert f"has no annotated slide in {split}" in views.markdown(found)
 
 
 def test_bad_revisions_get_a_message(study, tmp_path):

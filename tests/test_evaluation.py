@@ -27,28 +27,33 @@ def test_a_class_that_the_model_lacks_is_null_and_still_counts_against_the_other
     assert confusion(labels, scores, NAMES, known).cells.tolist() == counts.ravel().tolist()
 
 
-def test_the_four_kappas_use_the_cells_that_the_paper_names():
+def test_the_four_kappas_use_the_patches_that_the_paper_names():
     rng = np.random.default_rng(0)
     truth = rng.integers(4, size=(5, 1, 9, 9))
     raters = np.where(rng.random((5, 3, 9, 9)) < 0.3, rng.integers(-1, 4, (5, 3, 9, 9)), truth)
     kappa = concordance_metrics(zip("abcde", map(list, raters), strict=True), CLASSES, STATISTICS)
-    cells = np.moveaxis(raters, 1, -1).reshape(-1, 3)
-    cells = cells[cells.min(axis=1) >= 0]
-    subsets = [cells, cells < 2, cells[cells.max(axis=1) < 2], cells[cells.min(axis=1) >= 2]]
+    patches = np.moveaxis(raters, 1, -1).reshape(-1, 3)
+    patches = patches[patches.min(axis=1) >= 0]
+    subsets = [
+        patches,
+        patches < 2,
+        patches[patches.max(axis=1) < 2],
+        patches[patches.min(axis=1) >= 2],
+    ]
     expected = [fleiss_kappa(aggregate_raters(subset)[0]) for subset in subsets]
     assert list(kappa["kappa"]) == ["all", "tumor_or_not", "tumor_subtypes", "non_tumor"]
     assert [each["value"] for each in kappa["kappa"].values()] == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("cases", [2, 3])
-def test_many_cells_of_two_cases_give_no_interval(cases):
+def test_many_patches_of_two_cases_give_no_interval(cases):
     rng = np.random.default_rng(0)
     raters = rng.integers(3, size=(cases, 2, 20, 20))
     kappa = concordance_metrics(enumerate(map(list, raters)), CLASSES, STATISTICS)["kappa"]["all"]
     labels, groups = raters.ravel(), np.arange(raters.size) % cases
     scores = rng.random((raters.size, 4))
     aucs = histology_metrics(labels, scores, groups, NAMES, NAMES, STATISTICS)["auc"]
-    assert aucs["other"]["reason"] == "no consensus cell of it"
+    assert aucs["other"]["reason"] == "no patch that all raters gave this class"
     for estimate in (kappa, aucs["mean"]):
         assert estimate["value"] is not None
         assert (estimate["ci_low"] is None) == ("percentile_low" not in estimate) == (cases == 2)

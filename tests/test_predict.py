@@ -16,18 +16,20 @@ from skimage.data import immunohistochemistry
 
 from lungtmb.cli.app import main
 from lungtmb.errors import InputError
-from lungtmb.models.histology.ensemble import Ensemble
-from lungtmb.models.ws_s1.tiles import FoldModels
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.registry import image_models
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline import checksums
 from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.locations import WORK_VARIABLE
 from lungtmb.pipeline.stage import Stage
 from lungtmb.prediction import Predictor, predict_table
 from lungtmb.prediction import case as slide_inputs
+from lungtmb.prediction import predictor as predictor_module
 from lungtmb.prediction.explanation import explanation
 from lungtmb.slides import Slide, read_annotations
 from lungtmb.study.profiles import set_params
-from stages.model import TRAINED_BY
 from stages.model import model as model_stage
 
 pytestmark = pytest.mark.slow
@@ -51,7 +53,7 @@ def networks_built_once():
         return remembered
 
     with pytest.MonkeyPatch.context() as patch:
-        for network in (Ensemble, FoldModels):
+        for network in (LungCnnHisto, WsS1):
             patch.setattr(network, "load", remembering(network.load))
         yield
 
@@ -97,7 +99,8 @@ def saved_again(smoke, tmp_path_factory):
         study = tmp_path_factory.mktemp("study")
         for name in ("lungtmb", "stages", "metrics", "dvc.yaml"):
             (study / name).symlink_to(smoke / name)
-        for name in ("split", "tiles", "calibrate", "features", "stage_two", *TRAINED_BY.values()):
+        trained = [each.trained_in for each in image_models().values()]
+        for name in ("split", "tiles", "calibrate", "features", "stage_two", *trained):
             shutil.copytree(smoke / "data" / name, study / "data" / name)
         shutil.copy(smoke / "params.yaml", study)
         set_params(study, {"inputs.source": "hospital"})
@@ -182,6 +185,25 @@ def test_the_files_agree_and_leave_no_tiles_or_paths(smoke, predictor, slide, tm
     drawn = sum(r.geometry.area for r in regions if r.label == result.predominant_pattern)
     share = result.fractions[result.predominant_pattern]
     assert drawn * pixel_mm2 == pytest.approx(share * result.tumor_mm2, rel=0.01)
+
+
+@pytest.mark.parametrize("shared_store", [False, True])
+def test_tiles_stay_in_the_output_folder(predictor, slide, tmp_path, monkeypatch, shared_store):
+    stored, write_page = set(), predictor_module.write_page
+
+    def look_and_write(*arguments):
+        stored.update(path.name for path in (tmp_path / "out").glob("**/.lungtmb-work/*"))
+        write_page(*arguments)
+
+    monkeypatch.setattr(predictor_module, "write_page", look_and_write)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    monkeypatch.setenv(WORK_VARIABLE, str(tmp_path / "store") if shared_store else "")
+    (tmp_path / "cases.csv").write_text(f"case,slide\nA,{slide}\n")
+    assert predict_table(predictor, "cases.csv", "out")[0].status == "scored"
+    assert {"tiles", "maps", "tile_scores"} <= stored
+    assert {path.name for path in tmp_path.iterdir()} == {"cases.csv", "out"}
+    assert not list(tmp_path.rglob(".lungtmb-work"))
 
 
 def test_the_explanation_adds_up(smoke, predictor, slide, tmp_path):

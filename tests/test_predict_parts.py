@@ -10,10 +10,9 @@ from filelock import FileLock
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import distinct, safe_name
-from lungtmb.pipeline.locations import work_folder
 from lungtmb.prediction.assessment import percent_steps
 from lungtmb.prediction.case import parse_values, single_case
-from lungtmb.prediction.output_folder import LOCK_FILE, publish
+from lungtmb.prediction.output_folder import LOCK_FILE, SCRATCH_FOLDER, publish
 from lungtmb.prediction.result import write_sheet
 from lungtmb.prediction.table import read_case_table
 from lungtmb.tables.settings import Reading
@@ -53,7 +52,8 @@ def test_a_spreadsheet_sees_no_formula(tmp_path):
 
 def writing(**files):
     def write(folder):
-        (work_folder() / "tile.jpg").write_text("a patient's pixels")
+        (scratch,) = (each for each in folder.parents if each.name == SCRATCH_FOLDER)
+        (scratch / "tile.jpg").write_text("a patient's pixels")
         for name, text in files.items():
             (folder / name).write_text(text)
 

@@ -12,9 +12,19 @@ from lungtmb.errors import InputError, LungtmbError
 
 REGRESSED, FAILED = 1, 2  # exit statuses
 PIPED_WIDTH = 120  # characters
+STALE_ADVICE = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
+LEFT_OVER_ADVICE = (
+    "These outputs are left from another branch or experiment, or were changed. "
+    "Run `dvc checkout`, or `dvc pull` if this machine has never had this revision's."
+)
+NO_RESULTS_ADVICE = (
+    "This revision has no results, so these outputs are left from another one. Run `make repro`."
+)
 
 
 class Format(StrEnum):
+    """How a comparison is printed."""
+
     TABLE = "table"
     MARKDOWN = "markdown"
     JSON = "json"
@@ -58,14 +68,6 @@ def compare(
         raise typer.Exit(REGRESSED)
     if fail_on_regression and comparison.b.stale:  # or a change that was never run would pass
         raise typer.Exit(FAILED)
-
-
-STALE_ADVICE = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
-LEFT_OVER_ADVICE = (
-    "These outputs are left from another branch or experiment, or were changed. "
-    "Run `dvc checkout`, or `dvc pull` if this machine has never had this revision's."
-)
-NO_RESULTS_ADVICE = "This revision has no results, so these are another's. Run `make repro`."
 
 
 def stale() -> None:

@@ -18,7 +18,11 @@ from lungtmb.pipeline.locations import SYNTHETIC
 
 
 def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = False) -> Comparison:
-    """Is `b` better than `a`? Held-out cases are judged only if `test` is set."""
+    """Whether revision `b` of a study is better than `a`, model by model and class by class.
+
+    Held-out cases are judged only if `test` is set. Raises `InputError` if a revision is unknown or
+    has no saved results.
+    """
     with _opened(study, "A", a) as before, _opened(study, "B", b) as after:
         retrained = [m for m in image_models().values() if _was_retrained(m, before, after)]
         found = compare_models(before, after, retrained, test)
@@ -30,7 +34,7 @@ def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = Fals
             test,
             [*_stale_warnings(before), *_stale_warnings(after), *found.warnings],
             changes(before.parameters, after.parameters),
-            [network.title for network in retrained],
+            [model.title for model in retrained],
             rows,
             confidence,
             found.notes,

@@ -9,7 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from lungtmb.comparison.result import Findings, Measured, Note, UnmeasuredError, measure, sameness
+from lungtmb.comparison.result import (
+    NOISE_NOT_SAVED,
+    Findings,
+    Measured,
+    Note,
+    UnmeasuredError,
+    measure,
+    sameness,
+)
 from lungtmb.comparison.revision import Revision, UnavailableError
 from lungtmb.evaluation.histology import CALIBRATION
 from lungtmb.models.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
@@ -19,37 +27,13 @@ from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide, m
 
 POSITION_BITS = 40
 PROBE_PARAMETER = "train_histology.network.probe.windows"
-
 Arrays = dict[str, Any]
-
-
-def saved_patches(revision: Revision, test: bool) -> dict[str, Arrays]:
-    """The calibration slides, or each test source. Patches that lack positions cannot be paired."""
-    stage = "map_slides" if test else "calibrate"
-    sets = {}
-    for file in map(PurePosixPath, revision.files(stage)):
-        if file.match("test_cells/*.npz" if test else "cells.npz"):
-            with np.load(revision.open(stage, str(file))) as arrays:
-                if "positions" in arrays:
-                    sets[file.stem if test else CALIBRATION] = dict(arrays)
-    return sets
-
-
-def require_probe_spread(a: Revision, b: Revision) -> None:
-    """Raises `UnmeasuredError` if the probes differ and one lacks the shares that show its luck."""
-    try:
-        sides = [side.files("train_histology") for side in (a, b)]
-        differ = sides[0].get(PROBE_FILE) != sides[1].get(PROBE_FILE)
-        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in sides)
-    except UnavailableError:
-        hidden = any(PROBE_PARAMETER in side.parameters for side in (a, b))
-    if hidden:
-        raise UnmeasuredError("no spread saved")
+Retrained = tuple[Revision, Revision] | None  # both sides, if their networks differ
 
 
 @dataclass(frozen=True)
-class Patches:
-    """Some `rows` of a file of scored cells."""
+class _Patches:
+    """Some `rows` of a file of scored patches."""
 
     saved: Arrays
     rows: Integers
@@ -69,18 +53,67 @@ class Patches:
         return np.asarray(self.saved["probabilities"][self.rows, self.classes.index(name)])
 
     def replica_aucs(self, name: str) -> list[float]:
-        """On those of the rows for which each replica's own scores were kept."""
+        """Each replica's AUC for a class, on the rows for which its own scores were kept."""
         sampled, by_replica = self.saved["sampled"], self.saved["replica_probabilities"]
         if by_replica.shape[1] < 2:
-            raise UnmeasuredError("one replica")
+            raise UnmeasuredError("training noise needs two replicas")
         kept = np.isin(sampled, self.rows)
-        positive = Patches(self.saved, sampled[kept]).are(name)
+        positive = _Patches(self.saved, sampled[kept]).are(name)
         scores = by_replica[kept, :, self.classes.index(name)]
         return [auc_over_cases(positive, replica).value() for replica in scores.T]
 
 
-def paired(a: Arrays, b: Arrays) -> tuple[Patches, Patches, int]:
-    """The cells that both sides have and label alike, and how many they label differently."""
+def require_probe_spread(a: Revision, b: Revision) -> None:
+    """Raises `UnmeasuredError` if the probes differ and one's training noise was not saved."""
+    try:
+        sides = [side.files("train_histology") for side in (a, b)]
+        differ = sides[0].get(PROBE_FILE) != sides[1].get(PROBE_FILE)
+        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in sides)
+    except UnavailableError:
+        hidden = any(PROBE_PARAMETER in side.parameters for side in (a, b))
+    if hidden:
+        raise UnmeasuredError(NOISE_NOT_SAVED)
+
+
+def compare_histology(a: Revision, b: Revision, retrained: bool, test: bool) -> Findings:
+    """Each class's AUC and their mean, on the patches that both revisions scored."""
+    sets, found = [], Findings()
+    for revision in (a, b):
+        skipped = f"Histology is not compared: {revision.side}"
+        try:
+            sets.append(_saved_patches(revision, test))
+        except UnavailableError:
+            text = (
+                f"{skipped} has its scores of annotated patches neither in DVC's cache nor on a "
+                "remote that answers. Run `dvc push` where it was made, or `dvc repro` on it."
+            )
+            return Findings(notes=[Note(text)])
+        if not sets[-1]:
+            split = "Histo-Test" if test else "Histo-Calibration"
+            text = f"{skipped} did not train LungCNN-Histo, or has no annotated slide in {split}."
+            return Findings(notes=[Note(text)])
+    if unpaired := sorted(sets[0].keys() ^ sets[1].keys()):
+        text = "Slides differ: only one revision has test slides from"
+        found.warnings.append(Note(text, unpaired))
+    for source in sorted(sets[0].keys() & sets[1].keys()):
+        saved = sets[0][source], sets[1][source]
+        found += _compare_source(source, *saved, (a, b) if retrained else None)
+    return found
+
+
+def _saved_patches(revision: Revision, test: bool) -> dict[str, Arrays]:
+    """The scores of annotated patches: on the calibration slides, or by test source."""
+    stage = "map_slides" if test else "calibrate"
+    sets = {}
+    for file in map(PurePosixPath, revision.files(stage)):
+        if file.match("test_cells/*.npz" if test else "cells.npz"):
+            with np.load(revision.open(stage, str(file))) as arrays:
+                sets[file.stem if test else CALIBRATION] = dict(arrays)
+    return sets
+
+
+def _paired(a: Arrays, b: Arrays) -> tuple[_Patches, _Patches, int]:
+    """The patches that both sides have and label alike, and how many they label differently."""
     slides = pd.Index(np.union1d(a["slides"], b["slides"]))
     place_a, place_b = (
         (slides.get_indexer(side["slides"])[side["slide_of_cell"]] << POSITION_BITS)
@@ -89,50 +122,29 @@ def paired(a: Arrays, b: Arrays) -> tuple[Patches, Patches, int]:
     )
     _, in_a, in_b = np.intersect1d(place_a, place_b, assume_unique=True, return_indices=True)
     alike = a["labels"][in_a] == pd.Index(a["names"]).get_indexer(b["names"])[b["labels"][in_b]]
-    return Patches(a, in_a[alike]), Patches(b, in_b[alike]), int(np.count_nonzero(~alike))
-
-
-Retrained = tuple[Revision, Revision] | None  # both sides, if their networks differ
-
-
-def compare_histology(a: Revision, b: Revision, retrained: bool, test: bool) -> Findings:
-    sets, found = [], Findings()
-    for revision in (a, b):
-        skipped = f"Histology is not compared: {revision.side}"
-        try:
-            sets.append(saved_patches(revision, test))
-        except UnavailableError:
-            return Findings(notes=[Note(f"{skipped} has its cells in no cache or remote here.")])
-        if not sets[-1]:
-            slides = "test slides" if test else CALIBRATION
-            return Findings(notes=[Note(f"{skipped} saved no cells of {slides} to pair.")])
-    if unpaired := sorted(sets[0].keys() ^ sets[1].keys()):
-        found.warnings.append(Note("Slides differ: only one side has the test sources", unpaired))
-    for source in sorted(sets[0].keys() & sets[1].keys()):
-        cells = sets[0][source], sets[1][source]
-        found += _compare_source(source, *cells, (a, b) if retrained else None)
-    return found
+    return _Patches(a, in_a[alike]), _Patches(b, in_b[alike]), int(np.count_nonzero(~alike))
 
 
 def _compare_source(source: str, a: Arrays, b: Arrays, retrained: Retrained) -> Findings:
-    before, after, relabelled = paired(a, b)
+    before, after, relabelled = _paired(a, b)
     found, shared = Findings(), len(before.rows) + relabelled
     only_a, only_b = (len(side["labels"]) - shared for side in (a, b))
     if only_a or only_b or relabelled:
         text = (
-            f"Annotated cells differ: {only_a} only in A, {only_b} only in B and {relabelled} "
-            f"with another label are left out. {len(before.rows)} are compared in"
+            f"Annotated patches differ: {only_a} only in A, {only_b} only in B and {relabelled} "
+            f"with another label are left out. The other {len(before.rows)} are compared, on"
         )
         found.warnings.append(Note(text, [source]))
     if unpaired := sorted(set(before.classes) ^ set(after.classes)):
-        found.notes.append(Note("Not compared, as only one side learnt them:", unpaired))
+        text = "These classes are not compared, as only one revision learnt them:"
+        found.notes.append(Note(text, unpaired))
     if len(before.rows):
         found.measured += _classes_and_mean(f"Histology on {source}", before, after, retrained)
     return found
 
 
 def _classes_and_mean(
-    section: str, a: Patches, b: Patches, retrained: Retrained
+    section: str, a: _Patches, b: _Patches, retrained: Retrained
 ) -> Iterator[Measured]:
     cases = cells_by_slide(a.cases, a.rows)
     names = [name for name in a.classes if name in b.classes]

@@ -6,7 +6,14 @@ from functools import cached_property, partial
 import pandas as pd
 
 from lungtmb.comparison.histology import require_probe_spread
-from lungtmb.comparison.result import Findings, Note, UnmeasuredError, measure, sameness
+from lungtmb.comparison.result import (
+    NOISE_NOT_SAVED,
+    Findings,
+    Note,
+    UnmeasuredError,
+    measure,
+    sameness,
+)
 from lungtmb.comparison.revision import Revision
 from lungtmb.evaluation.tmb import compared_cases, core_models
 from lungtmb.models.histology.model import LungCnnHisto
@@ -20,34 +27,41 @@ from lungtmb.tmb.selection import CrossValidation
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 THRESHOLD = "primary"
+TMB_SECTION = "TMB models"
 
 
-class Predictions:
+class _Predictions:
+    """One revision's stage-two models and their predictions, at the primary threshold."""
+
     def __init__(self, revision: Revision, test: bool) -> None:
         self.revision, self._test = revision, test
         fitted = revision.json("stage_two", "models.json")[THRESHOLD]
-        self.models, self.target = fitted["models"], fitted.get("column")  # None is TMB
+        self.models, self.target = fitted["models"], fitted["column"]  # None is TMB
         rows = revision.frame("stage_two", "predictions.csv")
         self.cases = rows[rows.threshold == THRESHOLD].set_index("case_id")
         # The cases of metrics/tmb.json, so that the AUCs here are the ones there.
         subset = "test" if test else "development"
         self.scored = compared_cases(self.cases, core_models(self.models), subset)
 
-    def inputs_from(self, network: type[ImageModel], model: str) -> list[str]:
+    def inputs_from(self, image_model: type[ImageModel], model: str) -> list[str]:
+        """Those inputs of a stage-two model that come from an image model."""
         features = {name: Feature.of(name) for name in self._inputs(model)}
         # A user's own table may bear the name of a block that is switched off.
         own = [name for name, feature in features.items() if feature.kind is not Kind.DECLARED]
-        return [name for name in own if features[name].block in network.blocks]
+        return [name for name in own if features[name].block in image_model.blocks]
 
     def folds(self, cases: pd.Index) -> pd.Series:
         return self._features.weak_fold[cases]
 
-    def by_member(self, network: type[ImageModel], model: str) -> list[pd.Series]:
-        """The model's predictions, had the network been only one of its replicas or folds."""
-        columns = self.inputs_from(network, model)
-        members = (self._replicas if network.member == "replica" else self._fold_models)(columns)
+    def by_member(self, image_model: type[ImageModel], model: str) -> list[pd.Series]:
+        """The model's predictions, had the image model been only one of its replicas or folds."""
+        columns = self.inputs_from(image_model, model)
+        members = (self._replicas if image_model.member == "replica" else self._fold_models)(
+            columns
+        )
         if len(members) < 2:
-            raise UnmeasuredError(f"one {network.member}" if members else "no spread saved")
+            too_few = f"training noise needs two {image_model.member}s"
+            raise UnmeasuredError(too_few if members else NOISE_NOT_SAVED)
         return [self._refit(model, member.combine_first(self._features)) for member in members]
 
     def _inputs(self, model: str) -> list[str]:
@@ -59,14 +73,12 @@ class Predictions:
     @cached_property
     def _features(self) -> pd.DataFrame:
         cases = self.revision.frame("features", "cases.csv").set_index("case_id")
-        # A revision from 0.3.0 has no final networks, and scored held-out cases with the folds'.
+        # A revision from 0.3.0 has no final members, and scored held-out cases with the folds'.
         return cases.fillna({s: cases[own].mean(axis=1) for s, own in fold_columns(cases).items()})
 
     def _replicas(self, columns: list[str]) -> list[pd.DataFrame]:
-        if "replicas.csv" not in self.revision.files("features"):
-            return []
         replicas = self.revision.frame("features", "replicas.csv").set_index("case_id")
-        if not set(columns) <= set(replicas):
+        if not set(columns) <= set(replicas):  # spatial features are not saved by replica
             return []
         return [rows[columns] for _, rows in replicas.groupby("replica")]
 
@@ -92,15 +104,16 @@ class Predictions:
         return pd.Series(regression.logits(Design.of(tested, inputs)), tested.index)
 
 
-TMB_SECTION = "TMB models"
-
-
 def compare_models(
     a: Revision, b: Revision, retrained: Sequence[type[ImageModel]], test: bool
 ) -> Findings:
+    """The AUC of each stage-two model that both revisions have, on the cases that they share.
+
+    `retrained` has the image models whose training noise the intervals must allow for.
+    """
     if lacking := [each.side for each in (a, b) if "models.json" not in each.files("stage_two")]:
         return Findings(notes=[Note(f"No stage-two model was fitted in {' or '.join(lacking)}.")])
-    before, after = sides = Predictions(a, test), Predictions(b, test)
+    before, after = sides = _Predictions(a, test), _Predictions(b, test)
     if before.target != after.target:
         targets = [side.target or "TMB" for side in sides]
         return Findings(warnings=[Note("Not compared, as the targets differ:", targets)])
@@ -115,7 +128,8 @@ def compare_models(
     for model in filter(after.models.__contains__, before.models):
         scores = pd.concat([side.scored[model][kept] for side in sides], axis=1, keys=["a", "b"])
         if gaps := int(scores.isna().sum(axis=1).eq(1).sum()):
-            found.warnings.append(Note(f"Cases differ: {gaps} scored on one side only by", [model]))
+            text = f"Cases differ: {gaps} are left out, having a score in only one revision from"
+            found.warnings.append(Note(text, [model]))
         scores = scores.dropna()
         high = before.scored.high[scores.index]
         aucs = PairedAucs(_auc(high, scores.a), _auc(high, scores.b))
@@ -126,7 +140,7 @@ def compare_models(
 
 
 def _case_warnings(
-    before: Predictions, after: Predictions, shared: pd.Index, kept: pd.Index
+    before: _Predictions, after: _Predictions, shared: pd.Index, kept: pd.Index
 ) -> Iterator[Note]:
     only_a, only_b = (len(side.scored) - len(shared) for side in (before, after))
     if only_a or only_b:
@@ -150,7 +164,7 @@ def _case_warnings(
 
 
 def _training_noise(
-    sides: Sequence[Predictions],
+    sides: Sequence[_Predictions],
     model: str,
     high: pd.Series,
     aucs: PairedAucs,
@@ -159,19 +173,19 @@ def _training_noise(
 ) -> list[Variance]:
     variances: list[Variance] = []
     partitions: dict[tuple[int, ...], pd.Series] = {}  # one if the sides share their folds
-    for network in retrained:
-        users = [side for side in sides if side.inputs_from(network, model)]
-        if network.member == "fold" and not test:
+    for image_model in retrained:
+        users = [side for side in sides if side.inputs_from(image_model, model)]
+        if image_model.member == "fold" and not test:
             # Only one fold model may score a development case; the others trained on it.
             partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}
         else:
-            members = [side.by_member(network, model) for side in users]
-            if users and network is LungCnnHisto:
+            members = [side.by_member(image_model, model) for side in users]
+            if users and image_model is LungCnnHisto:
                 require_probe_spread(*(side.revision for side in sides))
             variances += variance_among_members(
                 *([_auc(high, scores).value() for scores in each] for each in members),
-                # Replicas are averaged. The final network is one more like those of the folds.
-                averaged=network.member == "replica",
+                # Replicas are averaged. The final member is one more like those of the folds.
+                averaged=image_model.member == "replica",
             )
     return variances + [aucs.variance_among_folds(each.to_numpy()) for each in partitions.values()]
 

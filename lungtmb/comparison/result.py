@@ -12,8 +12,13 @@ from lungtmb.stats.differences import Difference, PairedAucs, Variance, holm_lev
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.significance import holm
 
+NOISE_NOT_SAVED = "training noise was not saved"  # a reason for "cannot tell"
+ROUNDING = 1e-6  # relative; another processor's last digits are no change
+
 
 class Verdict(StrEnum):
+    """What a row says of B against A."""
+
     BETTER = "better"
     WORSE = "worse"
     UNCLEAR = "no clear change"
@@ -25,12 +30,16 @@ class Verdict(StrEnum):
 
 @dataclass(frozen=True)
 class Note:
+    """A sentence for the reader."""
+
     text: str  # ours, and safe as Markdown
     names: list[str] = field(default_factory=list)  # the user's, listed after it
 
 
 @dataclass(frozen=True)
 class Row:
+    """One AUC in both revisions, with its difference and verdict."""
+
     section: str
     name: str
     cases: int
@@ -45,6 +54,8 @@ class Row:
 
 @dataclass(frozen=True)
 class Side:
+    """One of the two revisions, as the reader sees it."""
+
     name: str
     commit: str | None  # None for the workspace
     synthetic: bool
@@ -53,6 +64,8 @@ class Side:
 
 @dataclass(frozen=True)
 class Comparison:
+    """All that `lungtmb compare` shows."""
+
     a: Side
     b: Side
     test: bool
@@ -65,10 +78,8 @@ class Comparison:
 
     @property
     def regressed(self) -> bool:
+        """Whether B is clearly worse in any row."""
         return any(row.verdict == Verdict.WORSE for row in self.rows)
-
-
-ROUNDING = 1e-6  # relative; another processor's last digits are no change
 
 
 class UnmeasuredError(Exception):
@@ -77,12 +88,16 @@ class UnmeasuredError(Exception):
 
 @dataclass(frozen=True)
 class Measured:
+    """A row whose verdict may still depend on how many other rows are tested."""
+
     row: Row
     difference: Difference | None = None  # None if the row has its verdict without a test
 
 
 @dataclass
 class Findings:
+    """The rows, warnings and notes from one part of a comparison. They can be added."""
+
     measured: list[Measured] = field(default_factory=list)
     warnings: list[Note] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -93,6 +108,7 @@ class Findings:
 
 
 def sameness(before: Numbers, after: Numbers) -> Verdict | None:
+    """The verdict if two sets of scores are equal or rank alike, and otherwise None."""
     if np.allclose(before, after, rtol=ROUNDING, atol=0):
         return Verdict.IDENTICAL
     ranks_a, ranks_b = (np.unique(scores, return_inverse=True)[1] for scores in (before, after))
@@ -106,6 +122,11 @@ def measure(
     same: Verdict | None,
     training_noise: Callable[[], list[Variance]],
 ) -> Measured:
+    """The row for a pair of AUCs, with their difference if it can be tested.
+
+    `same` is from `sameness`. `training_noise` gives the variances that retraining adds, or raises
+    `UnmeasuredError`.
+    """
     row = Row(section, name, aucs.before.units, None, None, Estimate(None), Verdict.UNKNOWN)
     if aucs.before.support:
         a, b = aucs.before.value(), aucs.after.value()

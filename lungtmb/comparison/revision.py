@@ -27,7 +27,10 @@ class UnavailableError(InputError):
 
 
 class Revision:
-    """The workspace too is read by its lock, since `git switch` leaves other files in `data/`."""
+    """The parameters and outputs of a commit, an experiment or the workspace.
+
+    The workspace too is read by its lock, since `git switch` leaves other files in `data/`.
+    """
 
     def __init__(self, side: str, name: str, repo: Any) -> None:
         self.side, self.name, self._index = side, name, repo.index
@@ -38,15 +41,19 @@ class Revision:
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        """By dotted key. Where stages disagree, those behind the compared results count."""
+        """The parameters that the stages ran with, by dotted key.
+
+        Where stages disagree, those behind the compared results count.
+        """
         return recorded_parameters([*self._stages, *self._behind_results()])
 
     @cached_property
     def stale(self) -> list[Stale]:
-        """Of the stages that could change the compared results."""
+        """The stale ones among the stages that could change the compared results."""
         return [*find_stale([each for each in self._behind_results() if each.name not in GATES])]
 
     def output_hash(self, stage: str) -> str | None:
+        """DVC's hash of a stage's output folder, or None if the lock has none."""
         recorded: str | None = self._hashes.get(output_folder(stage).as_posix())
         return recorded
 
@@ -60,13 +67,16 @@ class Revision:
         return {path.lstrip("/").removeprefix(f"{folder}/"): found[path]["md5"] for path in found}
 
     def open(self, stage: str, file: str) -> Any:
+        """One file of a stage's output, as a binary stream. Raises `UnavailableError`."""
         with self._fetching(stage):
             return BytesIO(self._files.cat_file((output_folder(stage) / file).as_posix()))
 
     def json(self, stage: str, file: str) -> Any:
+        """The content of a JSON file in a stage's output."""
         return json.load(self.open(stage, file))
 
     def frame(self, stage: str, file: str) -> pd.DataFrame:
+        """The table in a CSV file of a stage's output."""
         return read_frame(self.open(stage, file))
 
     def _behind_results(self) -> list[Any]:

@@ -21,33 +21,40 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.params import flattened
 
 ABSENT = "(absent)"
+WORKSPACE = "workspace"
+BRANCHES_SHOWN = 10
+CAUSES_SHOWN = 3
 
 
 @dataclass(frozen=True)
 class Change:
+    """A parameter's dotted key, and its value on each side."""
+
     key: str
     a: Any
     b: Any
 
 
-def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
-    a, b = flattened(before), flattened(after)
-    pairs = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
-    return [pair for pair in pairs if pair.a != pair.b]
+@dataclass(frozen=True)
+class Stale:
+    """A stage whose results no longer follow from its revision, and why."""
 
+    stage: str
+    parameters: list[str]  # the dotted keys that changed after it ran
+    other_causes: list[str]
 
-def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
-    """As `dvc.lock` has them. If these DVC stages ran with different values, the last counts."""
-    values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
-    return {key: value for each in values for key, value in flattened(each).items()}
-
-
-WORKSPACE = "workspace"
-BRANCHES_SHOWN = 10
+    def __str__(self) -> str:
+        causes = [f"parameter {key} has changed" for key in self.parameters] + self.other_causes
+        more = [f"and {len(causes) - CAUSES_SHOWN} more"] if len(causes) > CAUSES_SHOWN else []
+        return f"{self.stage}: {'; '.join(causes[:CAUSES_SHOWN] + more)}"
 
 
 @contextmanager
 def open_repository(study: Path, name: str = WORKSPACE) -> Iterator[Any]:
+    """DVC's repository of a study, at a branch, tag, commit, experiment or the workspace.
+
+    Raises `InputError` outside a study, or for an unknown revision.
+    """
     try:
         root = Repo.find_root(str(study))
     except NotDvcRepoError as error:
@@ -65,37 +72,8 @@ def open_repository(study: Path, name: str = WORKSPACE) -> Iterator[Any]:
         raise InputError(f"DVC cannot read the pipeline of {name!r}: {error}") from error
 
 
-def _commit(git: Any, name: str) -> str:
-    try:
-        if not name:  # as from an unset variable; DVC would take it for HEAD
-            raise RevError("empty revision")
-        # DVC also resolves `main:dvc.lock`, to something that is no commit.
-        return str(resolve_rev(git, resolve_rev(git, name) + "^{commit}"))
-    except RevError as error:
-        branches = git.list_branches()
-        known = ", ".join(branches[:BRANCHES_SHOWN] + ["…"] * (len(branches) > BRANCHES_SHOWN))
-        raise InputError(
-            f"{name!r} is not one branch, tag, commit or finished experiment. The branches "
-            f"are: {known}. `dvc exp list --all-commits` lists the experiments."
-        ) from error
-
-
-CAUSES_SHOWN = 3
-
-
-@dataclass(frozen=True)
-class Stale:
-    stage: str
-    parameters: list[str]  # the dotted keys that changed after it ran
-    other_causes: list[str]
-
-    def __str__(self) -> str:
-        causes = [f"parameter {key} has changed" for key in self.parameters] + self.other_causes
-        more = [f"and {len(causes) - CAUSES_SHOWN} more"] if len(causes) > CAUSES_SHOWN else []
-        return f"{self.stage}: {'; '.join(causes[:CAUSES_SHOWN] + more)}"
-
-
 def stale_in_workspace(study: Path) -> list[str] | None:
+    """As `stale_stages`, for the study's files as they are on disk."""
     with open_repository(study) as repo:
         return stale_stages(repo)
 
@@ -109,20 +87,8 @@ def stale_stages(repo: Any) -> list[str] | None:
     return list(map(str, find_stale(stages)))
 
 
-def left_over_outputs(repo: Any) -> list[str]:
-    """A line for each output that is here, but is not the one in `dvc.lock`.
-
-    Git does not hold them, so they stay as they were after `git checkout`.
-    """
-    return [
-        f"{out.stage.name}: {out.def_path} is not what dvc.lock records"
-        for out in repo.index.outs
-        if out.stage.cmd and out.use_cache and out.exists and out.changed_checksum()
-    ]
-
-
 def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:
-    """Among these DVC stages, of any revision."""
+    """The stale ones among these DVC stages, which may be of any revision."""
     checked: dict[tuple[str, str], list[str]] = {}  # most stages share most of their code
     for stage in stages:
         if not any(out.hash_info for out in stage.outs):
@@ -141,6 +107,49 @@ def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:
             yield Stale(stage.name, keys, causes)
 
 
+def left_over_outputs(repo: Any) -> list[str]:
+    """A line for each output that is here, but is not the one in `dvc.lock`.
+
+    Git does not hold them, so they stay as they were after `git checkout`.
+    """
+    return [
+        f"{out.stage.name}: {out.def_path} is not what dvc.lock records"
+        for out in repo.index.outs
+        if out.stage.cmd and out.use_cache and out.exists and out.changed_checksum()
+    ]
+
+
+def changes(before: Mapping[str, Any], after: Mapping[str, Any]) -> list[Change]:
+    """The parameters that differ. One that a side lacks has the value `ABSENT` there."""
+    a, b = flattened(before), flattened(after)
+    pairs = (Change(key, a.get(key, ABSENT), b.get(key, ABSENT)) for key in a | b)
+    return [pair for pair in pairs if pair.a != pair.b]
+
+
+def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
+    """The parameters that these DVC stages ran with, as `dvc.lock` has them, by dotted key.
+
+    If the stages ran with different values, the last counts.
+    """
+    values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
+    return {key: value for each in values for key, value in flattened(each).items()}
+
+
+def _commit(git: Any, name: str) -> str:
+    try:
+        if not name:  # as from an unset variable; DVC would take it for HEAD
+            raise RevError("empty revision")
+        # DVC also resolves `main:dvc.lock`, to something that is no commit.
+        return str(resolve_rev(git, resolve_rev(git, name) + "^{commit}"))
+    except RevError as error:
+        branches = git.list_branches()
+        known = ", ".join(branches[:BRANCHES_SHOWN] + ["…"] * (len(branches) > BRANCHES_SHOWN))
+        raise InputError(
+            f"{name!r} is not one branch, tag, commit or finished experiment. The branches "
+            f"are: {known}. `dvc exp list --all-commits` lists the experiments."
+        ) from error
+
+
 def _changed_dependency(dep: Any) -> Iterator[str]:
     path = Path(dep.fs_path)
     producer = next((out for out in dep.repo.index.outs if path.is_relative_to(out.fs_path)), None)
@@ -155,7 +164,7 @@ def _changed_dependency(dep: Any) -> Iterator[str]:
         # One file of a folder has a known hash only if DVC's cache has the folder's listing.
         made = producer if dep.fs_path == producer.fs_path else producer.get_obj(dep.fs_path)
         if made is not None and made.hash_info.value != dep.hash_info.value:
-            yield f"it ran on another {dep.def_path}"
+            yield f"{dep.def_path} has changed since this stage ran"
 
 
 def _present_hash(dep: Any) -> Any:

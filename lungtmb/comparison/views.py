@@ -16,14 +16,17 @@ from lungtmb.comparison.staleness import ABSENT
 from lungtmb.report.quoting import code, markdown_table, printable
 
 STYLES = {Verdict.BETTER: "bold green", Verdict.WORSE: "bold red"}
+TRAINING_MARK = "†"
+SAME_PARAMETERS = "Both were run with the same parameters."
+LONGEST_VALUE = 100  # characters
 
 
 def terminal(comparison: Comparison) -> RenderableType:
-    """Built from `Text`, which rich does not read as markup."""
+    """The comparison for a terminal. It is built from `Text`, which rich reads as no markup."""
     parts: list[RenderableType] = [
         *(Text(_sentence(note, printable), "bold yellow") for note in comparison.warnings),
         Text(_sides(comparison, printable)),
-        Text(basis(comparison)),
+        Text(_basis(comparison)),
         Text(),
     ]
     if comparison.parameters:
@@ -33,51 +36,52 @@ def terminal(comparison: Comparison) -> RenderableType:
         parts += [table, Text()]
     else:
         parts += [Text(SAME_PARAMETERS), Text()]
-    for section, rows in sections(comparison).items():
-        table = _table(["", *headings(comparison)], gap=0)
+    for section, rows in _sections(comparison).items():
+        table = _table(["", *_headings(comparison)], gap=0)
         for column in table.columns[:-1]:  # in a narrow terminal, only the verdict wraps
             column.justify, column.no_wrap = "right" if column.header else "left", True
         for row in rows:
-            cells = [printable(row.name), *figures(row)]
+            cells = [printable(row.name), *_figures(row)]
             table.add_row(*map(Text, cells), style=STYLES.get(row.verdict))
         parts += [Text(printable(section), "bold"), table, Text()]
-    parts += [Text(_sentence(note, printable)) for note in footnotes(comparison)]
-    return Group(*parts, Text(conclusion(comparison), "bold"))
+    parts += [Text(_sentence(note, printable)) for note in _footnotes(comparison)]
+    return Group(*parts, Text(_conclusion(comparison), "bold"))
 
 
 def markdown(comparison: Comparison) -> str:
-    """Users' text goes in code spans, where it cannot link, mention or format."""
+    """The comparison as Markdown. Users' text is in code spans, where it cannot link or format."""
     parts = [
         *(f"> **Warning.** {_sentence(note, code)}" for note in comparison.warnings),
-        f"**{conclusion(comparison)}** {_sides(comparison, code)}",
-        basis(comparison),
+        f"**{_conclusion(comparison)}** {_sides(comparison, code)}",
+        _basis(comparison),
     ]
     changed = [[*map(code, cells)] for cells in _changes(comparison)]
     parts.append(markdown_table(["Parameter", "A", "B"], changed) if changed else SAME_PARAMETERS)
-    for section, rows in sections(comparison).items():
+    for section, rows in _sections(comparison).items():
         lines = []
         for row in rows:
-            *numbers, verdict = figures(row)
+            *numbers, verdict = _figures(row)
             verdict = f"**{verdict}**" if row.verdict in STYLES else verdict
             lines.append([code(row.name), *numbers, verdict])
-        parts.append(markdown_table([code(section), *headings(comparison)], lines))
-    parts += [_sentence(note, code) for note in footnotes(comparison)]
+        parts.append(markdown_table([code(section), *_headings(comparison)], lines))
+    parts += [_sentence(note, code) for note in _footnotes(comparison)]
     return "\n\n".join(parts) + "\n"
 
 
 def as_json(comparison: Comparison) -> str:
+    """The comparison as the text of a JSON file."""
     content = asdict(comparison) | {
         "warnings": [_sentence(note, str) for note in comparison.warnings],
         "rows": [asdict(row) | {"difference": row.difference.to_json()} for row in comparison.rows],
         "notes": [_sentence(note, str) for note in comparison.notes],
-        "conclusion": conclusion(comparison),
+        "conclusion": _conclusion(comparison),
         "regressed": comparison.regressed,
     }
     return json.dumps(content, indent=2, allow_nan=False, default=str) + "\n"
 
 
 def _sides(comparison: Comparison, quote: Callable[[str], str]) -> str:
-    a, b = (quote(side_name(side)) for side in (comparison.a, comparison.b))
+    a, b = (quote(_side_name(side)) for side in (comparison.a, comparison.b))
     return f"A is {a}, B is {b}."
 
 
@@ -87,7 +91,7 @@ def _sentence(note: Note, quote: Callable[[str], str]) -> str:
 
 def _changes(comparison: Comparison) -> Iterator[list[str]]:
     for change in comparison.parameters:
-        yield [change.key, value_text(change.a), value_text(change.b)]
+        yield [change.key, _value_text(change.a), _value_text(change.b)]
 
 
 def _table(headings: list[str], gap: int) -> Table:
@@ -97,17 +101,12 @@ def _table(headings: list[str], gap: int) -> Table:
     return table
 
 
-TRAINING_MARK = "†"
-SAME_PARAMETERS = "Both were run with the same parameters."
-LONGEST_VALUE = 100  # characters
-
-
-def side_name(side: Side) -> str:
+def _side_name(side: Side) -> str:
     known = side.commit is None or side.commit.startswith(side.name)
     return side.name if known else f"{side.name} ({str(side.commit)[:7]})"
 
 
-def basis(comparison: Comparison) -> str:
+def _basis(comparison: Comparison) -> str:
     judged = (
         "Judged on the held-out test cases."
         if comparison.test
@@ -117,7 +116,7 @@ def basis(comparison: Comparison) -> str:
     return f"{judged} The data of {' and '.join(sides)} are synthetic." if sides else judged
 
 
-def conclusion(comparison: Comparison) -> str:
+def _conclusion(comparison: Comparison) -> str:
     left_out = " Some results were not compared." if comparison.rows and comparison.notes else ""
     warned = " Mind the warnings above." if comparison.warnings else ""
     unrun = "B has changes that were not run, so this does not judge them. " * comparison.b.stale
@@ -138,16 +137,16 @@ def _tally(comparison: Comparison) -> str:
     return f"B is {found}." + (f" Cannot tell for {unknown} of the rows." if unknown else "")
 
 
-def sections(comparison: Comparison) -> dict[str, list[Row]]:
-    """Those in which anything changed."""
+def _sections(comparison: Comparison) -> dict[str, list[Row]]:
+    """The rows of each section in which anything changed."""
     rows = comparison.rows
     changed = (row.section for row in rows if row.verdict != Verdict.IDENTICAL)
     return {section: [row for row in rows if row.section == section] for section in changed}
 
 
-def footnotes(comparison: Comparison) -> list[Note]:
+def _footnotes(comparison: Comparison) -> list[Note]:
     notes = []
-    shown = sections(comparison)
+    shown = _sections(comparison)
     if same := [*dict.fromkeys(row.section for row in comparison.rows if row.section not in shown)]:
         notes.append(Note("Identical throughout:", same))
     if any(row.allows_for_training for row in comparison.rows):
@@ -158,13 +157,13 @@ def footnotes(comparison: Comparison) -> list[Note]:
     return notes + comparison.notes
 
 
-def headings(comparison: Comparison) -> list[str]:
+def _headings(comparison: Comparison) -> list[str]:
     interval = f"{round(100 * comparison.confidence, 2):g}% interval"
     return ["Cases", "AUC A", "AUC B", "B - A", interval, "p", "Holm p", "Verdict"]
 
 
-def figures(row: Row) -> list[str]:
-    """One for each of `headings`."""
+def _figures(row: Row) -> list[str]:
+    """The row's text under each of `_headings`."""
     gain = row.difference
     interval = "" if gain.ci_low is None else f"{gain.ci_low:+.3f} to {gain.ci_high:+.3f}"
     verdict = f"{row.verdict}: {gain.reason}" if gain.reason else str(row.verdict)
@@ -178,6 +177,6 @@ def figures(row: Row) -> list[str]:
     ]
 
 
-def value_text(value: Any) -> str:
+def _value_text(value: Any) -> str:
     text = ABSENT if value == ABSENT else json.dumps(value, ensure_ascii=False, default=str)
     return text if len(text) <= LONGEST_VALUE else text[: LONGEST_VALUE - 1] + "…"

@@ -1,4 +1,7 @@
-"""Every analysis of stage two that is a table, at each threshold and on each subset."""
+"""The tables that analyse stage two, at each threshold and on each subset.
+
+They cover single features, sites, correlations, calibration, triage and subgroups.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
@@ -28,6 +31,9 @@ from lungtmb.stats.scores import (
 from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.settings import SELECTED_MODEL, AnalysisSettings
+
+SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
+SUBGROUPS = ["site", "sex", "smoking"]
 
 
 def analyse(
@@ -73,7 +79,7 @@ def analyse(
                 cases, development = (
                     compared_cases(scored, [*core, model], each) for each in (subset, "development")
                 )
-                add("scores", score_rows(cases, model, statistics), **keys)
+                add("scores", _score_rows(cases, model, statistics), **keys)
                 add(
                     "calibration", calibration_rows(cases, model, settings.calibration_bins), **keys
                 )
@@ -83,13 +89,13 @@ def analyse(
     return {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
 
 
-SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
-
-
 def feature_auc_rows(
     cases: pd.DataFrame, inputs: list[str], statistics: StatisticsSettings
 ) -> Iterator[Row]:
-    """Below 0.5, more of the feature goes with lower TMB. A level is compared with the rest."""
+    """The AUC of each feature alone. A category's level is compared with the rest.
+
+    Below 0.5, more of the feature goes with lower TMB.
+    """
     for name in inputs:
         known = cases.dropna(subset=name)
         design = Design.of(known, [name])
@@ -103,7 +109,10 @@ def feature_auc_rows(
 def site_auc_rows(
     cases: pd.DataFrame, training: pd.DataFrame, statistics: StatisticsSettings
 ) -> Iterator[Row]:
-    """Scores a case by its site's TMB-high share in training, leaving out the case's own fold."""
+    """The AUC of the site alone, in one row.
+
+    A case is scored by its site's TMB-high share in training, leaving out the case's own fold.
+    """
     scores = pd.Series(0.0, cases.index)
     for fold, group in cases.groupby(cases.stage_two_fold.where(cases.tmb_train, -1)):
         others = training[training.stage_two_fold != fold]
@@ -128,18 +137,6 @@ def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
             yield {**pair, "cases": len(fractions), "value": value, "reason": reason}
 
 
-SUBGROUPS = ["site", "sex", "smoking"]
-
-
-def score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) -> Iterator[Row]:
-    """`uninformed` is what predicting the share of TMB-high cases for everyone would score."""
-    share = cases.high.mean()
-    for measure, uninformed in [(average_precision, share), (brier_score, share * (1 - share))]:
-        estimate = guarded(measure(cases.high, cases[model], **statistics.model_dump()), cases.high)
-        keys = {"measure": measure.__name__, "cases": len(cases)}
-        yield {**keys, **estimate_columns(estimate), "uninformed": uninformed}
-
-
 def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row]:
     """The TMB-high share in bins of about equally many cases. Ties share a bin."""
     for _, group in cases.groupby((cases[model].rank(method="min") - 1) * bins // len(cases)):
@@ -150,7 +147,10 @@ def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row
 def triage_rows(
     cases: pd.DataFrame, development: pd.DataFrame, model: str, sensitivities: list[float]
 ) -> Iterator[Row]:
-    """Patients below the cut are spared sequencing. The cut is set on development cases."""
+    """For each wanted sensitivity, how many patients a model would spare sequencing.
+
+    Those below a cut are spared, and the cut is set on development cases.
+    """
     for wanted in sensitivities if development.high.any() else []:
         cut = threshold_for_sensitivity(development.high, development[model], wanted)
         spared = cases[model] < cut
@@ -169,6 +169,7 @@ def triage_rows(
 def subgroup_rows(
     cases: pd.DataFrame, model: str, settings: AnalysisSettings, statistics: StatisticsSettings
 ) -> Iterator[Row]:
+    """A model's AUC within each site, sex and smoking status."""
     fewest = settings.min_cases_per_class
     for by in SUBGROUPS:
         for name, group in cases.groupby(by):
@@ -179,6 +180,18 @@ def subgroup_rows(
             else:  # without the count, which could tell one patient's status
                 undefined = Estimate.undefined(f"under {fewest} cases of a class")
                 yield {**row, "high": None, **estimate_columns(undefined)}
+
+
+def _score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) -> Iterator[Row]:
+    """A model's average precision and Brier score.
+
+    `uninformed` is what predicting the share of TMB-high cases for everyone would score.
+    """
+    share = cases.high.mean()
+    for measure, uninformed in [(average_precision, share), (brier_score, share * (1 - share))]:
+        estimate = guarded(measure(cases.high, cases[model], **statistics.model_dump()), cases.high)
+        keys = {"measure": measure.__name__, "cases": len(cases)}
+        yield {**keys, **estimate_columns(estimate), "uninformed": uninformed}
 
 
 def _prefixed(name: str, estimate: Estimate) -> Row:

@@ -24,7 +24,9 @@ RARE = f"under {FEWEST_CASES} training cases at one of the two levels"
 NARROW = "one of the two fractions never varies by that much"
 
 
-class Term(NamedTuple):
+class _Term(NamedTuple):
+    """A coefficient, or a contrast of several, and what it is measured against."""
+
     name: str
     per: str
     weights: Matrix  # of the coefficients
@@ -44,7 +46,7 @@ def coefficient_rows(
     """
     features = regression.standardised(Design.of(training, regression.inputs))
     own = [
-        Term(name, PER_DEVIATION, weights, None if np.ptp(column) else CONSTANT)
+        _Term(name, PER_DEVIATION, weights, None if np.ptp(column) else CONSTANT)
         for name, weights, column in zip(
             regression.coefficients, np.eye(features.shape[1]), features.T, strict=True
         )
@@ -75,6 +77,7 @@ def coefficient_rows(
 
 
 def without_inference(rows: list[Row], reason: str) -> list[Row]:
+    """The `coefficient_rows` with a reason in place of their intervals and p-values."""
     blank = dict.fromkeys(["ci_low", "ci_high", "odds_ratio_low", "odds_ratio_high", "p", "p_holm"])
     return [row | blank | {"reason": reason} if "value" in row else row for row in rows]
 
@@ -87,14 +90,14 @@ def _with_odds_ratios(estimate: Estimate) -> Row:
 
 def _against_references(
     regression: Regression, training: pd.DataFrame, tumor_classes: list[str]
-) -> Iterator[Term]:
+) -> Iterator[_Term]:
     columns = list(regression.coefficients)
     per_unit = dict(zip(columns, np.eye(len(columns)) / regression.scales, strict=True))
     for column, mean in zip(columns, regression.means, strict=True):
         if levels := LEVELS.get(input_of(column)):
             at_reference = (training[input_of(column)] == levels[0]).sum()
             rare = min(round(mean * len(training)), at_reference) < FEWEST_CASES
-            yield Term(column, f"against {levels[0]}", per_unit[column], RARE if rare else None)
+            yield _Term(column, f"against {levels[0]}", per_unit[column], RARE if rare else None)
     # The tumour's shares sum to one, so one can only grow at another's expense.
     patterns = [name for name in tumor_classes if fraction_column(name) in columns]
     for name in patterns[1:]:
@@ -102,4 +105,4 @@ def _against_references(
         narrow = min(np.ptp(training[gained]), np.ptp(training[lost])) < PATTERN_STEP
         per = f"{PATTERN_STEP:.0%} of tumour, from {patterns[0]}"
         weights = PATTERN_STEP * (per_unit[gained] - per_unit[lost])
-        yield Term(gained, per, weights, NARROW if narrow else None)
+        yield _Term(gained, per, weights, NARROW if narrow else None)

@@ -14,9 +14,10 @@ def cohort_metrics(
     unscored: pd.Series,
     set_aside: pd.Series,
 ) -> dict[str, Any]:
-    """A slide of an excluded case is excluded for the same reason.
+    """The content of `metrics/cohort.json`: how many cases and slides went where.
 
-    `set_aside` has the reason of each row of the tables that was not used.
+    A slide of an excluded case is excluded for the same reason. `set_aside` has the reason of each
+    row of the tables that was not used.
     """
     excluded = slides.excluded.fillna(slides.case_id.map(cases.set_index("case_id").excluded))
     in_use = slides[excluded.isna()]

@@ -26,13 +26,19 @@ def histology_metrics(
     model_classes: list[str],
     statistics: StatisticsSettings,
 ) -> dict[str, Any]:
-    """`labels` index `names`; the columns of `probabilities` are `model_classes`."""
+    """Each class's AUC against the rest, and their mean, on patches where the raters agree.
+
+    `labels` index `names`, the columns of `probabilities` are `model_classes`, and `groups` has
+    each patch's case.
+    """
     columns = renumbered(labels, names, model_classes)
     by_class, mean = one_vs_rest_aucs(columns, probabilities, groups, **statistics.model_dump())
     estimates = dict.fromkeys(names, Estimate.undefined("not annotated in Histo-Train"))
     estimates |= dict(zip(model_classes, by_class, strict=True)) | {"mean": mean}
     for index in set(range(len(model_classes))) - set(np.unique(columns)):
-        estimates[model_classes[index]] = Estimate.undefined("no consensus cell of it")
+        estimates[model_classes[index]] = Estimate.undefined(
+            "no patch that all raters gave this class"
+        )
     cases = len(np.unique(groups))
     return {
         "cases": cases,
@@ -51,11 +57,11 @@ def confusion(
     names: list[str],
     model_classes: list[str],
 ) -> pd.DataFrame:
-    """Cells for each pair of reference and predicted class."""
+    """The number of patches for each pair of reference and predicted class."""
     predicted = renumbered(probabilities.argmax(axis=1), model_classes, names)
-    cells = np.bincount(labels.astype(int) * len(names) + predicted, minlength=len(names) ** 2)
+    patches = np.bincount(labels.astype(int) * len(names) + predicted, minlength=len(names) ** 2)
     pairs = pd.MultiIndex.from_product([names, names], names=["reference", "predicted"])
-    return pd.DataFrame({"cells": cells}, pairs).reset_index()
+    return pd.DataFrame({"cells": patches}, pairs).reset_index()
 
 
 def concordance_metrics(
@@ -63,8 +69,11 @@ def concordance_metrics(
     classes: ClassSettings,
     statistics: StatisticsSettings,
 ) -> dict[str, Any]:
-    """`slides` gives each slide's case, which is the unit of resampling, and its raters' labels."""
-    ratings, groups = _shared_cells(slides)
+    """Fleiss' kappas among the raters, and each class's share of full agreement.
+
+    `slides` gives each slide's case, which is the unit of resampling, and its raters' labels.
+    """
+    ratings, groups = _shared_patches(slides)
     absent = ratings == UNLABELLED
     tumor = np.isin(ratings, [classes.names.index(name) for name in classes.tumor])
     only_tumor, no_tumor = (tumor | absent).all(axis=1), ~tumor.any(axis=1)
@@ -75,7 +84,7 @@ def concordance_metrics(
         "non_tumor": (ratings[no_tumor], groups[no_tumor]),
     }
     resampling, cases = statistics.model_dump(), len(np.unique(groups))
-    kappas = {name: fleiss_kappa(*cells, **resampling) for name, cells in questions.items()}
+    kappas = {name: fleiss_kappa(*patches, **resampling) for name, patches in questions.items()}
     shares = {
         name: consensus_share(ratings, index, groups, **resampling)
         for index, name in enumerate(classes.names)
@@ -86,8 +95,8 @@ def concordance_metrics(
     }
 
 
-def _shared_cells(slides: Iterable[tuple[str, list[Labels]]]) -> tuple[Labels, NDArray[np.intp]]:
-    """Cells by raters, padded where a slide has fewer raters than others, and each cell's case."""
+def _shared_patches(slides: Iterable[tuple[str, list[Labels]]]) -> tuple[Labels, NDArray[np.intp]]:
+    """Labels as patches by raters, padded where a slide has fewer, and each patch's case."""
     cases, tables = [], []
     for case, raters in slides:
         stacked = np.stack(raters, axis=-1)

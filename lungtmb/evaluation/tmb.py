@@ -27,26 +27,13 @@ ROLES = {
 TWO_SIDED = {("ws_tmb", "lungcnn_tmb")}  # neither is expected to win
 
 
-def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) -> pd.DataFrame:
-    return predictions[predictions[SUBSETS[subset]]].dropna(subset=models)
-
-
-def core_models(models: Mapping[str, Any]) -> list[str]:
-    """Those that set the cases for all. Gaps in a declared table must not move the main results.
-
-    `selected` is trained on the cases of every table that it may pick from, even if it picks none.
-    """
-    return [
-        name
-        for name, saved in models.items()
-        if name != SELECTED_MODEL and not of_kind(Kind.DECLARED, saved["regression"]["inputs"])
-    ]
-
-
 def tmb_metrics(
     predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
 ) -> dict[str, Any]:
-    """From stage two's `predictions.csv` and `models.json`."""
+    """Each model's performance and the paired tests, at each threshold and on each subset.
+
+    `predictions` and `fitted` are stage two's `predictions.csv` and `models.json`.
+    """
     metrics = {
         name: _at_threshold(name, predictions[predictions.threshold == name], each, statistics)
         for name, each in fitted.items()
@@ -78,6 +65,24 @@ def development_summary(metrics: Mapping[str, Any], models: Iterable[str]) -> di
         "development_auc": {model: each["auc"]["value"] for model, each in results.items()},
         "development_cases": {model: each["cases"] for model, each in results.items()},
     }
+
+
+def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) -> pd.DataFrame:
+    """The rows of a subset's cases that all of `models` scored."""
+    return predictions[predictions[SUBSETS[subset]]].dropna(subset=models)
+
+
+def core_models(models: Mapping[str, Any]) -> list[str]:
+    """The built-in models, whose shared cases are those that every model is judged on.
+
+    Gaps in a declared table must not move the main results. `selected` is trained on the cases of
+    every table that it may pick from, even if it picks none.
+    """
+    return [
+        name
+        for name, saved in models.items()
+        if name != SELECTED_MODEL and not of_kind(Kind.DECLARED, saved["regression"]["inputs"])
+    ]
 
 
 def ranking_aucs(cases: pd.DataFrame, models: list[str]) -> dict[str, float | None]:

@@ -24,11 +24,25 @@ TEMPLATES = Path(__file__).parent / "templates"
 NARROWEST_FRAME, WIDEST_FRAME = 1.4, 2.5  # width over height
 # Bars are drawn against at least this, so that slight contributions look slight.
 SHORTEST_AXIS_LOG_ODDS = 0.5
+SCORE_STEPS = 100
+# Viridis has neither pink nor white, so it stands out from H&E and from glass.
+SCORE_COLORS = [to_hex(colormaps["viridis"](step / SCORE_STEPS)) for step in range(SCORE_STEPS + 1)]
+
+
+@dataclass(frozen=True)
+class _Layer:
+    """A picture that is drawn over a slide, with its legend."""
+
+    label: str
+    url: str
+    meanings: dict[str, str]  # of each colour, in the legend's order
+    is_scale: bool  # otherwise its colours are classes
 
 
 def write_page(
     path: Path, title: str, views: Sequence[SlideView], explanation: Explanation
 ) -> None:
+    """Writes a case's page, with a viewer for each of its slides."""
     sizes = [abs(log_odds) for _, log_odds in explanation.contributions]
     page = render(
         TEMPLATES / "page.html",
@@ -48,8 +62,8 @@ def write_page(
 
 
 def _slide(view: SlideView) -> dict[str, Any]:
-    """Lengths are in microns, which are also the units of the page's drawings."""
-    height, width = (cells * PATCH_PX for cells in view.cell_shape)
+    """What the template needs of a slide. Lengths are in µm, as in the page's drawings."""
+    height, width = (patches * PATCH_PX for patches in view.patch_shape)
     aspect = min(max(width / height, NARROWEST_FRAME), WIDEST_FRAME)
     frame_width = max(width, height * aspect)
     frame_height = frame_width / aspect
@@ -63,8 +77,8 @@ def _slide(view: SlideView) -> dict[str, Any]:
             frame_width,
             frame_height,
         ),
-        "overview": overview_url(view),
-        "layers": map_layers(view),
+        "overview": _overview_url(view),
+        "layers": _map_layers(view),
     }
 
 
@@ -73,51 +87,38 @@ def _policy_hash(text: str) -> str:
     return "sha256-" + base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()
 
 
-SCORE_STEPS = 100
-# Viridis has neither pink nor white, so it stands out from H&E and from glass.
-SCORE_COLORS = [to_hex(colormaps["viridis"](step / SCORE_STEPS)) for step in range(SCORE_STEPS + 1)]
-
-
-@dataclass(frozen=True)
-class Layer:
-    label: str
-    url: str
-    meanings: dict[str, str]  # of each colour, in the legend's order
-    is_scale: bool  # otherwise its colours are classes
-
-
-def overview_url(view: SlideView) -> str:
+def _overview_url(view: SlideView) -> str:
     pixels = Image.fromarray(np.asarray(view.overview.convert("RGB")))  # without any metadata
     return _data_url(pixels, "jpeg", quality=90, subsampling="4:4:4")
 
 
-def map_layers(view: SlideView) -> list[Layer]:
+def _map_layers(view: SlideView) -> list[_Layer]:
     layers = []
     if view.pattern_map is not None:
         names = {color.lower(): name for name, color in view.colors.items()}
         url = _palette_url(view.pattern_map, view.colors.values())
-        layers.append(Layer("Patterns", url, names, is_scale=False))
+        layers.append(_Layer("Patterns", url, names, is_scale=False))
     values = {color: f"{step / SCORE_STEPS:.2f}" for step, color in enumerate(SCORE_COLORS)}
     for scores in view.tile_scores:
         if len(scores.probabilities):
-            url = _palette_url(_score_cells(scores, view.cell_shape), SCORE_COLORS)
-            layers.append(Layer(scores.label, url, values, is_scale=True))
+            url = _palette_url(_score_patches(scores, view.patch_shape), SCORE_COLORS)
+            layers.append(_Layer(scores.label, url, values, is_scale=True))
     return layers
 
 
-def _score_cells(scores: TileScores, shape: tuple[int, int]) -> NDArray[np.uint8]:
-    """Where tiles overlap, the highest score shows."""
-    cells = np.full(shape, NOT_TISSUE, np.uint8)
+def _score_patches(scores: TileScores, shape: tuple[int, int]) -> NDArray[np.uint8]:
+    """Each patch's score, in steps. Where tiles overlap, the highest score shows."""
+    patches = np.full(shape, NOT_TISSUE, np.uint8)
     for tile in np.argsort(scores.probabilities):
         corner = scores.corners_um[tile]
         edges = np.rint(np.divide([corner, corner + scores.side_um], PATCH_PX)).astype(int)
         (top, left), (bottom, right) = edges.clip(0)
-        cells[top:bottom, left:right] = round(scores.probabilities[tile] * SCORE_STEPS)
-    return cells
+        patches[top:bottom, left:right] = round(scores.probabilities[tile] * SCORE_STEPS)
+    return patches
 
 
-def _palette_url(cells: NDArray[np.uint8], colors: Iterable[str]) -> str:
-    image = Image.fromarray(cells)
+def _palette_url(patches: NDArray[np.uint8], colors: Iterable[str]) -> str:
+    image = Image.fromarray(patches)
     image.putpalette(palette_bytes(colors))
     return _data_url(image, "png", transparency=NOT_TISSUE)
 

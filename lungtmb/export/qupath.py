@@ -20,29 +20,74 @@ from lungtmb.export.view import SlideView
 from lungtmb.pipeline.files import replacing
 from lungtmb.slides.settings import NOT_TISSUE_COLOR, PATCH_PX, palette_bytes
 
-Ring = NDArray[np.intp]  # rows of x and y in cells, with the first row again at the end
+Ring = NDArray[np.intp]  # rows of x and y in patches, with the first row again at the end
+DECIMALS = 2  # of a pixel, which is as fine as QuPath keeps
+# Few objects keep QuPath's list short. Small ones let it skip those that are out of view.
+OBJECT_VERTICES = 20_000
+TILE_PX = 256
+CLASSES_NAMESPACE = "lungtmb/classes"
+UM_PER_CM = 10_000
 
 
-def trace_patches(mask: NDArray[np.bool_]) -> list[list[Ring]]:
-    """Each patch from the top down: its shell, then its holes, wound as GeoJSON asks."""
+def write_regions(path: Path, view: SlideView) -> None:
+    """Writes each class's regions as GeoJSON annotations.
+
+    Coordinates are pixels of the file's finest level, from the corner of its scanned area as in
+    QuPath.
+    """
+    with replacing(path) as scratch, scratch.open("w") as file:
+        file.write('{"type":"FeatureCollection","features":[')
+        for position, feature in enumerate(_features(view)):  # one at a time, to spare memory
+            file.write(",\n" if position else "\n")
+            file.write(json.dumps(feature, separators=(",", ":")))
+        file.write(f'\n],"notice":{json.dumps(view.notice)}}}\n')
+
+
+def write_ome_tiff(path: Path, view: SlideView) -> None:
+    """Writes the pattern map as a pyramidal OME-TIFF, with one pixel a patch.
+
+    It is lossless RGB, since OME has no place for a palette. An annotation names each colour.
+    """
+    palette = np.frombuffer(palette_bytes(view.colors.values()), np.uint8).reshape(-1, 3)
+    levels = [view.required_map()]
+    while max(levels[-1].shape) > TILE_PX:
+        levels.append(levels[-1][::2, ::2])  # an average of two classes would be neither
+    with replacing(path) as scratch, tifffile.TiffWriter(scratch, ome=True) as file:
+        for depth, level in enumerate(levels):
+            px_per_cm = UM_PER_CM / (PATCH_PX * 2**depth)
+            file.write(
+                palette[level],
+                photometric="rgb",
+                tile=(TILE_PX, TILE_PX),
+                compression="zlib",
+                resolution=(px_per_cm, px_per_cm),
+                resolutionunit="centimeter",
+                subfiletype=tifffile.FILETYPE.REDUCEDIMAGE if depth else None,
+                subifds=None if depth else len(levels) - 1,
+                metadata=None if depth else _metadata(view),
+            )
+
+
+def _trace_regions(mask: NDArray[np.bool_]) -> list[list[Ring]]:
+    """Each region from the top down: its shell, then its holes, wound as GeoJSON asks."""
     _, numbered = cv2.connectedComponents(np.pad(mask, 1).view(np.uint8), connectivity=4)
     corners, vertical_partner = _corners(numbered)
-    patches: dict[int, list[Ring]] = {}
+    regions: dict[int, list[Ring]] = {}
     for walk in _walks(vertical_partner.tolist()):
         ring = corners[walk]
-        x, y = ring[0]  # its top left, so the cell below the first edge is inside the ring
+        x, y = ring[0]  # its top left, so the patch below the first edge is inside the ring
         if inside := numbered[y + 1, x + 1]:
-            patches[inside] = [ring]
+            regions[inside] = [ring]
         else:
-            patches[numbered[y, x + 1]].append(ring[::-1])
-    return list(patches.values())
+            regions[numbered[y, x + 1]].append(ring[::-1])
+    return list(regions.values())
 
 
 def _corners(numbered: NDArray[np.generic]) -> tuple[Ring, NDArray[np.intp]]:
     """Where an outline turns, row by row, and the other end of each one's vertical edge.
 
     Along a row or a column, edges join the first corner to the second, the third to the fourth,
-    and so on. A point where two cells meet diagonally is two corners.
+    and so on. A point where two patches meet diagonally is two corners.
     """
     filled = numbered != 0
     nw, ne, sw, se = filled[:-1, :-1], filled[:-1, 1:], filled[1:, :-1], filled[1:, 1:]
@@ -50,8 +95,8 @@ def _corners(numbered: NDArray[np.generic]) -> tuple[Ring, NDArray[np.intp]]:
     y, x = np.nonzero((nw ^ ne ^ sw ^ se) | diagonal)
     copies = 1 + diagonal[y, x]
     y, x = y.repeat(copies), x.repeat(copies)
-    # There, outlines go round the two filled cells, unless those belong to one patch. Then they
-    # go round the two empty ones, or a ring would touch itself.
+    # There, outlines go round the two filled patches, unless those belong to one region. Then
+    # they go round the two empty ones, or a ring would touch itself.
     same_diagonals = (numbered[y, x] == numbered[y + 1, x + 1]) & (
         numbered[y, x + 1] == numbered[y + 1, x]
     )
@@ -76,23 +121,8 @@ def _walks(vertical_partner: list[int]) -> Iterator[list[int]]:
             yield [*walk, start]
 
 
-DECIMALS = 2  # of a pixel, which is as fine as QuPath keeps
-# Few objects keep QuPath's list short. Small ones let it skip those that are out of view.
-OBJECT_VERTICES = 20_000
-
-
-def write_regions(path: Path, view: SlideView) -> None:
-    """In pixels of the file's finest level, from the corner of its scanned area as in QuPath."""
-    with replacing(path) as scratch, scratch.open("w") as file:
-        file.write('{"type":"FeatureCollection","features":[')
-        for position, feature in enumerate(_features(view)):  # one at a time, to spare memory
-            file.write(",\n" if position else "\n")
-            file.write(json.dumps(feature, separators=(",", ":")))
-        file.write(f'\n],"notice":{json.dumps(view.notice)}}}\n')
-
-
 def _features(view: SlideView) -> Iterator[dict[str, Any]]:
-    pattern_map, px_per_cell = view.required_map(), PATCH_PX / view.mpp
+    pattern_map, px_per_patch = view.required_map(), PATCH_PX / view.mpp
     for index, (name, color) in enumerate(view.colors.items()):
         properties = {
             "objectType": "annotation",
@@ -102,54 +132,27 @@ def _features(view: SlideView) -> Iterator[dict[str, Any]]:
         }
         if view.marking:
             properties["name"] = view.marking  # QuPath writes a name on the slide
-        for patches in _grouped(trace_patches(pattern_map == index)):
+        for regions in _grouped(_trace_regions(pattern_map == index)):
             coordinates = [
-                [(ring * px_per_cell).round(DECIMALS).tolist() for ring in patch]
-                for patch in patches
+                [(ring * px_per_patch).round(DECIMALS).tolist() for ring in region]
+                for region in regions
             ]
             geometry = {"type": "MultiPolygon", "coordinates": coordinates}
             yield {"type": "Feature", "properties": properties, "geometry": geometry}
 
 
-def _grouped(patches: Iterable[list[Ring]]) -> Iterator[list[list[Ring]]]:
-    """A patch is never cut, however large."""
+def _grouped(regions: Iterable[list[Ring]]) -> Iterator[list[list[Ring]]]:
+    """The regions in groups of about `OBJECT_VERTICES`. One is never cut, however large."""
     group: list[list[Ring]] = []
     vertices = 0
-    for patch in patches:
-        group.append(patch)
-        vertices += sum(map(len, patch))
+    for region in regions:
+        group.append(region)
+        vertices += sum(map(len, region))
         if vertices >= OBJECT_VERTICES:
             yield group
             group, vertices = [], 0
     if group:
         yield group
-
-
-TILE_PX = 256
-CLASSES_NAMESPACE = "lungtmb/classes"
-UM_PER_CM = 10_000
-
-
-def write_ome_tiff(path: Path, view: SlideView) -> None:
-    """Lossless RGB, since OME has no place for a palette. An annotation names each colour."""
-    palette = np.frombuffer(palette_bytes(view.colors.values()), np.uint8).reshape(-1, 3)
-    levels = [view.required_map()]
-    while max(levels[-1].shape) > TILE_PX:
-        levels.append(levels[-1][::2, ::2])  # an average of two classes would be neither
-    with replacing(path) as scratch, tifffile.TiffWriter(scratch, ome=True) as file:
-        for depth, level in enumerate(levels):
-            px_per_cm = UM_PER_CM / (PATCH_PX * 2**depth)
-            file.write(
-                palette[level],
-                photometric="rgb",
-                tile=(TILE_PX, TILE_PX),
-                compression="zlib",
-                resolution=(px_per_cm, px_per_cm),
-                resolutionunit="centimeter",
-                subfiletype=tifffile.FILETYPE.REDUCEDIMAGE if depth else None,
-                subifds=None if depth else len(levels) - 1,
-                metadata=None if depth else _metadata(view),
-            )
 
 
 def _metadata(view: SlideView) -> dict[str, Any]:

@@ -17,28 +17,30 @@ ClassShare = tuple[str, float | None, int | None]  # class, share of 1, step in 
 
 @dataclass(frozen=True)
 class SlideView:
-    """One slide with its maps. The overview and the pattern map both cover its whole cells."""
+    """One slide with its maps. The overview and the pattern map both cover its whole patches."""
 
     name: str
     overview: Image.Image
     size_um: tuple[int, int]  # width and height
     mpp: float
     file_size_px: tuple[int, int]  # width and height
-    pattern_map: NDArray[np.uint8] | None  # for each cell, an index into `colors`, or NOT_TISSUE
+    pattern_map: NDArray[np.uint8] | None  # for each patch, an index into `colors`, or NOT_TISSUE
     colors: Mapping[str, str]  # "#RRGGBB" for each class name
     tile_scores: Sequence[TileScores] = ()
     marking: str | None = None  # a caution that every file must carry
 
     @property
-    def cell_shape(self) -> tuple[int, int]:
-        """Rows and columns of whole cells."""
+    def patch_shape(self) -> tuple[int, int]:
+        """Rows and columns of whole patches."""
         return self.size_um[1] // PATCH_PX, self.size_um[0] // PATCH_PX
 
     @property
     def notice(self) -> str:
+        """The caution that each of the slide's files carries."""
         return f"{self.marking}\n{RESEARCH_ONLY}" if self.marking else RESEARCH_ONLY
 
     def required_map(self) -> NDArray[np.uint8]:
+        """The pattern map. Raises `ValueError` if the slide has none."""
         if self.pattern_map is None:
             raise ValueError(f"{self.name} has no pattern map to write")
         return self.pattern_map
@@ -46,6 +48,8 @@ class SlideView:
 
 @dataclass(frozen=True)
 class Explanation:
+    """The text, tables and bars that stand above and below the slides on a case's page."""
+
     headline: str
     notices: Sequence[str] = ()
     fractions: Mapping[str, Sequence[ClassShare]] = field(default_factory=dict)  # by their whole

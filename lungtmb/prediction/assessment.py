@@ -1,13 +1,13 @@
 """From a case's examined slides to its prediction, or to the reasons why it gets no score."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from scipy.special import logit
 
 from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.interface import CaseImages, ImageModel
+from lungtmb.models.interface import CaseImages, ImageModel, PatternMap
 from lungtmb.prediction.case import Case
 from lungtmb.prediction.description import HEADLINE_TARGET, Description, FittedTarget, RankedModel
 from lungtmb.prediction.images import EmbeddedSlide, ExaminedSlide
@@ -21,7 +21,6 @@ from lungtmb.prediction.notices import (
     why_no_headline,
 )
 from lungtmb.prediction.result import (
-    EmbeddingFacts,
     Fractions,
     ModelScore,
     Prediction,
@@ -37,12 +36,15 @@ from lungtmb.scoring import (
     patches_by_replica,
     pooled,
     tumor_mm2,
-    why_held_back,
     why_too_small,
 )
 from lungtmb.slides.settings import area_mm2
 from lungtmb.tmb.blocks import Feature, Kind, of_kind
 from lungtmb.tmb.model import contributions, fold_probabilities, missing_inputs, score_case
+
+Inputs = Mapping[str, Any]
+NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
+STEP_PERCENT = 5
 
 
 def assess(
@@ -52,85 +54,109 @@ def assess(
     saved: SavedModel,
     networks: Networks,
 ) -> Prediction:
-    model, reasons = saved.description, list(unfit_slides(slides, embedded, saved.description))
-    reasons = [case.refusal] if case.refusal else reasons
-    tissue_patches = sum(slide.tiled.tissue_patches for slide in slides)
-    maps = [slide.map for slide in slides if slide.map]
-    classes, patches = model.class_settings, pooled(each.patches for each in maps)
+    """A case's prediction: its patterns, and its scores or the reasons why it gets none."""
+    model, maps = saved.description, [slide.map for slide in slides if slide.map]
+    reasons = [case.refusal] if case.refusal else list(unfit_slides(slides, embedded, model))
+    # A case that is refused already still gets its fractions.
+    image = _image_features(slides, embedded, model, networks, only_maps=bool(reasons))
+    if isinstance(image, Refusal):
+        reasons.append(f"The case has {image.reason}. {least_area(model)}")
+        image = {}
+    features = {**case.values, **image}
+    by_replica = _fractions_by_replica(maps, model) if image else []
 
-    image: Features = {}
-    if not why_held_back([slide.facts.refusal for slide in slides]):
-        images = CaseImages([slide.tiled for slide in slides], [each.stored for each in embedded])
-        # A case that is refused already still gets its fractions.
-        mapping: list[ImageModel] = [networks.of(LungCnnHisto)] if maps else []
-        models = mapping if reasons else networks.able_to_read(images)
-        found = examine_case(images, models, classes, model.limits)
-        if isinstance(found, Refusal):
-            reasons.append(f"The case has {found.reason}. {least_area(model)}")
-        else:
-            image = found
-    by_replica = [
-        {}
-        if why_too_small(None, tumor_mm2(own, classes), model.limits)
-        else fractions(own, classes)
-        for own in (patches_by_replica(maps) if image else [])
-    ]
-    features, shares = {**case.values, **image}, fractions_of(image)
-    reportable = shares and not reasons  # a synthetic model names no real tumour's pattern
-    targets = {} if reasons else model.targets
-    scores = {
-        name: score_target(each, features, by_replica, model.named_target)
-        for name, each in targets.items()
-    }
-    main = scores.get(HEADLINE_TARGET)
-    if not reasons and (reason := why_no_headline(main, model)):
-        reasons.append(reason)
-        if main and main.models:  # their probabilities are no better than chance
-            scores, main = {}, None
-    headline = _headline(main, model)
-
-    tumor = {name: n for name, n in patches.items() if name in model.tumor_classes}
+    patches = pooled(each.patches for each in maps)
+    tumor = {name: count for name, count in patches.items() if name in model.tumor_classes}
     tumor_area = area_mm2(sum(tumor.values())) if maps else None
-    distances = [s.facts.color_distance for s in slides if s.facts.color_distance is not None]
+    names_pattern = maps and not reasons  # a synthetic model names no real tumour's pattern
+
+    scores: dict[str, TargetScores] = {}
+    if not reasons:
+        scores, reasons = _scores(features, by_replica, model)
+    main = scores.get(HEADLINE_TARGET)
     return Prediction(
         case_id=case.case_id,
-        status="scored" if headline else "no_score",
+        status="no_score" if reasons else "scored",
         marking=marking(slides, model),
         target=model.target,
-        **headline,
+        **_headline_fields(main, model),
         reason=" ".join(reasons) or None,
         notices=[
             *case.notices,
             *notices(slides, model, main),
-            *(input_notices(features, tumor_area, model) if headline else []),
+            *([] if reasons else input_notices(features, tumor_area, model)),
             *embedding_notices(len(embedded), bool(slides), model),
         ],
-        predominant_pattern=max(tumor, key=tumor.__getitem__) if reportable else None,
-        fractions=shares,
-        percent_steps=percent_steps(tumor) if reportable else None,
-        replica_fractions=[fractions_of(each) for each in by_replica],
-        tissue_mm2=area_mm2(tissue_patches) if slides else None,
+        predominant_pattern=max(tumor, key=tumor.__getitem__) if names_pattern else None,
+        fractions=_by_class(image),
+        percent_steps=percent_steps(tumor) if names_pattern else None,
+        replica_fractions=[_by_class(each) for each in by_replica],
         tumor_mm2=tumor_area,
-        color_distance=max(distances, default=None),
-        usual_color_distance=model.training_color.usual_distance if model.training_color else None,
+        **_slide_fields(slides, model),
         values=dict(case.values),
         targets=scores,
-        slides=[slide.facts for slide in slides],
-        embeddings=[
-            EmbeddingFacts(
-                name=each.opened.name,
-                md5=each.opened.md5,
-                tiles=each.stored.tiles,
-                files=each.map_files if scores else [],
-            )
-            for each in embedded
-        ],
+        embeddings=[each.facts(with_maps=bool(scores)) for each in embedded],
         model_source=model.source,
         model_sha256=saved.sha256,
     )
 
 
-def _headline(main: TargetScores | None, model: Description) -> dict[str, Any]:
+def percent_steps(patches: Mapping[str, int]) -> dict[str, int]:
+    """Each class's percentage in multiples of 5 that add up to 100.
+
+    They are rounded by largest remainder, and a tie goes to the larger class.
+    """
+    steps, whole = 100 // STEP_PERCENT, sum(patches.values())
+    parts = {name: divmod(count * steps, whole) for name, count in patches.items()}
+    spare = steps - sum(full for full, _ in parts.values())
+    raised = sorted(patches, key=lambda name: (-parts[name][1], -patches[name]))[:spare]
+    return {name: STEP_PERCENT * (full + (name in raised)) for name, (full, _) in parts.items()}
+
+
+def _image_features(
+    slides: Sequence[ExaminedSlide],
+    embedded: Sequence[EmbeddedSlide],
+    model: Description,
+    networks: Networks,
+    only_maps: bool,
+) -> Features | Refusal:
+    """What the image models find in the case. They are not run if one of its slides is refused."""
+    if any(slide.facts.refusal for slide in slides):
+        return {}
+    images = CaseImages([slide.tiled for slide in slides], [each.stored for each in embedded])
+    models: Iterable[ImageModel] = networks.able_to_read(images)
+    if only_maps:
+        models = [networks.of(LungCnnHisto)] if slides and model.draws_maps else []
+    return examine_case(images, models, model.class_settings, model.limits)
+
+
+def _fractions_by_replica(maps: Sequence[PatternMap], model: Description) -> list[Features]:
+    """The fractions that each replica finds alone, or none if it finds too little tumour."""
+    classes = model.class_settings
+    return [
+        {}
+        if why_too_small(None, tumor_mm2(patches, classes), model.limits)
+        else fractions(patches, classes)
+        for patches in patches_by_replica(maps)
+    ]
+
+
+def _scores(
+    features: Inputs, by_replica: Sequence[Inputs], model: Description
+) -> tuple[dict[str, TargetScores], list[str]]:
+    """The scores at each threshold, and the reason if none of them may be the headline."""
+    scores = {
+        name: _score_target(fitted, features, by_replica, model.named_target)
+        for name, fitted in model.targets.items()
+    }
+    main = scores.get(HEADLINE_TARGET)
+    if not (reason := why_no_headline(main, model)):
+        return scores, []
+    no_better_than_chance = main and main.models
+    return {} if no_better_than_chance else scores, [reason]
+
+
+def _headline_fields(main: TargetScores | None, model: Description) -> dict[str, Any]:
     if not main or not main.headline_model:
         return {}
     best = main.models[main.headline_model]
@@ -141,32 +167,32 @@ def _headline(main: TargetScores | None, model: Description) -> dict[str, Any]:
     }
 
 
-Inputs = Mapping[str, Any]
+def _slide_fields(slides: Sequence[ExaminedSlide], model: Description) -> dict[str, Any]:
+    tissue_patches = sum(slide.tiled.tissue_patches for slide in slides)
+    distances = [s.facts.color_distance for s in slides if s.facts.color_distance is not None]
+    reference = model.training_color
+    return {
+        "slides": [slide.facts for slide in slides],
+        "tissue_mm2": area_mm2(tissue_patches) if slides else None,
+        "color_distance": max(distances, default=None),
+        "usual_color_distance": reference.usual_distance if reference else None,
+    }
 
-NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
 
-
-def score_target(
+def _score_target(
     fitted: FittedTarget, features: Inputs, by_replica: Sequence[Inputs], target: NamedTarget
 ) -> TargetScores:
-    """`by_replica` has the image features that each replica would give alone."""
+    """Each model's score at one threshold. `by_replica` has each replica's own fractions."""
     models = {name: fitted.models[name] for name in fitted.best_first()}
     probabilities = score_case(features, models)
     mapped = {name for replica in by_replica for name in replica}
     others = {name: value for name, value in features.items() if name not in mapped}
     alone = [score_case({**others, **replica}, models) for replica in by_replica]
-    scores = {
-        name: _explained(
-            models[name],
-            features,
-            probability,
-            [each.get(name) for each in alone]
-            if mapped & {*models[name].regression.inputs}
-            else [],
-            target,
-        )
-        for name, probability in probabilities.items()
-    }
+    scores = {}
+    for name, probability in probabilities.items():
+        uses_maps = not mapped.isdisjoint(models[name].regression.inputs)
+        of_replicas = [each.get(name) for each in alone] if uses_maps else []
+        scores[name] = _explained(models[name], features, probability, of_replicas, target)
     return TargetScores(
         threshold=fitted.threshold,
         unit=fitted.unit,
@@ -205,20 +231,8 @@ def _explained(
     )
 
 
-STEP_PERCENT = 5
-
-
-def fractions_of(features: Features) -> Fractions | None:
+def _by_class(features: Features) -> Fractions | None:
     """The fractions among a case's features, by class."""
     return {
         Feature.of(name).name: features[name] for name in of_kind(Kind.FRACTION, features)
     } or None
-
-
-def percent_steps(cells: Mapping[str, int]) -> dict[str, int]:
-    """Multiples of 5 that add up to 100, by largest remainder. A tie goes to the larger class."""
-    steps, whole = 100 // STEP_PERCENT, sum(cells.values())
-    parts = {name: divmod(count * steps, whole) for name, count in cells.items()}
-    spare = steps - sum(full for full, _ in parts.values())
-    raised = sorted(cells, key=lambda name: (-parts[name][1], -cells[name]))[:spare]
-    return {name: STEP_PERCENT * (full + (name in raised)) for name, (full, _) in parts.items()}

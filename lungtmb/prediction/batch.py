@@ -60,6 +60,8 @@ def predict_table(
 
 
 class _Batch:
+    """One run over a table of cases, whose summary is kept up to date as it goes."""
+
     def __init__(self, predictor: Predictor, cases: Sequence[Case], output: Path) -> None:
         self._predictor, self._cases, self._output = predictor, cases, output
         self._results = {case.case_id: self._blank(case, "pending", None) for case in cases}

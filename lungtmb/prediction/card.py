@@ -7,7 +7,7 @@ from lungtmb.evaluation.tmb import SUBSETS
 from lungtmb.models.registry import image_models
 from lungtmb.prediction.description import Description, FittedTarget
 from lungtmb.report.quoting import markdown_table
-from lungtmb.report.wording import UNDEFINED, estimate
+from lungtmb.report.wording import UNDEFINED, NamedTarget, estimate
 
 Metrics = Mapping[str, Any]
 
@@ -32,7 +32,7 @@ little. A model with fewer cases is set against the best of the others on those 
 
 
 def model_card(model: Description, cohort: Metrics, histology: Metrics, tmb: Metrics) -> str:
-    """The last three are the study's metrics files."""
+    """The card as Markdown. `cohort`, `histology` and `tmb` are the study's metrics files."""
     target = model.named_target
     assay = "A threshold means something only in the study's own unit and assay."
     if model.target:
@@ -87,8 +87,9 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
     yield markdown_table(headings, rows) if rows else "Its accuracy is unmeasured."
 
 
-def _results(fitted: FittedTarget, threshold: str, tmb: Metrics) -> Iterator[str]:
-    target = tmb.target
+def _results(
+    fitted: FittedTarget, threshold: str, tmb: Metrics, target: NamedTarget
+) -> Iterator[str]:
     metrics = tmb[threshold]
 
     def cell(name: str, subset: str, figure: str) -> str:

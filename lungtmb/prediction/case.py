@@ -28,12 +28,16 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls"}
 
 @dataclass(frozen=True)
 class GivenSlide:
+    """A slide's file, and the scale in µm/px if the user gave one."""
+
     path: Path
     mpp: float | None
 
 
 @dataclass(frozen=True)
 class Case:
+    """One patient's files and values, as the user gave them."""
+
     case_id: str
     slides: list[GivenSlide]
     values: dict[str, Value]  # those that are known
@@ -44,10 +48,11 @@ class Case:
 
     @property
     def paths(self) -> list[Path]:
+        """The files of its slides, then those of its tile embeddings."""
         return [*(slide.path for slide in self.slides), *self.embeddings]
 
     def diagnostic_only(self) -> "Case":
-        """Without the files that a study sets aside by their TCGA barcode, if any others remain."""
+        """The case without the files whose TCGA barcode rules them out, if any others remain."""
         aside = {path: why for path in self.paths if (why := tcga.slide_exclusion(path.name))}
         if len(aside) == len(set(self.paths)):
             return self
@@ -60,9 +65,37 @@ class Case:
         )
 
 
+@dataclass(frozen=True)
+class OpenedSlide:
+    """A slide that can be read, with its checksum and the stem of its output files."""
+
+    file: SlideFile
+    name: str  # of its file
+    output_stem: str
+    file_size_px: tuple[int, int]
+    synthetic: bool  # it carries the generator's mark
+    overridden_mpp: float | None  # what the file states, if the user's scale is far from that
+
+
+@dataclass(frozen=True)
+class OpenedEmbeddings:
+    """A file of tile embeddings that suits the model, with its checksum."""
+
+    path: Path
+    md5: str
+    name: str  # of its file
+    output_stem: str
+
+    @property
+    def map_files(self) -> list[str]:
+        """The names of its attention maps: the picture, then the table."""
+        return [f"{self.output_stem}.attention.{suffix}" for suffix in ("png", "csv")]
+
+
 def single_case(
     paths: Sequence[Path], mpp: float | None, case_id: str | int | None, values: dict[str, Value]
 ) -> Case:
+    """The case of these slides and embeddings, by default named after its first file."""
     if tables := [path.name for path in paths if path.suffix.lower() in TABLE_SUFFIXES]:
         raise InputError(f"{tables[0]}: a table of cases goes after `--cases`")
     if not paths and not values:
@@ -81,7 +114,10 @@ def single_case(
 def parse_values(
     given: Mapping[str, object], declared: Sequence[str], reading: Reading = AS_WRITTEN
 ) -> dict[str, Value]:
-    """Clinical values, and numbers for any of the model's `declared` features."""
+    """The known ones among clinical values and the model's `declared` features, parsed.
+
+    Raises `InputError` with every name or value that cannot be read.
+    """
     parsers = CLINICAL_PARSERS | dict.fromkeys(declared, parse_number)
 
     def parse(name: str) -> tuple[str, Value | None]:
@@ -97,18 +133,8 @@ def parse_values(
     return {name: value for name, value in each_or_all_faults(parse, given) if value is not None}
 
 
-@dataclass(frozen=True)
-class OpenedSlide:
-    file: SlideFile
-    name: str  # of its file
-    output_stem: str
-    file_size_px: tuple[int, int]
-    synthetic: bool  # it carries the generator's mark
-    overridden_mpp: float | None  # what the file states, if the user's scale is far from that
-
-
 def open_slides(case: Case, known_md5s: Mapping[Path, str]) -> list[OpenedSlide]:
-    """Raises `InputError` with the faults of all of them."""
+    """The case's slides, checked but not decoded. Raises `InputError` with all their faults."""
     if len(patients := {tcga.case_of(path.name) for path in case.paths} - {None}) > 1:
         raise InputError(
             f"These slides are of {len(patients)} patients. Give one case's slides, "
@@ -122,6 +148,35 @@ def open_slides(case: Case, known_md5s: Mapping[Path, str]) -> list[OpenedSlide]
         if first.file.md5 == second.file.md5:
             raise InputError(f"{second.name}: the same slide as {first.name}; give it only once")
     return slides
+
+
+def open_embedding_files(
+    case: Case, model: Description, known_md5s: Mapping[Path, str]
+) -> list[OpenedEmbeddings]:
+    """The case's files of embeddings, in the order of its slides if it has any.
+
+    Raises `InputError` if one lacks its slide, or comes from another encoder than the model's.
+    """
+    if case.embeddings and not model.encoder:
+        raise InputError(
+            f"{case.embeddings[0].name}: this model was not trained on tile embeddings. "
+            "Give the slides instead"
+        )
+    paths = _paired(case)
+    stems = distinct(safe_name(printable(path.stem)) for path in paths)
+
+    def opened(pair: tuple[Path, str]) -> OpenedEmbeddings:
+        path, stem = pair
+        with open_embeddings(path) as file:
+            if file.encoder != model.encoder:
+                raise InputError(
+                    f"{path.name}: has {file.encoder}, but the model learnt from {model.encoder}; "
+                    "encode the slide in that way"
+                )
+        md5 = known_md5s.get(path) or file_md5(path)
+        return OpenedEmbeddings(path, md5, printable(path.name), stem)
+
+    return each_or_all_faults(opened, zip(paths, stems, strict=True))
 
 
 def _open(given: GivenSlide, output_stem: str, known_md5s: Mapping[Path, str]) -> OpenedSlide:
@@ -142,43 +197,8 @@ def _open(given: GivenSlide, output_stem: str, known_md5s: Mapping[Path, str]) -
     )
 
 
-@dataclass(frozen=True)
-class OpenedEmbeddings:
-    path: Path
-    md5: str
-    name: str  # of its file
-    output_stem: str
-
-    @property
-    def map_files(self) -> list[str]:
-        return [f"{self.output_stem}.attention.{suffix}" for suffix in ("png", "csv")]
-
-
-def open_embedding_files(
-    case: Case, model: Description, known_md5s: Mapping[Path, str]
-) -> list[OpenedEmbeddings]:
-    """In the order of the case's slides, if it has any. Raises `InputError`."""
-    if case.embeddings and not model.encoder:
-        raise InputError(f"{case.embeddings[0].name}: this model takes no tile embeddings")
-    paths = _paired(case)
-    stems = distinct(safe_name(printable(path.stem)) for path in paths)
-
-    def opened(pair: tuple[Path, str]) -> OpenedEmbeddings:
-        path, stem = pair
-        with open_embeddings(path) as file:
-            if file.encoder != model.encoder:
-                raise InputError(
-                    f"{path.name}: has {file.encoder}, but the model learnt from {model.encoder}; "
-                    "encode the slide in that way"
-                )
-        md5 = known_md5s.get(path) or file_md5(path)
-        return OpenedEmbeddings(path, md5, printable(path.name), stem)
-
-    return each_or_all_faults(opened, zip(paths, stems, strict=True))
-
-
 def _paired(case: Case) -> list[Path]:
-    """By name, so that one patient's embeddings never join another's slides."""
+    """Each slide's file of embeddings, by name, so that two patients' files never join."""
     if not (case.slides and case.embeddings):
         return case.embeddings
     left, paired = list(case.embeddings), []

@@ -29,12 +29,15 @@ CHANCE_AUC = 0.5
 
 @dataclass(frozen=True)
 class RankedModel(TmbModel):
+    """A stage-two model, with the development results that decide which gives the headline."""
+
     development_auc: Share | None  # cross-validated on TMB-Train, so free of the test set
     development_cases: NonNegativeInt | None = None  # behind that AUC; 0.3.0 did not record it
     ranking_auc: float | None = None  # that AUC, allowing for a model's easier or harder cases
 
     @property
     def beats_chance(self) -> bool:
+        """Whether its development AUC is above 0.5."""
         return (self.development_auc or 0) > CHANCE_AUC
 
 
@@ -52,6 +55,74 @@ class FittedTarget(Settings):
             for name, model in self.models.items()
         }
         return sorted(merits, key=merits.__getitem__, reverse=True)
+
+
+class Preprocessing(Settings):
+    """How the study read and mapped its slides. `cell_px` is the side of a patch."""
+
+    um_per_px: Literal[1]
+    cell_px: Literal[8]
+    tiles: TileSettings
+    block_cells: PositiveInt
+
+
+class Description(Settings):
+    """The content of `model.json`: all that a saved model holds besides its weights."""
+
+    format_version: Literal[1]
+    source: str
+    networks: list[Name]
+    preprocessing: Preprocessing
+    classes: list[Name]
+    tumor_classes: Annotated[list[Name], Field(min_length=1)]
+    class_weights: dict[Name, PositiveFloat]  # of the classes that LungCNN-Histo learnt
+    limits: FeatureSettings
+    training_color: ColorReference | None
+    targets: dict[Name, FittedTarget]
+    target: TargetName | None = None  # the binary column that took the place of TMB
+    encoder: Encoder | None = None  # of the tile embeddings that it takes
+
+    @model_validator(mode="after")
+    def _is_consistent(self) -> Self:
+        if (EmbeddingsModel.name in self.networks) != bool(self.encoder):
+            raise ValueError("it needs an encoder if, and only if, it has the model on embeddings")
+        if not {*self.tumor_classes, *self.class_weights} <= set(self.classes):
+            raise ValueError("tumor_classes or class_weights names a class that is not in classes")
+        if not self.target and not all(t.threshold and t.unit for t in self.targets.values()):
+            raise ValueError("a target lacks its threshold or unit")
+        return self
+
+    @property
+    def named_target(self) -> NamedTarget:
+        """What the model predicts."""
+        return NamedTarget(column=self.target)
+
+    @property
+    def synthetic(self) -> bool:
+        """Whether it was trained on synthetic data."""
+        return self.source == SYNTHETIC
+
+    @property
+    def reads_pixels(self) -> bool:
+        """Whether any of its image models needs the slides themselves."""
+        return any(image_models()[name].reads == "slides" for name in self.networks)
+
+    @property
+    def draws_maps(self) -> bool:
+        """Whether it has LungCNN-Histo."""
+        return LungCnnHisto.name in self.networks
+
+    @property
+    def class_settings(self) -> ClassSettings:
+        """Its classes, in the form that a study's `params.yaml` gives them."""
+        return ClassSettings(names=self.classes, tumor=self.tumor_classes, aliases={}, colors={})
+
+    @property
+    def declared_features(self) -> list[str]:
+        """The inputs, named `<block>.<column>`, that came from the study's own tables."""
+        models = [model for target in self.targets.values() for model in target.models.values()]
+        inputs = {name for model in models for name in model.regression.inputs}
+        return sorted(of_kind(Kind.DECLARED, inputs))
 
 
 def ranked_targets(
@@ -75,68 +146,9 @@ def ranked_targets(
 
 
 def training_color(slides: pd.DataFrame) -> ColorReference | None:
-    """`slides` has the training cases' rows of the `tiles` stage's table."""
+    """The usual colour of the training slides, or None if they are too few.
+
+    `slides` has the training cases' rows of the `tiles` stage's table.
+    """
     colors = slides[LAB_COLUMNS].dropna()
     return ColorReference.of(colors) if len(colors) >= MIN_COLOR_SLIDES else None
-
-
-class Preprocessing(Settings):
-    um_per_px: Literal[1]
-    cell_px: Literal[8]
-    tiles: TileSettings
-    block_cells: PositiveInt
-
-
-class Description(Settings):
-    """`model.json`."""
-
-    format_version: Literal[1]
-    source: str
-    networks: list[Name]
-    preprocessing: Preprocessing
-    classes: list[Name]
-    tumor_classes: Annotated[list[Name], Field(min_length=1)]
-    class_weights: dict[Name, PositiveFloat]  # of the classes that LungCNN-Histo learnt
-    limits: FeatureSettings
-    training_color: ColorReference | None
-    targets: dict[Name, FittedTarget]
-    target: TargetName | None = None  # the binary column that took the place of TMB
-    encoder: Encoder | None = None  # of the tile embeddings that it takes
-
-    @model_validator(mode="after")
-    def _is_consistent(self) -> Self:
-        if (EmbeddingsModel.name in self.networks) != bool(self.encoder):
-            raise ValueError("an encoder goes with the network on embeddings")
-        if not {*self.tumor_classes, *self.class_weights} <= set(self.classes):
-            raise ValueError("classes lacks one that is used")
-        if not self.target and not all(t.threshold and t.unit for t in self.targets.values()):
-            raise ValueError("a target lacks its threshold or unit")
-        return self
-
-    @property
-    def named_target(self) -> NamedTarget:
-        """What the model predicts."""
-        return NamedTarget(column=self.target)
-
-    @property
-    def synthetic(self) -> bool:
-        return self.source == SYNTHETIC
-
-    @property
-    def reads_pixels(self) -> bool:
-        return any(image_models()[name].reads == "slides" for name in self.networks)
-
-    @property
-    def draws_maps(self) -> bool:
-        return LungCnnHisto.name in self.networks
-
-    @property
-    def class_settings(self) -> ClassSettings:
-        return ClassSettings(names=self.classes, tumor=self.tumor_classes, aliases={}, colors={})
-
-    @property
-    def declared_features(self) -> list[str]:
-        """The inputs, named `<block>.<column>`, that came from the study's own tables."""
-        models = [model for target in self.targets.values() for model in target.models.values()]
-        inputs = {name for model in models for name in model.regression.inputs}
-        return sorted(of_kind(Kind.DECLARED, inputs))

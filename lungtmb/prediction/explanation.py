@@ -12,6 +12,7 @@ Row = dict[str, str]
 
 
 def headline(result: Prediction) -> str:
+    """The call and its probability in a sentence or two, or why there is no score."""
     target = result.named_target
     if result.headline_model is None:
         return f"No {target.name} score. {result.reason}"
@@ -26,18 +27,8 @@ def headline(result: Prediction) -> str:
     )
 
 
-def _development_auc(score: ModelScore) -> str:
-    auc, cases = _span([score.development_auc]), score.development_cases
-    return f"{auc} on {counted(cases, 'case')}" if auc and cases else auc
-
-
-def _digits(score: ModelScore) -> int:
-    """Enough to show on which side of the operating point the probability lies."""
-    pair = (score.probability, score.operating_point)
-    return next((n for n in range(2, 6) if number(pair[0], n) != number(pair[1], n)), 6)
-
-
 def pattern_summary(result: Prediction) -> str | None:
+    """The predominant pattern and each pattern's percentage, if the case has them."""
     if not result.percent_steps:
         return None
     steps = sorted(result.percent_steps.items(), key=lambda pair: -pair[1])
@@ -46,6 +37,7 @@ def pattern_summary(result: Prediction) -> str | None:
 
 
 def explanation(result: Prediction, tumor_classes: Container[str]) -> Explanation:
+    """All the text, tables and bars of the prediction's page."""
     target = result.named_target
     parts: dict[str, float] = {}
     if result.headline_model:
@@ -77,6 +69,17 @@ def explanation(result: Prediction, tumor_classes: Container[str]) -> Explanatio
         tables=tables,
         footnotes=list(_footnotes(result)),
     )
+
+
+def _development_auc(score: ModelScore) -> str:
+    auc, cases = _span([score.development_auc]), score.development_cases
+    return f"{auc} on {counted(cases, 'case')}" if auc and cases else auc
+
+
+def _digits(score: ModelScore) -> int:
+    """Enough to show on which side of the operating point the probability lies."""
+    pair = (score.probability, score.operating_point)
+    return next((n for n in range(2, 6) if number(pair[0], n) != number(pair[1], n)), 6)
 
 
 def _shares(result: Prediction, tumor_classes: Container[str]) -> dict[str, list[ClassShare]]:

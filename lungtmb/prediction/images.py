@@ -23,7 +23,7 @@ from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import PatternMap, TileScores
 from lungtmb.prediction.case import OpenedEmbeddings, OpenedSlide
 from lungtmb.prediction.description import Description
-from lungtmb.prediction.result import SlideFacts
+from lungtmb.prediction.result import EmbeddingFacts, SlideFacts
 from lungtmb.prediction.saved import Networks
 from lungtmb.slides.annotations.names import MAP_MARK
 from lungtmb.slides.color import tissue_color
@@ -34,11 +34,13 @@ from lungtmb.slides.settings import PATCH_PX, area_mm2, class_color
 from lungtmb.slides.tiles import OVERVIEW_PX, TiledSlide, tile_slide
 from lungtmb.tables import tcga
 
-LONGEST_SHARP_UM = 6000
+LONGEST_SHARP_UM = 6000  # a longer slide is shown from its stored overview, not read again
 
 
 @dataclass(frozen=True)
 class ExaminedSlide:
+    """A decoded slide, with its pattern map if it got one."""
+
     opened: OpenedSlide
     tiled: TiledSlide
     map: PatternMap | None
@@ -47,6 +49,7 @@ class ExaminedSlide:
     def view(
         self, model: Description, scores: Sequence[TileScores], marking: str | None
     ) -> SlideView:
+        """The slide as the page and the files for QuPath show it."""
         mapped = self.map.patches if self.map else {}
         return SlideView(
             name=self.opened.name,
@@ -61,23 +64,68 @@ class ExaminedSlide:
         )
 
     def _picture(self) -> Image.Image:
-        """The stored overview has one pixel a cell, which leaves a small slide a blur."""
+        """The slide's picture. The overview has one pixel a patch, and blurs a small slide."""
         if max(self.tiled.width, self.tiled.height) > LONGEST_SHARP_UM:
             return self.tiled.overview()
         slide = Slide(self.opened.file.path, self.opened.file.mpp)
-        height, width = (cells * PATCH_PX for cells in slide.cell_shape)
+        height, width = (patches * PATCH_PX for patches in slide.cell_shape)
         picture = Image.fromarray(slide.read(0, 0, width, height, skip_damage=True))
         picture.thumbnail((OVERVIEW_PX, OVERVIEW_PX))
         return picture
 
 
+@dataclass(frozen=True)
+class EmbeddedSlide:
+    """A slide's tile embeddings, with the score and the attention of each tile."""
+
+    opened: OpenedEmbeddings
+    stored: Embeddings
+    outputs: Outputs  # of the model that scores the case
+    attention: NDArray[np.float64]
+
+    @property
+    def map_files(self) -> list[str]:
+        """The names of its attention maps. It has none if its tiles have no positions."""
+        return self.opened.map_files if len(self.stored.corners()) else []
+
+    def facts(self, with_maps: bool) -> EmbeddingFacts:
+        """What `prediction.json` records of the file."""
+        opened, files = self.opened, self.map_files if with_maps else []
+        return EmbeddingFacts(
+            name=opened.name, md5=opened.md5, tiles=self.stored.tiles, files=files
+        )
+
+    def write_maps(self, folder: Path) -> None:
+        """Writes the attention into `folder`, as a picture and as a table of tiles."""
+        if not self.map_files:
+            return
+        picture, table = self.map_files
+        write_attention_map(folder / picture, self.stored, self.attention)
+        unit = "um" if self.stored.in_microns else "px"
+        tiles = pd.DataFrame(self.stored.corners(), columns=[f"x_{unit}", f"y_{unit}"])
+        scores = tile_probabilities(self.outputs)
+        tiles.assign(attention=self.attention, score=scores).to_csv(folder / table, index=False)
+
+    def layers(self, file: SlideFile) -> list[TileScores]:
+        """The attention for the page, in µm from the corner of the slide's scanned area."""
+        if not self.map_files:
+            return []
+        scale = 1 if self.stored.in_microns else file.mpp
+        origin_um = np.multiply(Slide(file.path, file.mpp).origin, file.mpp)
+        corners_um = np.rint(self.stored.corners() * scale - origin_um).astype(int)[:, ::-1]
+        side_um, label = round(tile_side(self.stored) * scale), f"Attention ({EVEN_SHARE})"
+        return [TileScores(corners_um, side_um, self.attention, label)]
+
+
 def map_files(slide: OpenedSlide) -> list[str]:
+    """The names of the slide's files for QuPath: the GeoJSON, then the OME-TIFF."""
     return [f"{slide.output_stem}{MAP_MARK}.{suffix}" for suffix in ("geojson", "ome.tif")]
 
 
-def examine(
+def examine_slide(
     slide: OpenedSlide, model: Description, networks: Networks, store: Path
 ) -> ExaminedSlide:
+    """Decodes and maps a slide. Its tiles and its map go into the work store `store`."""
     tiled = tile_slide(slide.file, model.preprocessing.tiles, store)
     is_mapped = model.draws_maps and not tiled.unusable
     pattern_map = networks.of(LungCnnHisto).pattern_map(tiled) if is_mapped else None
@@ -97,41 +145,13 @@ def examine(
     return ExaminedSlide(slide, tiled, pattern_map, facts)
 
 
-@dataclass(frozen=True)
-class EmbeddedSlide:
-    opened: OpenedEmbeddings
-    stored: Embeddings
-    outputs: Outputs  # of the model that scores the case
-    attention: NDArray[np.float64]
-
-    @property
-    def map_files(self) -> list[str]:
-        return self.opened.map_files if len(self.stored.corners()) else []
-
-    def write_maps(self, folder: Path) -> None:
-        if not self.map_files:
-            return
-        picture, table = self.map_files
-        write_attention_map(folder / picture, self.stored, self.attention)
-        unit = "um" if self.stored.in_microns else "px"
-        tiles = pd.DataFrame(self.stored.corners(), columns=[f"x_{unit}", f"y_{unit}"])
-        scores = tile_probabilities(self.outputs)
-        tiles.assign(attention=self.attention, score=scores).to_csv(folder / table, index=False)
-
-    def layers(self, file: SlideFile) -> list[TileScores]:
-        """For the slide's page, which starts at the scanned area and not at the whole scan."""
-        if not self.map_files:
-            return []
-        scale = 1 if self.stored.in_microns else file.mpp
-        origin_um = np.multiply(Slide(file.path, file.mpp).origin, file.mpp)
-        corners_um = np.rint(self.stored.corners() * scale - origin_um).astype(int)[:, ::-1]
-        side_um, label = round(tile_side(self.stored) * scale), f"Attention ({EVEN_SHARE})"
-        return [TileScores(corners_um, side_um, self.attention, label)]
-
-
 def examine_embeddings(
     files: Sequence[OpenedEmbeddings], networks: Networks, store: Path
 ) -> list[EmbeddedSlide]:
+    """Copies a case's embeddings into the work store `store`, and scores their tiles.
+
+    Raises `InputError` for a damaged file, or for two with the same vectors.
+    """
     if not files:
         return []
     stored = each_or_all_faults(lambda file: store_embeddings(file.path, file.md5, store), files)

@@ -14,10 +14,13 @@ from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import Feature, Kind
 from lungtmb.tmb.model import deviations, missing_inputs
 
+FAR_DEVIATIONS = 4  # standard deviations from the training cases' mean
+
 
 def unfit_slides(
     slides: Sequence[ExaminedSlide], embedded: Sequence[EmbeddedSlide], model: Description
 ) -> Iterator[str]:
+    """Sentences on why the case's files rule out a score. There are none if they do not."""
     refused = [slide.facts for slide in slides if slide.facts.refusal]
     yield from (f"{slide.name}: {slide.refusal}." for slide in refused)
     if 0 < len(refused) < len(slides):
@@ -30,12 +33,14 @@ def unfit_slides(
 
 
 def least_area(model: Description) -> str:
+    """A sentence on how much tissue and tumour the model needs."""
     limits = model.limits
     tumor = f", with {limits.min_tumor_mm2:g} mm² of tumour" if model.draws_maps else ""
     return f"The model needs at least {limits.min_tissue_mm2:g} mm² of tissue{tumor}."
 
 
 def why_no_headline(main: TargetScores | None, model: Description) -> str | None:
+    """Why no model may give the headline, or None. `main` is at the primary threshold."""
     if main is None:
         where = "" if model.target else " at its primary threshold"
         return f"The model's study fitted no {model.named_target.name} model{where}."
@@ -50,10 +55,8 @@ def why_no_headline(main: TargetScores | None, model: Description) -> str | None
     return f"Every model{which} lacks an input. One would need only {lacking(fewest)}."
 
 
-FAR_DEVIATIONS = 4
-
-
 def marking(slides: Sequence[ExaminedSlide], model: Description) -> str | None:
+    """The caution that every output file must carry if the model or a slide is synthetic."""
     synthetic = [slide.facts.synthetic for slide in slides]
     if model.synthetic and not all(synthetic):
         return "Model trained on synthetic data: its maps and fractions say nothing of real tissue."
@@ -63,6 +66,7 @@ def marking(slides: Sequence[ExaminedSlide], model: Description) -> str | None:
 def notices(
     slides: Sequence[ExaminedSlide], model: Description, main: TargetScores | None
 ) -> Iterator[str]:
+    """Sentences on what a reader should check in the slides and the headline."""
     if len(slides) > 1:
         yield f"All {len(slides)} slides were taken to be of one tumour."
     for slide in slides:
@@ -83,7 +87,7 @@ def notices(
 def input_notices(
     features: Mapping[str, Any], tumor_mm2: float | None, model: Description
 ) -> Iterator[str]:
-    """For a case that has a score."""
+    """Sentences on a scored case that has little tumour, or an input far from training's."""
     # The generator's slides are all small.
     if not model.synthetic and tumor_mm2 is not None and tumor_mm2 < ENOUGH_TUMOR_MM2:
         yield (
@@ -107,6 +111,7 @@ def input_notices(
 
 
 def embedding_notices(files: int, has_slides: bool, model: Description) -> Iterator[str]:
+    """Sentences on what could not be checked in the case's files of tile embeddings."""
     if files and not has_slides:
         yield "Without the slides, nothing checked their stain, tissue or tumour."
         if files > 1:

@@ -25,7 +25,9 @@ class BusyError(InputError):
     """Another run is writing into the folder, which says nothing about the case."""
 
 
-class Record(BaseModel):
+class _Record(BaseModel):
+    """Which files in a folder an earlier run wrote."""
+
     key: str | None = None  # what the files were made from; None while they are being replaced
     files: set[tuple[str, str]] = set()  # names and MD5s
 
@@ -54,9 +56,10 @@ def is_published(folder: Path, first_name: str, key: str) -> bool:
 def replace_files(
     folder: Path, names: Sequence[str], key: str | None, write: Callable[[Path], None]
 ) -> None:
-    """As `publish`, in a folder that is already claimed, and whatever it holds.
+    """Calls `write` and puts its files into a claimed folder, in place of an earlier run's.
 
-    Without a `key` the files are a running summary, which a reader must never find missing.
+    Raises `InputError` rather than overwrite any other file. Without a `key` the files are a
+    running summary, which a reader must never find missing.
     """
     with _writing(folder):
         record = _read_record(folder, names[0])
@@ -74,12 +77,12 @@ def replace_files(
         staged.mkdir(parents=True)
         write(staged)
         written = {(path.name, file_md5(path)) for path in staged.iterdir()}
-        write_json(record_file, Record(files=intact | written).model_dump(mode="json"))
+        write_json(record_file, _Record(files=intact | written).model_dump(mode="json"))
         for name in sorted(own, key=lambda name: name != names[0]) if key else []:
             (folder / name).unlink()
         for name in sorted(dict(written), key=lambda name: name == names[0]):
             (staged / name).replace(folder / name)
-        write_json(record_file, Record(key=key, files=written).model_dump(mode="json"))
+        write_json(record_file, _Record(key=key, files=written).model_dump(mode="json"))
 
 
 def scratch_folder(folder: Path) -> Path:
@@ -89,7 +92,10 @@ def scratch_folder(folder: Path) -> Path:
 
 @contextmanager
 def claimed(folder: Path) -> Iterator[None]:
-    """Keeps other runs out. The scratch folder will hold a patient's tiles, so it never stays."""
+    """Creates and locks an output folder. Raises `BusyError` if another run holds it.
+
+    Its scratch folder will hold a patient's tiles, so that is always deleted at the end.
+    """
     with ExitStack() as held:
         with _writing(folder):
             patterns = RESULT_PATTERNS if folder.exists() else ["*"]
@@ -120,7 +126,7 @@ def _hide_from_git(folder: Path, patterns: Sequence[str]) -> None:
             print("", "# Predictions name and show patients.", *new, sep="\n", file=file)
 
 
-def _intact(folder: Path, record: Record, names: Container[str]) -> set[tuple[str, str]]:
+def _intact(folder: Path, record: _Record, names: Container[str]) -> set[tuple[str, str]]:
     """The names and MD5s of those files that are still as the record has them."""
     files = (path for path in folder.iterdir() if path.name in names)
     return {(file.name, file_md5(file)) for file in files if file.is_file()} & record.files
@@ -130,8 +136,8 @@ def _record_file(folder: Path, first_name: str) -> Path:
     return folder / f".lungtmb-{first_name}.record"
 
 
-def _read_record(folder: Path, first_name: str) -> Record:
+def _read_record(folder: Path, first_name: str) -> _Record:
     try:
-        return Record.model_validate_json(_record_file(folder, first_name).read_bytes())
+        return _Record.model_validate_json(_record_file(folder, first_name).read_bytes())
     except (FileNotFoundError, ValidationError):
-        return Record()  # then no file counts as ours
+        return _Record()  # then no file counts as ours

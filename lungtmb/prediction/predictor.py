@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
-from operator import add
 from pathlib import Path
 
 from pydantic_core import to_json
@@ -25,7 +24,13 @@ from lungtmb.prediction.case import (
     single_case,
 )
 from lungtmb.prediction.explanation import explanation
-from lungtmb.prediction.images import examine, examine_embeddings, map_files
+from lungtmb.prediction.images import (
+    EmbeddedSlide,
+    ExaminedSlide,
+    examine_embeddings,
+    examine_slide,
+    map_files,
+)
 from lungtmb.prediction.output_folder import publish, scratch_folder
 from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
 from lungtmb.prediction.saved import Networks, SavedModel
@@ -94,7 +99,10 @@ class Predictor:
         files: Sequence[OpenedEmbeddings],
         output: Path,
     ) -> Prediction:
-        """Computes nothing if `output` has the result of these very inputs."""
+        """As `predict`, for a case whose files are already opened and checked.
+
+        It computes nothing if `output` has the result of these very inputs.
+        """
         names = [JSON_FILE, CSV_FILE, PAGE_FILE, *(n for slide in slides for n in map_files(slide))]
         names += [name for file in files for name in file.map_files]
 
@@ -114,31 +122,39 @@ class Predictor:
         folder: Path,
         store: Path,
     ) -> None:
+        """Writes the case's files into `folder`. The patient's tiles go only into `store`."""
         model, networks = self.model.description, self._networks
         embedded = examine_embeddings(files, networks, store)
-        examined = [examine(slide, model, networks, store) for slide in slides]
+        examined = [examine_slide(slide, model, networks, store) for slide in slides]
         result = assess(case, examined, embedded, self.model, networks)
         layers: list[list[TileScores]] = [[] for _ in examined]
         if result.targets:  # a tile's score is a TMB score too, so a refused case has none
-            tiled = [slide.tiled for slide in examined]
-            for network in networks.able_to_read(CaseImages(tiled)):
-                layers = list(map(add, layers, network.layers(tiled)))
+            layers = self._layers(examined, embedded)
             for each in embedded:
                 each.write_maps(folder)
-            for scores, opened, each in zip(layers, slides, embedded, strict=False):
-                scores += each.layers(opened.file)
         views = []
         for slide, scores in zip(examined, layers, strict=True):
             views.append(view := slide.view(model, scores, result.marking))
-            for name, write in zip(
-                slide.facts.files, (write_regions, write_ome_tiff), strict=False
-            ):
-                write(folder / name, view)
+            if slide.map:
+                regions_file, picture_file = slide.facts.files
+                write_regions(folder / regions_file, view)
+                write_ome_tiff(folder / picture_file, view)
         write_page(
             folder / PAGE_FILE, case.case_id, views, explanation(result, model.tumor_classes)
         )
         write_sheet(folder / CSV_FILE, [sheet_row(result, model)])
         write_json(folder / JSON_FILE, result.to_json())
+
+    def _layers(
+        self, slides: Sequence[ExaminedSlide], embedded: Sequence[EmbeddedSlide]
+    ) -> list[list[TileScores]]:
+        """For each slide, the scores and the attention that the page draws over it."""
+        tiled = [slide.tiled for slide in slides]
+        by_model = [each.layers(tiled) for each in self._networks.able_to_read(CaseImages(tiled))]
+        if slides and embedded:  # then they come in pairs
+            pairs = zip(slides, embedded, strict=True)
+            by_model.append([each.layers(slide.opened.file) for slide, each in pairs])
+        return [[layer for own in by_model for layer in own[index]] for index in range(len(slides))]
 
 
 def _refuse_another_case(output: Path, case: Case, md5s: set[str]) -> None:

@@ -15,9 +15,17 @@ from lungtmb.tmb.blocks import fraction_column
 
 Call = str  # TMB-high or TMB-low; for another target, such as EGFR-positive or EGFR-negative
 Fractions = dict[str, float | None]  # None: the model does not know that class
+Row = dict[str, object]
+PLAIN_FIELDS = [
+    *("case_id", "status", "marking", "target", "tmb_high_probability", "positive_probability"),
+    *("call", "headline_model", "reason"),
+    *("predominant_pattern", "tissue_mm2", "tumor_mm2", "color_distance"),
+]
 
 
 class ModelScore(BaseModel):
+    """One stage-two model's probability for a case, and how it comes about."""
+
     probability: float
     call: Call
     operating_point: float
@@ -27,12 +35,14 @@ class ModelScore(BaseModel):
     baseline: float
     contributions: dict[str, float]
     fold_averaging: float
-    # Had one member of a network acted alone; None where a replica finds too little tumour.
+    # Had one member of an image model acted alone; None where a replica finds too little tumour.
     replica_probabilities: list[float | None]
     fold_probabilities: list[float]
 
 
 class TargetScores(BaseModel):
+    """Every model's score at one threshold."""
+
     threshold: float | None
     unit: Unit | None
     headline_model: str | None
@@ -41,6 +51,8 @@ class TargetScores(BaseModel):
 
 
 class SlideFacts(BaseModel):
+    """What was measured on one slide, and the names of its files for QuPath."""
+
     name: str
     md5: str
     mpp: float
@@ -53,6 +65,8 @@ class SlideFacts(BaseModel):
 
 
 class EmbeddingFacts(BaseModel):
+    """One file of tile embeddings, and the names of its attention maps."""
+
     name: str
     md5: str
     tiles: int
@@ -60,6 +74,8 @@ class EmbeddingFacts(BaseModel):
 
 
 class Prediction(BaseModel):
+    """One case's result, as `prediction.json` holds it."""
+
     case_id: str
     # The last two occur only in a batch, for a case without a result of its own.
     status: Literal["scored", "no_score", "failed", "pending"]
@@ -93,23 +109,16 @@ class Prediction(BaseModel):
 
     @property
     def absent_fields(self) -> set[str]:
-        """Files hold only one kind of probability, so that a script cannot mistake it."""
+        """The fields that files leave out, so that no script reads the wrong probability."""
         return {"tmb_high_probability"} if self.target else {"target", "positive_probability"}
 
     def to_json(self) -> dict[str, Any]:
+        """The content of `prediction.json`."""
         return self.model_dump(mode="json", exclude=self.absent_fields)
 
 
-Row = dict[str, object]
-
-PLAIN_FIELDS = [
-    *("case_id", "status", "marking", "target", "tmb_high_probability", "positive_probability"),
-    *("call", "headline_model", "reason"),
-    *("predominant_pattern", "tissue_mm2", "tumor_mm2", "color_distance"),
-]
-
-
 def sheet_row(result: Prediction, model: Description) -> Row:
+    """A prediction as one row of CSV, whose columns depend only on the model."""
     fractions, steps = result.fractions or {}, result.percent_steps or {}
     row: Row = {
         name: getattr(result, name) for name in PLAIN_FIELDS if name not in result.absent_fields
@@ -132,6 +141,7 @@ def sheet_row(result: Prediction, model: Description) -> Row:
 
 
 def write_sheet(path: Path, rows: Iterable[Row]) -> None:
+    """Writes rows as CSV in which a spreadsheet finds no formula."""
     rows = [{name: spreadsheet_cell(value) for name, value in row.items()} for row in rows]
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.DictWriter(file, list(rows[0]), quoting=csv.QUOTE_NONNUMERIC)

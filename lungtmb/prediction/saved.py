@@ -25,39 +25,29 @@ DESCRIPTION_FILE, CHECKSUMS_FILE, CARD_FILE = "model.json", "checksums.json", "M
 IN_A_STUDY = output_folder("model")
 # Searched for, since importing DVC or parsing the whole lock would take seconds.
 LOCKED_MD5 = re.compile(rf"outs:\s+- path: {IN_A_STUDY.as_posix()}\s+hash: md5\s+md5: (\w+)\.dir")
-
-
-def save_model(
-    folder: Path, description: Description, card: str, trained: Mapping[str, Path]
-) -> None:
-    """`trained` has the folder that each network was trained into."""
-    write_json(folder / DESCRIPTION_FILE, description.model_dump(mode="json"))
-    (folder / CARD_FILE).write_text(card, encoding="utf-8")
-    names = [DESCRIPTION_FILE, CARD_FILE]
-    for network, source in trained.items():
-        (folder / network).mkdir(exist_ok=True)
-        kind, present = image_models()[network], {file.name for file in source.iterdir()}
-        for name in [ARCHITECTURE_FILE, *kind.files(kind.read_architecture(source), present)]:
-            shutil.copyfile(source / name, folder / network / name)
-            names.append(f"{network}/{name}")
-    write_json(folder / CHECKSUMS_FILE, {name: file_sha256(folder / name) for name in names})
+Loaded = TypeVar("Loaded", bound=ImageModel)
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A saved model's folder, whose files all match their checksums."""
+
     folder: Path
     description: Description
     sha256: str  # of the checksums, and so of the whole model
 
     @classmethod
     def load(cls, folder: Path) -> "SavedModel":
-        """Raises `InputError` if the folder is incomplete, damaged or of a newer format."""
+        """The model in `folder`, checked without starting TensorFlow.
+
+        Raises `InputError` if the folder is incomplete, damaged or of a newer format.
+        """
         try:
             _check_version(folder)
             return cls(folder, _checked_description(folder), file_sha256(folder / CHECKSUMS_FILE))
         except OSError as error:
             name = Path(error.filename or folder).relative_to(folder)
-            raise damaged(folder, f"{name} cannot be read: {error.strerror}") from error
+            raise _damaged(folder, f"{name} cannot be read: {error.strerror}") from error
 
     def refuse_if_left_over(self) -> None:
         """Raises `InputError` for a study's `data/model` that is not the one in its `dvc.lock`.
@@ -88,6 +78,7 @@ class SavedModel:
         return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest()
 
     def refuse_as_output(self, output: Path) -> None:
+        """Raises `InputError` if `output` lies inside the model's folder."""
         if output.resolve().is_relative_to(self.folder.resolve()):
             raise InputError(
                 f"{output}: results name patients, and the model's folder gets shared. "
@@ -95,7 +86,53 @@ class SavedModel:
             )
 
 
-def damaged(folder: Path, how: str) -> InputError:
+class Networks:
+    """The trained image models in a saved model's folder, each loaded at its first use."""
+
+    def __init__(self, model: SavedModel) -> None:
+        self._folder, self._model = model.folder.absolute(), model.description
+        self._sha256 = model.sha256
+        self._loaded: dict[str, ImageModel] = {}
+
+    def able_to_read(self, case: CaseImages) -> Iterator[ImageModel]:
+        """The image models for which the case has images."""
+        kinds = (image_models()[name] for name in self._model.networks)
+        return (self.of(kind) for kind in kinds if getattr(case, kind.reads))
+
+    def of(self, kind: type[Loaded]) -> Loaded:
+        """The image model of this kind, which the saved model must have."""
+        if kind.name not in self._loaded:
+            self._loaded[kind.name] = self._load(kind)
+        return cast(Loaded, self._loaded[kind.name])
+
+    def _load(self, kind: type[ImageModel]) -> ImageModel:
+        if SavedModel.load(self._folder).sha256 != self._sha256:
+            raise InputError(f"{self._folder}: the model changed since it was loaded. Start again")
+        setup = MapSetup(self._model.class_weights, self._model.preprocessing.block_cells)
+        try:
+            return kind.load(self._folder / kind.name, setup)
+        except (ValueError, OSError) as error:  # Keras's and HDF5's
+            how = f"the weights in {kind.name} do not fit: {str(error).splitlines()[0]}"
+            raise _damaged(self._folder, how) from error
+
+
+def save_model(
+    folder: Path, description: Description, card: str, trained: Mapping[str, Path]
+) -> None:
+    """Writes a saved model into `folder`. `trained` has each image model's folder, by name."""
+    write_json(folder / DESCRIPTION_FILE, description.model_dump(mode="json"))
+    (folder / CARD_FILE).write_text(card, encoding="utf-8")
+    names = [DESCRIPTION_FILE, CARD_FILE]
+    for network, source in trained.items():
+        (folder / network).mkdir(exist_ok=True)
+        kind, present = image_models()[network], {file.name for file in source.iterdir()}
+        for name in [ARCHITECTURE_FILE, *kind.files(kind.read_architecture(source), present)]:
+            shutil.copyfile(source / name, folder / network / name)
+            names.append(f"{network}/{name}")
+    write_json(folder / CHECKSUMS_FILE, {name: file_sha256(folder / name) for name in names})
+
+
+def _damaged(folder: Path, how: str) -> InputError:
     return InputError(
         f"{folder}: the model is damaged or incomplete ({how}). "
         "Copy the whole folder again, or restore it with `dvc checkout --force`"
@@ -129,7 +166,7 @@ def _checked_description(folder: Path) -> Description:
 
     def verified(name: str) -> str:
         if file_sha256(folder / name) != checksums.get(name):
-            raise damaged(folder, f"{name} does not match its checksum")
+            raise _damaged(folder, f"{name} does not match its checksum")
         return name
 
     # The format says which files to open. The list of checksums never does.
@@ -160,37 +197,4 @@ def _read(folder: Path, name: str, model: type[Model]) -> Model:
             raise InputError(
                 f"{folder}: {name} has {place}, which this lungtmb does not know. Upgrade lungtmb"
             ) from error
-        raise damaged(folder, ": ".join(filter(None, [name, place, fault["msg"]]))) from error
-
-
-Loaded = TypeVar("Loaded", bound=ImageModel)
-
-
-class Networks:
-    """The trained image models in a saved model's folder."""
-
-    def __init__(self, model: SavedModel) -> None:
-        self._folder, self._model = model.folder.absolute(), model.description
-        self._sha256 = model.sha256
-        self._loaded: dict[str, ImageModel] = {}
-
-    def able_to_read(self, case: CaseImages) -> Iterator[ImageModel]:
-        """Those for which the case has images."""
-        kinds = (image_models()[name] for name in self._model.networks)
-        return (self.of(kind) for kind in kinds if getattr(case, kind.reads))
-
-    def of(self, kind: type[Loaded]) -> Loaded:
-        """The one of this kind, which the saved model must have."""
-        if kind.name not in self._loaded:
-            self._loaded[kind.name] = self._load(kind)
-        return cast(Loaded, self._loaded[kind.name])
-
-    def _load(self, kind: type[ImageModel]) -> ImageModel:
-        if SavedModel.load(self._folder).sha256 != self._sha256:
-            raise InputError(f"{self._folder}: the model changed since it was loaded. Start again")
-        setup = MapSetup(self._model.class_weights, self._model.preprocessing.block_cells)
-        try:
-            return kind.load(self._folder / kind.name, setup)
-        except (ValueError, OSError) as error:  # Keras's and HDF5's
-            how = f"the weights in {kind.name} do not fit: {str(error).splitlines()[0]}"
-            raise damaged(self._folder, how) from error
+        raise _damaged(folder, ": ".join(filter(None, [name, place, fault["msg"]]))) from error

@@ -44,7 +44,11 @@ def read_case_table(
     model: Description,
     reading: Reading = AS_WRITTEN,
 ) -> list[Case]:
-    """`path` says which cases there are. A value comes from the first table that has it."""
+    """The cases that the table `path` lists, with their slides and values.
+
+    A value comes from the first table that has it. `folder` holds the slides, and `mpp` serves rows
+    that give no scale. Raises `InputError` for a fault in a table.
+    """
     declared = _declared_headings(model.declared_features)
     sheets = _read_sheets(path, tables, declared, reading)
     if model.networks and "slide" not in sheets[0].headers:  # perhaps it is misspelt
@@ -82,9 +86,12 @@ def read_case_table(
 
 
 def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Description) -> list[Case]:
-    """Sets apart the rows that name files of embeddings. `folder` has one for every row."""
+    """The cases, with their files of embeddings set apart from their slides.
+
+    A row may name such a file itself. If `folder` is given, it has one for every row.
+    """
     if folder and not model.encoder:
-        raise InputError(f"{folder}: this model takes no tile embeddings")
+        raise InputError(f"{folder}: this model was not trained on tile embeddings")
     if folder and not folder.is_dir():
         raise InputError(f"{folder}: not a folder of embeddings")
     files = without_bare_copies([Path(name) for name in _files_in(folder, EMBEDDING_SUFFIXES)])
@@ -110,7 +117,7 @@ def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Descripti
 def _read_sheets(
     path: Path, tables: Sequence[Path], declared: Columns, reading: Reading
 ) -> list[Sheet]:
-    """The list of cases comes first. Of several worksheets, it is the one with slides."""
+    """All the tables' sheets, the list of cases first: the worksheet that names slides."""
     columns = {**COLUMN_NAMES, **declared}
 
     def read(file: Path) -> list[Sheet]:
@@ -127,7 +134,7 @@ def _read_sheets(
 def _listed_cases(
     path: Path, sheet: Sheet, register: Register, folder: Path | None, mpp: float | None
 ) -> dict[str, Case]:
-    """Without their values. One that is selected and has no usable row gets a refusal."""
+    """The cases without their values. A selected one with no usable row gets a refusal."""
     find = _slide_finder(path, folder)
     cases: dict[str, Case] = {}
     usable, set_aside = set(), defaultdict(list)

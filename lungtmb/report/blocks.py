@@ -11,13 +11,15 @@ from lungtmb.pipeline.stage import NotRun
 
 @dataclass(frozen=True)
 class Note:
-    """Stands where a result is missing."""
+    """A sentence that stands where a result is missing."""
 
     text: str
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table on the page, which is also saved as a CSV file."""
+
     name: str  # of its file
     title: str
     caption: str
@@ -27,6 +29,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
+    """A figure on the page, which is also saved as a file."""
+
     name: str  # of its file
     title: str
     caption: str
@@ -37,7 +41,7 @@ class Picture:
 
 @dataclass(frozen=True)
 class Section:
-    """Inside another section, it is folded."""
+    """Blocks under a heading. Inside another section, it is folded."""
 
     title: str
     blocks: list["Block"]
@@ -47,6 +51,7 @@ Block = str | Note | Table | Picture | Section
 
 
 def not_run(title: str, reason: str) -> Note:
+    """The note that a part of the study did not run, and why."""
     return Note(f"{title}: not run ({reason}).")
 
 
@@ -62,7 +67,7 @@ def attempt(title: str, blocks: Iterable[Block]) -> list[Block]:
 
 
 def folded(title: str, blocks: Iterable[Block]) -> Block:
-    """A lone note is not worth a click, so it stays in sight."""
+    """A folded section of the blocks. A lone note is not worth a click, so it stays in sight."""
     gathered = attempt(title, blocks)
     if len(gathered) == 1 and isinstance(gathered[0], Note):
         return gathered[0]

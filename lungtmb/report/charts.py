@@ -40,7 +40,10 @@ STYLE: Any = {
 def panels(
     count: int, per_row: int, height: float, width: float | None = None
 ) -> tuple[Figure, list[Axes]]:
-    """Sizes are one panel's, in inches. By default a full row is as wide as the page."""
+    """A figure with `count` empty panels, and those panels.
+
+    Sizes are one panel's, in inches. By default a full row is as wide as the page.
+    """
     columns, rows = min(count, per_row), math.ceil(count / per_row)
     size = (columns * (width or WIDTH_INCHES / per_row), rows * height + 0.3)
     figure = Figure(size, layout="constrained")
@@ -61,6 +64,7 @@ def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Ax
 def points_with_intervals(
     axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, target: NamedTarget
 ) -> None:
+    """Draws estimates at `x` with their intervals, in the subset's colour and marker."""
     color = SUBSET_COLORS[subset]
     axes.vlines(x, rows.ci_low, rows.ci_high, color, linewidth=1, alpha=0.5)
     axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=target.label(subset))
@@ -91,7 +95,7 @@ def forest(values: pd.DataFrame, target: NamedTarget) -> Figure:
 
 
 def heatmap(axes: Axes, matrix: pd.DataFrame, colors: str, lowest: float) -> None:
-    """Values from `lowest` to 1. Empty cells are grey, and those that round to 0 are bare."""
+    """Draws values from `lowest` to 1. Missing ones are grey, and those near 0 have no text."""
     axes.set_facecolor("#e3e6ea")
     axes.pcolormesh(matrix.to_numpy(float), cmap=colors, vmin=lowest, vmax=1)
     axes.set_xticks(np.arange(matrix.shape[1]) + 0.5, matrix.columns, rotation=40, ha="right")

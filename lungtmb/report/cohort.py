@@ -26,6 +26,7 @@ LINE_INCHES = 0.17
 
 
 def cohort(results: Results) -> Iterator[Block]:
+    """The flow of cases, the sizes of the splits, and the exclusions."""
     target = results.target
     metrics = results.metrics("cohort")
     held_out = results.table("features", "cases").held_out

@@ -14,6 +14,7 @@ from lungtmb.report.summary import summary
 
 
 def contents(results: Results) -> list[Section]:
+    """The report's sections, in order."""
     parts = {
         "Summary": summary(results),
         f"Predicting {results.target.name}": _tmb(results),

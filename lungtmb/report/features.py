@@ -26,6 +26,7 @@ from lungtmb.tmb.settings import SELECTED_MODEL
 
 
 def coefficients(tmb: TmbResults) -> Iterator[Block]:
+    """The table of the lead model's coefficients and, folded, the other models'."""
     target = tmb.target
     values = tmb.table("coefficients")
     main = (values.model == tmb.lead) & (values.per == PER_DEVIATION)
@@ -54,6 +55,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
 
 
 def model_inputs(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each regression's inputs, penalty and operating point."""
     target = tmb.target
     values = pd.DataFrame(
         {
@@ -87,6 +89,7 @@ def model_inputs(tmb: TmbResults) -> Iterator[Block]:
 
 
 def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each feature's own AUC."""
     target = tmb.target
     values = tmb.table("feature_aucs")
     name = f"feature_aucs_{tmb.threshold}"
@@ -98,6 +101,7 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
 
 
 def correlations(results: Results) -> Iterator[Block]:
+    """The heat map of the correlations among pattern fractions."""
     target = results.target
     results.stage.output_of("map_slides")
     values = results.table("analyze_tmb", "correlations")

@@ -25,6 +25,7 @@ INTERVALS = (
 
 
 def histology_aucs(results: Results) -> Iterator[Block]:
+    """For each test source, the table of each class's AUC beside the paper's."""
     for index, (source, metrics) in enumerate(results.metrics("histology").items(), start=1):
         values = _estimates(metrics["auc"], "class").assign(source=source, cases=metrics["cases"])
         values["cases_with"] = values["class"].map(metrics["cases_with"]).astype("Int64")
@@ -35,8 +36,8 @@ def histology_aucs(results: Results) -> Iterator[Block]:
         yield Table(
             f"histology_aucs_{index}",
             f"LungCNN-Histo on slides from {source} (the paper's Table 2)",
-            f"Each class against the rest, on {metrics['cells']:,} cells where all raters agree, "
-            f"from {counted(metrics['cases'], 'case')}. "
+            f"Each class against the rest, on {metrics['cells']:,} patches where all raters "
+            f"agree, from {counted(metrics['cases'], 'case')}. "
             f"The model has {metrics['model_classes']} classes. "
             "The mean is of those with an AUC. " + (INTERVALS if index == 1 else ""),
             shown.assign(**{f"{paper.HEADING}, {published}": theirs}),
@@ -45,6 +46,7 @@ def histology_aucs(results: Results) -> Iterator[Block]:
 
 
 def confusion(results: Results) -> Iterator[Block]:
+    """The confusion matrix of each test source."""
     values = confusion_shares(results.table("evaluate_histology", "confusion"))
     names = results.classes.names
     figure, plots = panels(values.source.nunique(), 2, 4.1)
@@ -52,19 +54,20 @@ def confusion(results: Results) -> Iterator[Block]:
         shares = rows.share.to_numpy().reshape(len(names), len(names))
         heatmap(axes, pd.DataFrame(shares, names, names), "Blues", 0)
         axes.set(title=source, xlabel="Model", ylabel="Consensus")
-    caption = "The share of each row's cells. A grey row has no consensus cell."
+    caption = "The share of each row's patches. A grey row has none on which all raters agree."
     yield Picture("confusion", "Confusion matrix", caption, figure, values)
 
 
 def raters(results: Results) -> Iterator[Block]:
+    """The tables of Fleiss' kappa and of each class's consensus."""
     metrics = results.metrics("concordance")
     if not metrics["cells"]:
-        raise NotRun("no cell was labelled by two or more raters")
+        raise NotRun("no patch was labelled by two or more raters")
     kappas = _estimates(metrics["kappa"], "question")
     yield Table(
         "kappa",
         "Fleiss' kappa",
-        f"On {metrics['cells']:,} cells that all of a slide's raters labelled.",
+        f"On {metrics['cells']:,} patches that all of a slide's raters labelled.",
         tabulate(
             kappas,
             lambda row: {
@@ -79,7 +82,7 @@ def raters(results: Results) -> Iterator[Block]:
     yield Table(
         "consensus",
         "Consensus",
-        "Of the cells that any rater gave a class, the share that all gave it.",
+        "Of the patches that any rater gave a class, the share that all gave it.",
         tabulate(shares, lambda row: {"Class": row["class"], **_intervals(row, "Share")}),
         shares,
     )

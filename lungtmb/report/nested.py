@@ -19,6 +19,7 @@ ALL_CASES = (
 
 
 def nested_table(tmb: TmbResults) -> Iterator[Block]:
+    """The table of cross-validated and held-out AUCs, with its cautions and each site's AUC."""
     target = tmb.target
     if not (nested := tmb.nested):
         return
@@ -57,7 +58,7 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
 
 
 def nested_finding(tmb: TmbResults) -> Iterator[str]:
-    """For the summary. It concerns a model that was fixed beforehand."""
+    """The summary's sentence on cross-validation, about a model that was fixed beforehand."""
     if not (nested := tmb.nested):
         return
     ran = [name for name in [tmb.lead, *tmb.models] if nested["models"][name]["cases"]]

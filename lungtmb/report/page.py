@@ -25,6 +25,7 @@ FORMATS: dict[str, tuple[str, Any]] = {
 
 
 def write_report(sections: list[Section], source: str, target: NamedTarget, folder: Path) -> None:
+    """Writes `report.html`, `figures/` and `tables/` into `folder`."""
     notice = ("SYNTHETIC DATA. " if source == SYNTHETIC else "") + "Research use only."
     images = {}
     for name in ("figures", "tables"):
@@ -53,6 +54,7 @@ def write_report(sections: list[Section], source: str, target: NamedTarget, fold
 
 
 def save_table(values: pd.DataFrame, notice: str, path: Path) -> None:
+    """Writes a table as CSV, with the notice in each row and no formula in any cell."""
     safe = values.astype(object).map(spreadsheet_cell).rename(columns=spreadsheet_cell)
     safe.assign(notice=notice).to_csv(path, index=False)
 

@@ -57,5 +57,5 @@ COEFFICIENTS = {
 
 
 def on_tmb(target: NamedTarget, figures: Mapping[Any, str], key: object) -> str:
-    """Empty beside another target, of which the paper says nothing."""
+    """The paper's figure under `key`. It is empty for a target other than TMB."""
     return "" if target.column else figures.get(key, "")

@@ -31,6 +31,7 @@ BLOCKS = {"clinical": "clinical data", "spatial": "spatial features"}
 
 
 def forest_plot(tmb: TmbResults) -> Iterator[Block]:
+    """The figure of each model's held-out AUC and interval."""
     target = tmb.target
     values = tmb.held_out(_measured(tmb, "auc"))
     if not (values.ci_low < values.ci_high).any():
@@ -62,6 +63,7 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each model's AUC on each subset, and notes on the models that did not run."""
     target = tmb.target
     values = _measured(tmb, "auc")
     for key in ("high", "p", "p_holm"):
@@ -88,6 +90,7 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
 
 
 def roc_curves(tmb: TmbResults) -> Iterator[Block]:
+    """The figure of each model's ROC curve on the held-out subsets."""
     target = tmb.target
     predictions = tmb.table("predictions", "stage_two")
     points = roc_points(predictions, list(tmb.models), core_models(tmb.models), TEST_SUBSETS)
@@ -110,6 +113,7 @@ def roc_curves(tmb: TmbResults) -> Iterator[Block]:
 
 
 def operating_points(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each model's sensitivity and specificity."""
     target = tmb.target
     values = pd.concat([_measured(tmb, "sensitivity"), _measured(tmb, "specificity")])
     values = values.sort_index(kind="stable")
@@ -126,6 +130,30 @@ def operating_points(tmb: TmbResults) -> Iterator[Block]:
         _beside_paper(tmb, values, shown),
         values,
     )
+
+
+def paired_tests(tmb: TmbResults) -> Iterator[Block]:
+    """The table of the planned paired tests and, folded, that of the exploratory ones."""
+    target = tmb.target
+    values = pd.DataFrame(_paired_rows(tmb))
+    if values.empty:
+        raise NotRun("no pair of models to compare")
+    values = tmb.held_out(values[values.subset.isin(tmb.subsets)])
+    planned, exploratory = (values[(values.role == "exploratory") == is_] for is_ in (False, True))
+    if len(planned):
+        shown = tabulate(planned, partial(_paired_cells, target=target))
+        keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
+        shown[paper.HEADING] = [paper.on_tmb(target, paper.PAIRED_P, key) for key in keys]
+        caption = "Paired permutation tests, fixed beforehand and unadjusted."
+        yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
+    if len(exploratory):
+        shown = tabulate(exploratory, partial(_paired_cells, target=target)).drop(columns="Role")
+        shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
+        both = "" if target.column else " at both thresholds"
+        caption = f"Holm's adjustment is over the exploratory tests{both}."
+        name = f"exploratory_tests_{tmb.threshold}"
+        table = Table(name, "Paired permutation tests", caption, shown, exploratory)
+        yield folded("Exploratory comparisons", [table])
 
 
 def _measured(tmb: TmbResults, measure: str) -> pd.DataFrame:
@@ -159,29 +187,6 @@ def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) ->
         ]
         shown[f"{paper.HEADING},\n{target.label(subset)}"] = theirs
     return shown
-
-
-def paired_tests(tmb: TmbResults) -> Iterator[Block]:
-    target = tmb.target
-    values = pd.DataFrame(_paired_rows(tmb))
-    if values.empty:
-        raise NotRun("no pair of models to compare")
-    values = tmb.held_out(values[values.subset.isin(tmb.subsets)])
-    planned, exploratory = (values[(values.role == "exploratory") == is_] for is_ in (False, True))
-    if len(planned):
-        shown = tabulate(planned, partial(_paired_cells, target=target))
-        keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
-        shown[paper.HEADING] = [paper.on_tmb(target, paper.PAIRED_P, key) for key in keys]
-        caption = "Paired permutation tests, fixed beforehand and unadjusted."
-        yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
-    if len(exploratory):
-        shown = tabulate(exploratory, partial(_paired_cells, target=target)).drop(columns="Role")
-        shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
-        both = "" if target.column else " at both thresholds"
-        caption = f"Holm's adjustment is over the exploratory tests{both}."
-        name = f"exploratory_tests_{tmb.threshold}"
-        table = Table(name, "Paired permutation tests", caption, shown, exploratory)
-        yield folded("Exploratory comparisons", [table])
 
 
 def _paired_rows(tmb: TmbResults) -> Iterator[Row]:

@@ -20,35 +20,8 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 
 
-def roc_points(
-    predictions: pd.DataFrame, models: list[str], core: list[str], subsets: list[str]
-) -> pd.DataFrame:
-    """From the predictions at one threshold, on the same cases as the AUCs."""
-    curves = []
-    for subset, model in product(subsets, models):
-        cases = compared_cases(predictions, [*core, model], subset)
-        if has_enough(cases.high):
-            false, true, _ = roc_curve(cases.high, cases[model])
-            rates = {"false_positive_rate": false, "sensitivity": true}
-            keys = {"model": model, "subset": subset, "cases": len(cases)}
-            curves.append(pd.DataFrame(keys | rates))
-    if not curves:
-        raise NotRun(f"the {subsets[0]} set has {TOO_FEW}")
-    return pd.concat(curves)
-
-
-def confusion_shares(confusion: pd.DataFrame) -> pd.DataFrame:
-    """Adds each pair's share of its reference class, which is empty if the class has no cell."""
-    totals = confusion.groupby(["source", "reference"]).cells.transform("sum")
-    return confusion.assign(share=confusion.cells / totals)
-
-
-def loss_points(history: pd.DataFrame) -> pd.DataFrame:
-    parts = history.rename(columns={"loss": "training", "validation_loss": "validation"})
-    return parts.melt(["member", "step"], var_name="part", value_name="loss").dropna()
-
-
 def write_plot_files(stage: Stage, folder: Path) -> None:
+    """Writes into `folder` a CSV file for each chart of `dvc plots`."""
     losses = ["member", "step", "part", "loss"]
     plots: dict[str, tuple[Callable[[Stage], pd.DataFrame], list[str]]] = {
         "roc": (_roc, ["model", "subset", "false_positive_rate", "sensitivity", "cases"]),
@@ -64,6 +37,38 @@ def write_plot_files(stage: Stage, folder: Path) -> None:
             # DVC refuses a file without points, so one empty row carries the reason.
             rows = pd.DataFrame([dict.fromkeys(columns) | {"not_run": str(reason)}])
         write_frame(folder / f"{name}.csv", rows.assign(cohort=stage.source))
+
+
+def roc_points(
+    predictions: pd.DataFrame, models: list[str], core: list[str], subsets: list[str]
+) -> pd.DataFrame:
+    """The points of each model's ROC curve on each subset, on the same cases as its AUC.
+
+    `predictions` are those at one threshold. Raises `NotRun` if no subset has enough cases.
+    """
+    curves = []
+    for subset, model in product(subsets, models):
+        cases = compared_cases(predictions, [*core, model], subset)
+        if has_enough(cases.high):
+            false, true, _ = roc_curve(cases.high, cases[model])
+            rates = {"false_positive_rate": false, "sensitivity": true}
+            keys = {"model": model, "subset": subset, "cases": len(cases)}
+            curves.append(pd.DataFrame(keys | rates))
+    if not curves:
+        raise NotRun(f"the {subsets[0]} set has {TOO_FEW}")
+    return pd.concat(curves)
+
+
+def confusion_shares(confusion: pd.DataFrame) -> pd.DataFrame:
+    """The counts with each pair's share of its reference class, empty if that has no patch."""
+    totals = confusion.groupby(["source", "reference"]).cells.transform("sum")
+    return confusion.assign(share=confusion.cells / totals)
+
+
+def loss_points(history: pd.DataFrame) -> pd.DataFrame:
+    """A training history as one row for each member, step and kind of loss."""
+    parts = history.rename(columns={"loss": "training", "validation_loss": "validation"})
+    return parts.melt(["member", "step"], var_name="part", value_name="loss").dropna()
 
 
 def _roc(stage: Stage) -> pd.DataFrame:
@@ -82,7 +87,7 @@ def _confusion(stage: Stage) -> pd.DataFrame:
         counts = confusion(saved["labels"], saved["probabilities"], names, known)
         counts = counts.assign(source=CALIBRATION, cases=len(np.unique(saved["groups"])))
     if not counts.cells.any():
-        raise NotRun("the raters agree on no cell")
+        raise NotRun("the raters agree on no patch")
     return confusion_shares(counts)
 
 

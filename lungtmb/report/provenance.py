@@ -32,7 +32,10 @@ RECIPE = ["params.yaml", "dvc.yaml", "lungtmb", "stages"]
 
 
 def commit() -> str:
-    """Not HEAD, or committing a run's results would change the report that is one of them."""
+    """A sentence that names the last commit of the code and parameters.
+
+    That is not HEAD, or committing a run's results would change the report that is one of them.
+    """
     last = _git("log", "-1", "--no-show-signature", "--format=%H", "--", *RECIPE)
     if not last:
         return "The study had no Git commit when this report was written."
@@ -41,6 +44,7 @@ def commit() -> str:
 
 
 def versions() -> Iterator[Block]:
+    """The table of the versions of lungtmb, Python and the main libraries."""
     # A study runs its own copy of the code, whichever lungtmb is installed.
     project = tomllib.loads((CODE_ROOT / "pyproject.toml").read_text("utf-8"))["project"]
     found = {"lungtmb": project["version"], "Python": platform.python_version()}
@@ -50,6 +54,7 @@ def versions() -> Iterator[Block]:
 
 
 def parameters(params: Row) -> Iterator[Block]:
+    """The table of every parameter's value."""
     shown = partial(json.dumps, ensure_ascii=False, default=str)
     rows = [(key, shown(value)) for key, value in flattened(params).items()]
     values = pd.DataFrame(rows, columns=["Parameter", "Value"])

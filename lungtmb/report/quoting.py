@@ -11,34 +11,37 @@ FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 def printable(text: str) -> str:
-    """A line break or an escape code would act instead of showing."""
+    """The text with line breaks and escape codes spelt out, so that they show and do not act."""
     return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def code(text: str) -> str:
-    """A Markdown span, in which nothing can link, mention or format."""
+    """The text as a Markdown span, in which nothing can link, mention or format."""
     text = printable(text)
     ticks = more_backticks_than(text)
     return f"{ticks} {text} {ticks}" if "`" in text or not text else f"`{text}`"
 
 
 def more_backticks_than(text: str) -> str:
+    """A run of backticks that is longer than any in the text, and so can fence it."""
     return "`" + max(re.findall("`+", text), key=len, default="")
 
 
 def markdown_table(headings: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """A Markdown table, with any `|` in its cells escaped."""
     lines = [headings, ["---"] * len(headings), *rows]
     escaped = ([cell.replace("|", r"\|") for cell in line] for line in lines)
     return "\n".join(f"| {' | '.join(line)} |" for line in escaped)
 
 
 def spreadsheet_cell(value: object) -> object:
-    """The apostrophe keeps a spreadsheet from running the text as a formula."""
+    """The value, behind an apostrophe if a spreadsheet would run it as a formula."""
     is_formula = isinstance(value, str) and value.lstrip(" \n").startswith(FORMULA_STARTS)
     return f"'{value}" if is_formula else value
 
 
 def render(template: Path, filters: Mapping[str, Callable[..., Any]], **values: object) -> str:
+    """The HTML of a Jinja template, with every value escaped."""
     environment = Environment(
         loader=FileSystemLoader(template.parent),
         autoescape=True,

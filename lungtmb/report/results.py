@@ -19,6 +19,8 @@ LEAD_MODELS = ["lungcnn_tmb", "ws_tmb", "embeddings_tmb", "embeddings"]
 
 @dataclass(frozen=True)
 class Results:
+    """A study's parameters, metrics and tables."""
+
     stage: Stage
     params: dict[str, Any]
 
@@ -29,10 +31,12 @@ class Results:
 
     @property
     def classes(self) -> ClassSettings:
+        """The study's tissue classes."""
         return ClassSettings(**self.params["classes"])
 
     @property
     def has_embeddings(self) -> bool:
+        """Whether the study was given tile embeddings."""
         return bool(self.params["inputs"].get("embeddings"))
 
     def cut_off(self, threshold: str) -> str:
@@ -42,6 +46,7 @@ class Results:
         )
 
     def metrics(self, name: str) -> dict[str, Any]:
+        """The content of `metrics/<name>.json`, without its `source`."""
         content: dict[str, Any] = read_json(Path("metrics") / f"{name}.json")
         if "not_run" in content:
             raise NotRun(content["not_run"])
@@ -49,12 +54,14 @@ class Results:
         return content
 
     def table(self, stage: str, name: str) -> pd.DataFrame:
+        """The table `<name>.csv` in a stage's output."""
         path = self.stage.output_of(stage) / f"{name}.csv"
         if not path.exists():
             raise NotRun("the study has no data for this")
         return read_frame(path)
 
     def at(self, threshold: str) -> "TmbResults":
+        """Stage two's results at the `primary` or `secondary` threshold."""
         metrics = self.metrics("tmb")
         fitted = read_json(self.stage.output_of("stage_two") / "models.json")[threshold]
         if not fitted["models"]:
@@ -82,6 +89,7 @@ class TmbResults:
 
     @property
     def lead(self) -> str:
+        """The model that gets the tables of a single model."""
         return next(name for name in [*LEAD_MODELS, *self.models] if name in self.models)
 
     @property
@@ -91,15 +99,17 @@ class TmbResults:
 
     @property
     def subsets(self) -> list[str]:
-        """Those that hold a case. With one site, say, there are no unseen sites to show."""
+        """The subsets that hold a case. With one site, say, there are no unseen sites."""
         return [subset for subset, cases in self.metrics["cases"].items() if cases["compared"]]
 
     def held_out(self, rows: pd.DataFrame) -> pd.DataFrame:
+        """The rows of the held-out subsets."""
         if "test" not in self.subsets:
             raise NotRun(f"{self.target.label('test')} has no scored case")
         return rows[rows.subset.isin(TEST_SUBSETS)]
 
     def table(self, name: str, stage: str = "analyze_tmb") -> pd.DataFrame:
+        """The rows of a stage's table for this threshold, and for subsets that hold a case."""
         rows = self.study.table(stage, name)
         rows = rows[rows.threshold == self.threshold]
         if "subset" in rows:

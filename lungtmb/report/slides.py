@@ -1,4 +1,7 @@
-"""Pictures of slides beside the models' maps. Slides go by letters."""
+"""Pictures of slides beside the models' maps, and the choice of which to show.
+
+Slides go by letters, so that the report names none.
+"""
 
 import math
 from collections import Counter, defaultdict
@@ -32,14 +35,29 @@ from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, class_color, palette_b
 SLIDES_SHOWN = 4
 PANEL_PX = 480
 MASK_COLOR = "#000000"
+REGION_PATCHES = 125  # 1 mm
+SEARCH_STRIDE = 4  # in patches; a whole slide has millions
+
+
+@dataclass(frozen=True)
+class Region:
+    """A square of a slide, with the class that all raters gave each of its patches."""
+
+    slide_id: str
+    top: int  # in patches
+    left: int
+    consensus: Labels
 
 
 def slide_maps(results: Results) -> Iterator[Block]:
-    cells = results.table("map_slides", "cells").set_index("slide_id")
+    """The figure of a few slides, each beside its pattern map."""
+    patches = results.table("map_slides", "cells").set_index("slide_id")
     slides = results.table("split", "slides").set_index("slide_id")
     cases = results.table("features", "cases")
     held_out = slides.case_id.isin(cases.case_id[cases.held_out])
-    chosen = varied_slides(cells[held_out[cells.index]] if held_out.any() else cells, SLIDES_SHOWN)
+    chosen = varied_slides(
+        patches[held_out[patches.index]] if held_out.any() else patches, SLIDES_SHOWN
+    )
     if not chosen:
         raise NotRun("no slide holds tissue")
     _require_files(results, slides.path[chosen])
@@ -51,16 +69,17 @@ def slide_maps(results: Results) -> Iterator[Block]:
         _show(left, tissue_alone(_whole(slide), drawn), f"Slide {ascii_uppercase[index]}", "bold")
         _scale_bar(left, slide.width)
         _show(right, drawn, "Model")
-    _legend(figure, results, list(cells), {"no tissue": "white"})
+    _legend(figure, results, list(patches), {"no tissue": "white"})
     caption = (
         f"{'Held-out' if held_out.any() else 'Development'} slides, chosen for variety of "
-        "predicted classes. All but the tissue is blanked. Each 8 µm cell has the colour of its "
+        "predicted classes. All but the tissue is blanked. Each 8 µm patch has the colour of its "
         "most probable class."
     )
     yield Picture("slide_maps", "Slide maps (the paper's Figure 2)", caption, figure, format="png")
 
 
 def region_panels(results: Results) -> Iterator[Block]:
+    """The figure of one annotated region for each class: H&E, consensus and the model's map."""
     results.stage.output_of("evaluate_histology")
     rows, classes = results.table("split", "histo_test"), results.classes
     _require_files(results, pd.concat([rows.path, rows.annotation_path]))
@@ -69,7 +88,7 @@ def region_panels(results: Results) -> Iterator[Block]:
         for slide in annotated_slides(rows, results.stage.inputs, classes)
     )
     if not regions:
-        raise NotRun("the raters agree on too few cells")
+        raise NotRun("the raters agree on too few patches")
     palette = palette_bytes(map(class_color, range(len(classes.names))))
     figure, plots = panels(3 * len(regions), 6, 1.65)
     for position, (index, region) in enumerate(regions.items()):
@@ -88,18 +107,69 @@ def region_panels(results: Results) -> Iterator[Block]:
     _legend(figure, results, classes.names, {"no consensus": MASK_COLOR})
     caption = (
         "For each class, a square of Histo-Test that is rich in it: H&E, the "
-        "raters' consensus, and the model. Cells that are disputed or unlabelled are black in both."
+        "raters' consensus, and the model. Disputed or unlabelled patches are black in both."
     )
     yield Picture(
         "regions", "Annotated regions (the paper's Figure 3)", caption, figure, format="png"
     )
 
 
+def attention_maps(results: Results) -> Iterator[Block]:
+    """The figure of a few slides' attention, from the model on embeddings."""
+    folder = results.stage.output_of("train_attention") / "maps"
+    slides = results.table("split", "embeddings")
+    untrained_first = slides.sort_values("weak_fold", na_position="first", kind="stable")
+    files = [folder / f"{slide_id}.png" for slide_id in untrained_first.slide_id]
+    files = [file for file in files if file.exists()][:SLIDES_SHOWN]
+    if not files:
+        raise NotRun("the files of embeddings do not give their tiles' positions")
+    figure, plots = panels(len(files), SLIDES_SHOWN, 2.5)
+    for letter, file, axes in zip(ascii_uppercase, files, plots, strict=False):
+        with Image.open(file) as picture:
+            axes.imshow(picture, interpolation="nearest")
+        axes.set_title(f"Slide {letter}", size=8, weight="bold")
+        axes.set_axis_off()
+    figure.colorbar(ScalarMappable(cmap="viridis"), ax=list(plots), shrink=0.7)
+    caption = (
+        "The weight of each embedded tile in its case's score, by networks that never saw the "
+        "case. 0.5 is an even share, and 0.9 is nine times that. A heavy tile may speak for "
+        "either class. These are the first slides of the list, whatever their results."
+    )
+    yield Picture("attention_maps", "Attention maps", caption, figure, format="png")
+
+
 def tissue_alone(picture: Image.Image, drawn: Image.Image) -> Image.Image:
-    """Blanks what the map calls no tissue, since a name may be written on the glass."""
+    """The picture with all but the map's tissue blanked, since a name may be on the glass."""
     tissue = Image.fromarray(np.asarray(drawn) != NOT_TISSUE).convert("L")
     mask = tissue.resize(picture.size, Image.Resampling.BOX)
     return Image.composite(picture, Image.new("RGB", picture.size, "white"), mask)
+
+
+def varied_slides(patches: pd.DataFrame, count: int) -> list[str]:
+    """The IDs of up to `count` slides, each the richest in what the earlier ones lack.
+
+    `patches` has a row for each slide, with its number of patches of each class.
+    """
+    shares = patches.div(patches.sum(axis=1), axis=0).dropna()
+    chosen: list[str] = []
+    for _ in range(min(count, len(shares))):
+        variety = np.sqrt(shares.drop(chosen) + shares.loc[chosen].sum()).sum(axis=1)
+        chosen.append(variety.idxmax())
+    return chosen
+
+
+def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
+    """For each class a square rich in its consensus patches, preferring slides not yet shown."""
+    candidates: dict[int, list[Region]] = defaultdict(list)
+    for slide_id, consensus in slides:
+        for index in annotated_classes([consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]]):
+            candidates[index].append(_richest_square(slide_id, consensus, index))
+    chosen: dict[int, Region] = {}
+    for index, regions in sorted(candidates.items()):
+        shown = Counter(region.slide_id for region in chosen.values())
+        worth = [np.sum(each.consensus == index) / 4 ** shown[each.slide_id] for each in regions]
+        chosen[index] = regions[np.argmax(worth)]
+    return chosen
 
 
 def _require_files(results: Results, paths: pd.Series) -> None:
@@ -148,48 +218,12 @@ def _scale_bar(axes: Axes, width_um: int) -> None:
 
 def _legend(figure: Figure, results: Results, known: list[str], further: dict[str, str]) -> None:
     colors = {name: class_color(i) for i, name in enumerate(results.classes.names) if name in known}
-    patches = [Patch(facecolor=color, edgecolor=GREY) for color in (colors | further).values()]
-    figure.legend(patches, list(colors | further), loc="outside lower center", ncols=5)
-
-
-REGION_CELLS = 125  # 1 mm
-SEARCH_STRIDE = 4  # in cells; a whole slide has millions
-
-
-@dataclass(frozen=True)
-class Region:
-    slide_id: str
-    top: int  # in cells
-    left: int
-    consensus: Labels
-
-
-def varied_slides(cells: pd.DataFrame, count: int) -> list[str]:
-    """From slides by classes: each next slide is richest in what the earlier ones lack."""
-    shares = cells.div(cells.sum(axis=1), axis=0).dropna()
-    chosen: list[str] = []
-    for _ in range(min(count, len(shares))):
-        variety = np.sqrt(shares.drop(chosen) + shares.loc[chosen].sum()).sum(axis=1)
-        chosen.append(variety.idxmax())
-    return chosen
-
-
-def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
-    """For each class a square rich in its consensus cells, preferring slides not yet shown."""
-    candidates: dict[int, list[Region]] = defaultdict(list)
-    for slide_id, consensus in slides:
-        for index in annotated_classes([consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]]):
-            candidates[index].append(_richest_square(slide_id, consensus, index))
-    chosen: dict[int, Region] = {}
-    for index, regions in sorted(candidates.items()):
-        shown = Counter(region.slide_id for region in chosen.values())
-        worth = [np.sum(each.consensus == index) / 4 ** shown[each.slide_id] for each in regions]
-        chosen[index] = regions[np.argmax(worth)]
-    return chosen
+    swatches = [Patch(facecolor=color, edgecolor=GREY) for color in (colors | further).values()]
+    figure.legend(swatches, list(colors | further), loc="outside lower center", ncols=5)
 
 
 def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
-    side = min(REGION_CELLS, *consensus.shape)
+    side = min(REGION_PATCHES, *consensus.shape)
     coarse = consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]
     # Other labels count a little, which draws the square onto the annotated area.
     worth = ((coarse == index) + 0.01 * (coarse != UNLABELLED)).astype(np.float32)
@@ -197,26 +231,3 @@ def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
     centre = SEARCH_STRIDE * np.array(np.unravel_index(means.argmax(), means.shape))
     top, left = np.clip(centre - side // 2, 0, np.array(consensus.shape) - side).tolist()
     return Region(slide_id, top, left, consensus[top : top + side, left : left + side].copy())
-
-
-def attention_maps(results: Results) -> Iterator[Block]:
-    folder = results.stage.output_of("train_attention") / "maps"
-    slides = results.table("split", "embeddings")
-    untrained_first = slides.sort_values("weak_fold", na_position="first", kind="stable")
-    files = [folder / f"{slide_id}.png" for slide_id in untrained_first.slide_id]
-    files = [file for file in files if file.exists()][:SLIDES_SHOWN]
-    if not files:
-        raise NotRun("the files do not say where their tiles lie")
-    figure, plots = panels(len(files), SLIDES_SHOWN, 2.5)
-    for letter, file, axes in zip(ascii_uppercase, files, plots, strict=False):
-        with Image.open(file) as picture:
-            axes.imshow(picture, interpolation="nearest")
-        axes.set_title(f"Slide {letter}", size=8, weight="bold")
-        axes.set_axis_off()
-    figure.colorbar(ScalarMappable(cmap="viridis"), ax=list(plots), shrink=0.7)
-    caption = (
-        "The weight of each embedded tile in its case's score, by networks that never saw the "
-        "case. 0.5 is an even share, and 0.9 is nine times that. A heavy tile may speak for "
-        "either class. These are the first slides of the list, whatever their results."
-    )
-    yield Picture("attention_maps", "Attention maps", caption, figure, format="png")

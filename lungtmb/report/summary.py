@@ -18,6 +18,7 @@ PRIMARY_PAIR = f"{PRIMARY_MODEL}_vs_{BASELINE}"
 
 
 def summary(results: Results) -> Iterator[Block]:
+    """The paragraphs of the report's summary."""
     try:
         tmb = results.at("primary")
         findings = [primary_finding(tmb.metrics, results.target), *_held_out_findings(tmb)]
@@ -32,7 +33,7 @@ def summary(results: Results) -> Iterator[Block]:
 
 
 def primary_finding(metrics: Row, target: NamedTarget) -> str:
-    """`metrics` are those of the primary threshold."""
+    """The primary test's outcome in words. `metrics` are those of the primary threshold."""
     for model in (PRIMARY_MODEL, BASELINE):
         absent = {"not_run": "it is not listed in stage_two.models"}
         if reason := metrics.get(model, absent).get("not_run"):

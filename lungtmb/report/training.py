@@ -18,6 +18,7 @@ PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
 
 
 def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block]:
+    """The figure of an image model's training and validation loss."""
     history = results.table(model.trained_in, "history")
     if "replica" in history:  # several networks make up each member
         history["member"] = history.groupby(["member", history.pop("replica")]).ngroup()
@@ -34,6 +35,7 @@ def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block
 
 
 def search(results: Results, stage: str) -> Iterator[Block]:
+    """The table of the AUC for each setting that a search stage tried."""
     values = results.table(stage, "aucs")
     yield Table(
         stage,
@@ -52,6 +54,7 @@ def search(results: Results, stage: str) -> Iterator[Block]:
 
 
 def titration(results: Results) -> Iterator[Block]:
+    """The figure and the table of WS-S1's AUC by the size of its training set."""
     target = results.target
     values = results.table("titration", "aucs")
     title = "AUC of WS-S1 by the size of its training set"

@@ -19,6 +19,7 @@ MEASURES = {"average_precision": "average precision", "brier_score": "Brier scor
 
 
 def calibration(tmb: TmbResults) -> Iterator[Block]:
+    """The table of average precision and Brier score, and the lead model's calibration curves."""
     target = tmb.target
     scores = tmb.table("scores")
     yield Table(
@@ -51,6 +52,7 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
 
 
 def triage(tmb: TmbResults) -> Iterator[Block]:
+    """The table of how many patients each model would spare a test."""
     target = tmb.target
     values = tmb.table("triage")
     yield Table(
@@ -72,6 +74,7 @@ def triage(tmb: TmbResults) -> Iterator[Block]:
 
 
 def subgroups(tmb: TmbResults) -> Iterator[Block]:
+    """The tables of the site's own AUC, and of the lead model's AUC in each subgroup."""
     target = tmb.target
     sites = tmb.table("site_aucs")
     yield Table(

@@ -12,7 +12,6 @@ from lungtmb.tmb.blocks import Feature, Kind
 from lungtmb.tmb.settings import WITH_CLINICAL
 
 Row = Mapping[str, Any]
-
 UNDEFINED = "n/a"
 NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
 MODEL_NAMES = {
@@ -70,27 +69,32 @@ class NamedTarget(Target):
 
 
 def counted(count: int, noun: str) -> str:
+    """A count with its noun, such as "1 case" or "1,200 cases"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def undefined(reason: str) -> str:
+    """The text that stands for a missing figure, with its reason."""
     return f"{UNDEFINED}: {cause(reason)}"
 
 
 def cause(reason: str) -> str:
+    """An estimate's reason, without a leading "no interval"."""
     return reason.removeprefix("no interval: ")
 
 
 def number(value: float, digits: int = 2) -> str:
+    """A number with a true minus sign, and none before a zero."""
     return f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
 def interval(low: float, high: float, digits: int = 2) -> str:
+    """An interval, such as "[0.53, 0.72]"."""
     return f"[{number(low, digits)}, {number(high, digits)}]"
 
 
 def estimate(row: Row, digits: int = 2) -> str:
-    """From the fields of an `Estimate`, be they JSON or a table's row."""
+    """A value with its interval or the reason why it has none, from an `Estimate`'s fields."""
     if pd.isna(row.get("value")):
         return undefined(row["reason"])
     value = number(row["value"], digits)
@@ -108,18 +112,14 @@ def estimate_and_cases(row: Row, digits: int = 2) -> str:
     return f"{estimate(row, digits)}\n{counted(row['cases'], 'case')}"
 
 
-def _dropped_draws(row: Row) -> str:
-    dropped = row.get("degenerate_draws", 0)
-    return f" ({counted(int(dropped), 'draw')} dropped)" if dropped > 0 else ""
-
-
 def prefixed_estimate(row: Row, name: str, reason: str) -> str:
-    """From the columns `name`, `name_low` and `name_high`."""
+    """As `estimate`, from the columns `<name>`, `<name>_low` and `<name>_high`."""
     ends = {"ci_low": row.get(f"{name}_low"), "ci_high": row.get(f"{name}_high")}
     return estimate({"value": row.get(name), "reason": reason, **ends})
 
 
 def percentile_interval(row: Row, digits: int = 2) -> str:
+    """An estimate's percentile bootstrap interval, or the reason why it has none."""
     if pd.isna(row.get("percentile_low")):
         reason = "no usable draw" if pd.isna(row.get("reason")) else row["reason"]
         return undefined(reason)
@@ -129,6 +129,7 @@ def percentile_interval(row: Row, digits: int = 2) -> str:
 
 
 def p_value(p: float | None, reason: str) -> str:
+    """A p-value, never rounded to 0 or across the level of significance, or else the reason."""
     if p is None or pd.isna(p):
         return undefined(reason)
     if 0 < abs(p - ALPHA) < 0.0005:
@@ -137,6 +138,7 @@ def p_value(p: float | None, reason: str) -> str:
 
 
 def tabulate(values: pd.DataFrame, cells: Callable[[Row], dict[str, str]]) -> pd.DataFrame:
+    """A table of text, with the `cells` of each row of `values`."""
     return pd.DataFrame([cells(row) for row in values.to_dict("records")])
 
 
@@ -146,9 +148,14 @@ def by_subset(
     keys: Callable[[Row], dict[str, str]],
     cell: Callable[[Row], str] = estimate,
 ) -> pd.DataFrame:
-    """One line for each distinct `keys`, with the subsets side by side."""
+    """A table of text with one line for each distinct `keys`, and the subsets side by side."""
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in values.to_dict("records"):
         line = lines.setdefault(tuple(keys(row).values()), keys(row))
         line[target.label(row["subset"])] = cell(row)
     return pd.DataFrame(lines.values()).fillna(undefined("no case"))
+
+
+def _dropped_draws(row: Row) -> str:
+    dropped = row.get("degenerate_draws", 0)
+    return f" ({counted(int(dropped), 'draw')} dropped)" if dropped > 0 else ""
