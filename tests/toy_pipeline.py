@@ -11,11 +11,13 @@ from scipy.special import softmax
 from lungtmb.cohort.settings import Thresholds
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
+from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.settings import StageTwoSettings
 from lungtmb.tmb.training import fit_at_thresholds
 
-CASES, FOLDS, CELLS = 240, 4, 150
+CASES, FOLDS, PATCHES = 240, 4, 150
 CLASSES = ["acinar", "solid", "other"]
+BLOCKS = {"clinical": ["age"], "patterns": ["fraction_solid"], "ws_s1": ["ws_s1"]}
 PARAMS = {
     "inputs": {"source": "synthetic"},
     "split": {"cases": CASES, "held_out_from": 160},
@@ -73,9 +75,9 @@ def network_scores(folder, stage, signal):
     return np.multiply.outer(skills, signal) + shared + 0.3 * own
 
 
-def write_cells(folder, file, cases):
+def write_patches(folder, file, cases):
     """Two slides a case."""
-    slides = np.arange(2 * cases).repeat(CELLS)
+    slides = np.arange(2 * cases).repeat(PATCHES)
     labels = np.random.default_rng(cases).integers(len(CLASSES), size=len(slides))
     replicas = softmax(network_scores(folder, "train_histology", np.eye(3)[labels]), axis=-1)
     sampled = np.arange(0, len(labels), 2)
@@ -90,18 +92,18 @@ def write_cells(folder, file, cases):
         cases=[f"PATIENT-{i}" for i in range(cases)],
         slides=[f"SLIDE-{i}" for i in range(2 * cases)],
         slide_of_cell=slides,
-        positions=np.tile(np.arange(CELLS), 2 * cases),
+        positions=np.tile(np.arange(PATCHES), 2 * cases),
         sampled=sampled,
         replica_probabilities=replicas.swapaxes(0, 1)[sampled],
     )
 
 
 def calibrate(folder, params):
-    write_cells(folder, "cells.npz", cases=8)
+    write_patches(folder, "cells.npz", cases=8)
 
 
 def map_slides(folder, params):
-    write_cells(folder, "test_cells/own.npz", cases=12)
+    write_patches(folder, "test_cells/own.npz", cases=12)
 
 
 def features(folder, params):
@@ -131,14 +133,12 @@ def features(folder, params):
         cases[["case_id"]].assign(replica=i, fraction_solid=s) for i, s in enumerate(shares)
     )
     pd.concat(replicas).to_csv(folder / "replicas.csv", index=False)
-    blocks = {"clinical": ["age"], "patterns": ["fraction_solid"], "ws_s1": ["ws_s1"]}
-    (folder / "blocks.json").write_text(json.dumps(blocks))
 
 
 def stage_two(folder, params):
     fitted, predictions = fit_at_thresholds(
         read_frame(folder.parent / "features/cases.csv"),
-        json.loads((folder.parent / "features/blocks.json").read_text()),
+        {name: Available(columns) for name, columns in BLOCKS.items()},
         Thresholds(**params["thresholds"]),
         StageTwoSettings(**params["stage_two"]),
     )
