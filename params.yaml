@@ -65,10 +65,10 @@ train_histology:
   network:
     context_px: 143 # what one cell sees: 143, 239, 335, 431 or 527
     width: 0.1 # times Inception V3's filters
-    pretrained: null # or starting weights, which need width 1.0; see docs/improved.md
+    pretrained: null # or starting weights, which need width 1.0; see docs/method.md
     dropout: 0.1
     orientations: 1 # or 8: maps average over turns and flips, in eight times the time
-    probe: null # or a linear model that sees further, averaged in; see docs/improved.md
+    probe: null # or a linear model that sees further, averaged in; see docs/method.md
   replicas: 2
   window_cells: 16 # a training window labels this many cells squared
   class_balance: 1.0 # 1 centres as many windows on each class; 0 follows their areas
@@ -122,7 +122,7 @@ train_weak:
       hue: 0.01
       stain: 0.15
       blur_px: 0.7
-  embeddings: # the model on inputs.embeddings; WS-S1 ignores these. See docs/embeddings.md
+  embeddings: # the model on inputs.embeddings; WS-S1 ignores these. See docs/method.md
     network:
       hidden_units: 128
       attention_units: 64 # 0 takes the mean

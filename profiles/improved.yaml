@@ -1,5 +1,5 @@
 # For whole slides, with ImageNet weights in WS-S1 and in LungCNN-Histo's probe. LungCNN-Histo has the
-# settings that did best on real tissue; the other sizes are the paper's. See docs/improved.md.
+# settings that did best on real tissue; the other sizes are the paper's. See docs/reference.md.
 synthesize.cases: 480
 synthesize.annotated_cases: 116
 synthesize.external_cases: 50
