@@ -72,7 +72,7 @@ def test_all_faults_come_together(match):
         f"m/{DX}1_solid.png": ([0], f"fits {DX}1.a and {DX}1.b"),
         "m/s.xml": ("<", "not readable"),
         "m/s.json": ('{"type": "Point", "coordinates": [1, 1]}', "(skipped points: 1)"),
-        "n/s_solid.png": ([], "labels no cell"),
+        "n/s_solid.png": ([], "labels no part of the slide"),
     }
     with pytest.raises(InputError) as raised:
         match(["s", f"{DX}1.a", f"{DX}1.b"], {name: fault[0] for name, fault in faults.items()})

@@ -326,5 +326,5 @@ def test_files_that_do_not_go_together_are_refused(tmp_path, assemble, write, me
 
 def test_a_slide_never_takes_the_file_of_its_namesake(tmp_path, assemble):
     trident(tmp_path / "h5/1.h5", vectors())
-    with pytest.raises(InputError, match=r"may be of slides/y/1\.svs"):
+    with pytest.raises(InputError, match=r"could also be the embeddings of slides/y/1\.svs"):
         assemble(["x/1.svs", "y/1.svs"], slide_list="slide,case_id\nx/1.svs,a\n")

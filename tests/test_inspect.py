@@ -89,7 +89,7 @@ def test_a_label_image_needs_a_study():
         inspect("--annotations", "a.png")
     params = (Path(__file__).parents[1] / "params.yaml").read_text()
     Path("params.yaml").write_text(params)
-    assert "it labels no cell" in inspect("--annotations", "a.png")
+    assert "it labels no part of the slide" in inspect("--annotations", "a.png")
     Path("params.yaml").write_text(params.replace("colors: {}", 'colors: {solid: "#004080"}'))
     assert "solid: 0.2048" in inspect("--annotations", "a.png")
 
@@ -106,7 +106,7 @@ def test_misplaced_tumour_is_drawn_and_pointed_out():
     [
         (["b.svs"], "b.svs: no such file"),
         (["."], "is a folder"),
-        (["link.svs"], "links to gone.svs, which is missing"),
+        (["link.svs"], "links to gone.svs, which is missing; link it by its full path"),
         (["a.h5", "--mpp", "1"], "a.h5: not a readable slide; give one of .*svs"),
         (["a.svs", "-o", "a.h5"], "a.h5: is a file"),
         (["a.svs", "--annotations", "no/a.png"], "no/a.png: no such file"),

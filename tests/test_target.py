@@ -12,6 +12,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
+from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.training import fit_at_thresholds
 
 TABLES_ONLY = dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"])
@@ -122,7 +123,7 @@ def test_stage_two_leaves_out_a_bound_only_where_it_straddles(profile):
     cases = cases.assign(tmb_train=True, tmb_test=False, unseen_sites=False, unscored=None)
     settings = profile("smoke", {"stage_two.models": {"clinical": ["clinical"]}}).stage_two
     thresholds = Thresholds(primary=20, secondary=10)
-    _, rows = fit_at_thresholds(cases, {"clinical": ["age"]}, thresholds, settings)
+    _, rows = fit_at_thresholds(cases, {"clinical": Available(["age"])}, thresholds, settings)
     assert rows[rows.case_id == 40][["threshold", "high"]].to_numpy().tolist() == [
         ["primary", False]
     ]

@@ -11,12 +11,10 @@ from lungtmb.errors import InputError
 from lungtmb.tables.fields import BOUND, FROM_MAF, CaseField, OtherField, Unit
 
 if TYPE_CHECKING:
-    from lungtmb.tables.settings import Reading
-
-if TYPE_CHECKING:
     import pandas as pd
 
     from lungtmb.tables.records import CaseTable
+    from lungtmb.tables.settings import Reading
 
 # The = of a value's own <= or >= divides nothing.
 _VALUE = re.compile(r"([^:=]+):(.*[^\s_<>]\s*)=(.*)")
@@ -38,7 +36,10 @@ Where = Annotated[
 
 
 def reading_options(column: Column, value: Value, sheet: Worksheet, where: Where) -> "Reading":
-    """Two conditions on one column are alternatives, and those on different ones must all hold."""
+    """The `Reading` that the options `--column`, `--value`, `--sheet` and `--where` give.
+
+    Two conditions on one column are alternatives, and those on different ones must all hold.
+    """
     from lungtmb.tables.settings import Reading
 
     meanings: dict[str, dict[str, str]] = defaultdict(dict)
@@ -116,7 +117,7 @@ def cohort(
     for field in cases.columns.drop(["case_id", BOUND], errors="ignore"):
         print(f"  {field}: {_describe_values(cases[field])}")
     if BOUND in cases:
-        print(f"  and {cases[BOUND].count()} burdens that are only bounds, which are written so")
+        print(f"  and {cases[BOUND].count()} burdens that are only bounds, such as <1")
     if not settings.keeps_zeros and "target" not in cases:
         print("A burden of 0 counts as unknown; --keep-zeros keeps it.")
     if len(conflicts):

@@ -45,13 +45,12 @@ def _examine(
     from PIL import Image
 
     from lungtmb.slides import drawing
-    from lungtmb.slides.drawing import Overlay
     from lungtmb.slides.reading.reader import Slide
     from lungtmb.slides.settings import area_mm2
     from lungtmb.slides.tissue.survey import survey
 
     slide = Slide(path, mpp)
-    overlay = Overlay(annotations, slide, _study_classes()) if annotations else None
+    overlay = drawing.Overlay(annotations, slide, _study_classes()) if annotations else None
     found = survey(slide)
     tissue_patches, missing_patches = int(found.tissue.sum()), int(slide.missing.sum())
     facts = {

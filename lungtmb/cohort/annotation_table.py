@@ -44,7 +44,7 @@ SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slid
 def read_annotation_files(
     root: Path, digests: Digests, slides: pd.DataFrame, classes: ClassSettings
 ) -> pd.DataFrame:
-    """One row a file of a slide that is in use.
+    """A table with a row for each annotation file of a slide that is in use.
 
     `classes` lists, space-separated, what the rater labelled on the slide in all their files.
     `skipped` counts what the file holds that labels nothing.
@@ -87,7 +87,7 @@ def on_usable_tissue(
     classes: ClassSettings,
     tiles: TileSettings,
 ) -> pd.DataFrame:
-    """`table` without the files of unusable slides. Tumour that misses the tissue is refused.
+    """`table` without the files of unusable slides. Raises for tumour drawn off the tissue.
 
     This decodes the slides into the work store, so it comes after every quicker check.
     """
@@ -179,7 +179,9 @@ def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[st
             remedy = "give its colours or values in classes.colors"
             if not is_image(annotation.path):
                 remedy = "draw areas and give them a class, or move the file away"
-            raise InputError(f"{row.annotation_path}: labels no cell{skipped}; {remedy}")
+            raise InputError(
+                f"{row.annotation_path}: labels no part of the slide{skipped}; {remedy}"
+            )
         return found
 
     found = each_or_all_faults(read, files)
@@ -187,8 +189,8 @@ def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[st
     paths = [row.annotation_path for row in files]
     if not indices:
         raise InputError(
-            f"{', '.join(paths)}: labels no cell, being blank or in dispute; "
-            "correct the masks or move them away"
+            f"{', '.join(paths)}: labels no part of the slide, as the masks are blank or "
+            "contradict each other; correct the masks or move them away"
         )
     names = " ".join(classes.names[index] for index in indices)
     return [

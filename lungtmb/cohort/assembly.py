@@ -28,6 +28,8 @@ from lungtmb.tables.sheets import is_named
 
 
 class Cohort(NamedTuple):
+    """The tables that the cohort stage writes, each to the CSV file of its name."""
+
     cases: pd.DataFrame
     slides: pd.DataFrame
     annotations: pd.DataFrame
@@ -44,7 +46,7 @@ def assemble_cohort(
     tables: TableSettings,
     classes: ClassSettings,
 ) -> Cohort:
-    """Raises the faults of all the inputs together."""
+    """The cohort that the inventory's files make. Raises the faults of all inputs together."""
     problems = list(_target_among_features(inputs, tables))
     # Without slide files, their embeddings stand in for them.
     files = inventory["slides"] or inventory["embeddings"]
@@ -81,6 +83,47 @@ def assemble_cohort(
     if any(table.from_maf for table in case_tables):
         cases[FROM_MAF] = True
     return Cohort(cases, slides, annotations, features, conflicts, embeddings, register.set_aside())
+
+
+def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
+    """Lines for the terminal that count what is in use, and what is excluded for each reason."""
+    for name, rows in {"Cases": cohort.cases, "Slides": cohort.slides}.items():
+        if len(rows):
+            yield f"{name}: {_tally(rows.excluded.fillna('in use'))}."
+    if len(cohort.set_aside):
+        yield from tally(cohort.set_aside)
+        yield "data/cohort/set_aside.csv lists those rows."
+    cases = cohort.cases[cohort.cases.excluded.isna()]
+    if cases.in_tables.any():
+        known = cases.filter(["site", *CLINICAL, "burden", "target"]).count()
+        yield f"Cases with each value: {_listed(known)}."
+        if not known.all():
+            lacking = " or ".join(known.index[known == 0])
+            yield f"No {lacking} is known. If a table has it, name its heading in tables.columns."
+    if BOUND in cases:
+        yield (
+            f"Cases with only a bound on their burden: {cases[BOUND].count()}. "
+            "Each counts as unknown where its bound does not tell high from low."
+        )
+    if cases.source.nunique() > 1:
+        yield f"Cases by source: {_tally(cases.source)}."
+    if cases.split.notna().any():
+        yield f"Your split: {_tally(cases.split.fillna('assigned automatically'))}."
+    if len(cohort.annotations):
+        rated = cohort.annotations.drop_duplicates(["slide_id", "rater"])
+        yield f"Annotated slides by rater: {_tally(rated.rater)}."
+        labelled = set(" ".join(rated.classes).split())
+        if unlabelled := [name for name in class_names if name not in labelled]:
+            yield f"Nobody annotated {', '.join(unlabelled)}, so the maps will not show them."
+    if len(files := cohort.embeddings):
+        yield f"Embeddings: {len(files)} files of {files.tiles.min()} to {files.tiles.max()} tiles."
+        if cohort.slides.mpp.isna().all():
+            yield "No slide file was found, so the embeddings stand in for the slides."
+    if len(cohort.features.columns) > 1:
+        counts = cohort.features.drop(columns="case_id").count()
+        yield f"Cases with each feature: {_listed(counts)}."
+    if len(cohort.conflicts):
+        yield f"Tables disagree on {len(cohort.conflicts)} values; see data/cohort/conflicts.csv."
 
 
 def _manifest_cases(root: Path, inputs: InputSettings) -> set[str | None] | None:
@@ -168,46 +211,6 @@ def _collecting(problems: list[str]) -> Iterator[None]:
         yield
     except InputError as error:
         problems += error.problems
-
-
-def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
-    for name, rows in {"Cases": cohort.cases, "Slides": cohort.slides}.items():
-        if len(rows):
-            yield f"{name}: {_tally(rows.excluded.fillna('in use'))}."
-    if len(cohort.set_aside):
-        yield from tally(cohort.set_aside)
-        yield "data/cohort/set_aside.csv lists those rows."
-    cases = cohort.cases[cohort.cases.excluded.isna()]
-    if cases.in_tables.any():
-        known = cases.filter(["site", *CLINICAL, "burden", "target"]).count()
-        yield f"Cases with each value: {_listed(known)}."
-        if not known.all():
-            lacking = " or ".join(known.index[known == 0])
-            yield f"No {lacking} is known. If a table has it, name its heading in tables.columns."
-    if BOUND in cases:
-        yield (
-            f"Cases with only a bound on their burden: {cases[BOUND].count()}. "
-            "Each is unknown at a threshold that it straddles."
-        )
-    if cases.source.nunique() > 1:
-        yield f"Cases by source: {_tally(cases.source)}."
-    if cases.split.notna().any():
-        yield f"Your split: {_tally(cases.split.fillna('left to the hash'))}."
-    if len(cohort.annotations):
-        rated = cohort.annotations.drop_duplicates(["slide_id", "rater"])
-        yield f"Annotated slides by rater: {_tally(rated.rater)}."
-        labelled = set(" ".join(rated.classes).split())
-        if unlabelled := [name for name in class_names if name not in labelled]:
-            yield f"Nobody annotated {', '.join(unlabelled)}, so the maps will not show them."
-    if len(files := cohort.embeddings):
-        yield f"Embeddings: {len(files)} files of {files.tiles.min()} to {files.tiles.max()} tiles."
-        if cohort.slides.mpp.isna().all():
-            yield "No slide file was found, so the embeddings stand in for the slides."
-    if len(cohort.features.columns) > 1:
-        counts = cohort.features.drop(columns="case_id").count()
-        yield f"Cases with each feature: {_listed(counts)}."
-    if len(cohort.conflicts):
-        yield f"Tables disagree on {len(cohort.conflicts)} values; see data/cohort/conflicts.csv."
 
 
 def _tally(values: pd.Series) -> str:

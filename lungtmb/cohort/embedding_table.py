@@ -34,7 +34,7 @@ class Manifest:
 
 
 class EmbeddingIndex:
-    """Finds files by their slides' names. STAMP also repeats the slides' folders."""
+    """An index of embedding files by their slides' names, and folders as STAMP repeats them."""
 
     def __init__(self, paths: Iterable[str]) -> None:
         self._by_name = defaultdict(list)
@@ -42,7 +42,7 @@ class EmbeddingIndex:
             self._by_name[_last_first(path)[0]].append(path)
 
     def matches(self, slide: str) -> list[str]:
-        """Among files of the right name, those whose folders agree furthest with the slide's."""
+        """The files of this slide's name whose folders agree furthest with the slide's."""
         shared = {path: _shared_parts(slide, path) for path in self._by_name[_last_first(slide)[0]]}
         return [path for path, parts in shared.items() if parts == max(shared.values())]
 
@@ -50,7 +50,10 @@ class EmbeddingIndex:
 def read_embedding_files(
     root: Path, digests: Mapping[str, str], all_slides: pd.DataFrame, cases: pd.Series
 ) -> pd.DataFrame:
-    """A row for each slide in use of `cases`. Files are read whole, so that faults show early."""
+    """A table with the embedding file of each slide in use of `cases`.
+
+    Files are read whole, so that their faults show early.
+    """
     slides = all_slides[all_slides.excluded.isna() & all_slides.case_id.isin(cases)]
     if not digests or slides.empty:
         return pd.DataFrame(columns=COLUMNS)
@@ -70,7 +73,8 @@ def read_embedding_files(
             )
         if others := set(owners.matches(matches[0])) - {slide}:
             raise InputError(
-                f"{slide}: {matches[0]} may be of {min(others)}; give the slides different names"
+                f"{slide}: {matches[0]} could also be the embeddings of {min(others)}; "
+                "give the slides different names"
             )
         return matches[0]
 

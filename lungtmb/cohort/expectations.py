@@ -24,9 +24,15 @@ UNIT_REMEDY = "check that thresholds.primary is in the unit of the tables"
 MOST_THRESHOLD_RATIO = 8
 CBIOPORTAL_THRESHOLDS = {"primary": 323, "secondary": 200}
 
+APART = [
+    *product(DEVELOPMENT_SPLITS, TEST_SPLITS),
+    ("histo_train", "histo_calibration"),
+    ("histo_test", "tmb_test"),
+]
+
 
 def faults_of_thresholds(cases: pd.DataFrame, thresholds: Thresholds) -> Iterator[str]:
-    """Those that were meant for another kind of burden than the cohort's."""
+    """A message for each threshold that was meant for another kind of burden."""
     if not Target(thresholds.primary).is_known(cases).any():
         return
     for name, value in thresholds:
@@ -49,11 +55,28 @@ def faults_of_thresholds(cases: pd.DataFrame, thresholds: Thresholds) -> Iterato
 def cohort_suites(
     cases: pd.DataFrame, slides: pd.DataFrame, annotations: pd.DataFrame, target: Target
 ) -> list[Suite]:
+    """The rules for the cases, slides and annotations that are in use."""
     slides = slides[slides.excluded.isna()]
     return [
         _cases(cases[cases.excluded.isna()], target),
         _slides(slides, cases, annotations),
         _annotations(annotations, slides),
+    ]
+
+
+def split_suites(
+    cases: pd.DataFrame, slides: pd.DataFrame, annotated: dict[str, set[str]], target: Target
+) -> list[Suite]:
+    """The rules that no split leaks into a test split, and that each has enough cases.
+
+    `annotated` holds the classes labelled on each annotated case.
+    """
+    slides = slides[["case_id", "md5"]].merge(cases, on="case_id")
+    return [
+        _disjoint("split_cases", cases, "case_id", APART),
+        _disjoint("split_slides", slides, "md5", APART),
+        _disjoint("split_sites", cases, "site", [(s, "unseen_sites") for s in DEVELOPMENT_SPLITS]),
+        _enough(cases, annotated, target),
     ]
 
 
@@ -165,7 +188,11 @@ def _annotations(annotations: pd.DataFrame, slides: pd.DataFrame) -> Suite:
     rules = [
         _unique("file", "a file belongs to several slides; give each slide its own ID"),
         _between("has_slide", 1, 1, "a file belongs to no slide in use; rename or remove it"),
-        _unique("content", "a slide has identical files; copies would inflate kappa", WARNING),
+        _unique(
+            "content",
+            "a slide has identical files, which would overstate the raters' agreement",
+            WARNING,
+        ),
     ]
     return Suite("annotations", frame, annotations.annotation_path, rules if len(frame) else [])
 
@@ -182,31 +209,14 @@ def _between(
     )
 
 
-APART = [
-    *product(DEVELOPMENT_SPLITS, TEST_SPLITS),
-    ("histo_train", "histo_calibration"),
-    ("histo_test", "tmb_test"),
-]
-
-
-def split_suites(
-    cases: pd.DataFrame, slides: pd.DataFrame, annotated: dict[str, set[str]], target: Target
-) -> list[Suite]:
-    slides = slides[["case_id", "md5"]].merge(cases, on="case_id")
-    return [
-        _disjoint("split_cases", cases, "case_id", APART),
-        _disjoint("split_slides", slides, "md5", APART),
-        _disjoint("split_sites", cases, "site", [(s, "unseen_sites") for s in DEVELOPMENT_SPLITS]),
-        _enough(cases, annotated, target),
-    ]
-
-
 def _disjoint(name: str, rows: pd.DataFrame, key: str, pairs: list[tuple[str, str]]) -> Suite:
     member = rows.groupby(key)[DEVELOPMENT_SPLITS + TEST_SPLITS].any()
     shared = pd.DataFrame({f"{a} and {b}": member[a] & member[b] for a, b in pairs}).astype(int)
     rules = [
         gxe.ExpectColumnValuesToBeInSet(
-            column=pair, value_set=[0], description=f"a leak: cases of {pair} share their {key}"
+            column=pair,
+            value_set=[0],
+            description=f"a leak: cases of {pair} share their {key}",
         )
         for pair in (shared if len(shared) else [])
     ]
@@ -214,7 +224,7 @@ def _disjoint(name: str, rows: pd.DataFrame, key: str, pairs: list[tuple[str, st
 
 
 def _enough(cases: pd.DataFrame, annotated: dict[str, set[str]], target: Target) -> Suite:
-    """Only warns: a small study still runs, and what it cannot estimate is null with a reason."""
+    """The rule that splits have enough cases. It only warns, so a small study still runs."""
     counts, least = {}, {}
     if target.is_known(cases).any():
         sides = {target.high: target.is_high(cases), target.low: ~target.is_high(cases)}

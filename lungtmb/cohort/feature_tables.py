@@ -17,7 +17,7 @@ from lungtmb.tables.values import is_missing, parse_number
 def read_feature_tables(
     root: Path, tables: dict[str, FeatureTable], register: Register, cases: Collection[str]
 ) -> pd.DataFrame:
-    """`case_id` for each of `cases`, and a column `<block>.<heading>` for each feature."""
+    """A table of `cases`, with `case_id` and a column `<block>.<heading>` for each feature."""
 
     def read(block: str) -> pd.DataFrame:
         names = {block + DECLARED_MARK + name: [name] for name in tables[block].columns}
@@ -37,7 +37,7 @@ def read_feature_tables(
 def read_features(
     sheet: Sheet, fields: list[str], register: Register, cases: Collection[str]
 ) -> pd.DataFrame:
-    """The numbers of each of `cases` that has any."""
+    """A table of the numbers in `fields`, indexed by each of `cases` that has any."""
     faults, known = Faults(), set(cases)
     by_case: dict[str, list[float | None]] = {}
     rows = register.rows(sheet, faults, needs_case="slide" not in sheet.headers)

@@ -12,7 +12,7 @@ MOST_EVEN_SHARES = 1.5  # in one fold; the other folds would be too few to stand
 
 
 def units(sites: pd.Series) -> NDArray[np.intp]:
-    """Numbers the sites from 0. A case without a site is a site of its own."""
+    """Each case's site as a number from 0. A case without a site is a site of its own."""
     numbers: NDArray[np.intp] = pd.factorize(sites)[0]
     alone = numbers < 0
     numbers[alone] = numbers.max(initial=-1) + 1 + np.arange(alone.sum())

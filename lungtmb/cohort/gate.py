@@ -33,7 +33,10 @@ PAGE_EDITS = {
 
 @dataclass(frozen=True)
 class Suite:
-    """`frame` holds none of the user's text, as Data Docs would show it unescaped."""
+    """A table, and the rules that it must meet.
+
+    `frame` holds none of the user's text, as Data Docs would show it unescaped.
+    """
 
     name: str
     frame: pd.DataFrame
@@ -42,12 +45,15 @@ class Suite:
 
 
 def anonymous(names: pd.Series) -> pd.Series:
-    """Equal names get equal numbers."""
+    """A number in place of each name. Equal names get equal numbers."""
     return pd.Series(pd.factorize(names)[0], names.index).where(names.notna())
 
 
 def enforce(suites: list[Suite], docs: Path) -> None:
-    """Prints the warnings, and raises every other broken rule at once."""
+    """Checks the suites, and writes the Data Docs into the folder `docs`.
+
+    Prints the warnings, and raises `InputError` with every other broken rule at once.
+    """
     context = gx.get_context(_config(docs), mode="ephemeral")
     source = context.data_sources.add_pandas("study")
     problems = []

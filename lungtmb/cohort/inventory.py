@@ -21,7 +21,12 @@ from lungtmb.slides.embeddings.encoder import (
     is_embedding_file,
     without_bare_copies,
 )
-from lungtmb.slides.formats import SLIDE_SUFFIXES, companion_files, one_file_per_slide
+from lungtmb.slides.formats import (
+    SLIDE_SUFFIXES,
+    companion_files,
+    one_file_per_slide,
+    why_not_found,
+)
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 Digests = dict[str, str]  # by path inside the inputs folder
@@ -40,14 +45,14 @@ NAME_THE_SOURCE = (
 def take_inventory(
     root: Path, inputs: InputSettings, reading: Reading = AS_WRITTEN
 ) -> dict[str, Digests]:
-    """The digests of the `tables`, `slides`, `annotations` and `embeddings`."""
+    """The MD5 of every input file, under `tables`, `slides`, `annotations` and `embeddings`."""
     features = [table.file for table in inputs.features.values()]
     tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
     files = {"tables": [root / name for name in tables]}
     folders = _folders(inputs)
     if inputs.source == SYNTHETIC:
         _refuse_own_files([*tables, *folders.values()])
-    problems = [_why_unusable(path, "a file") for path in files["tables"] if not path.is_file()]
+    problems = [why_not_found(path, "a file") for path in files["tables"] if not path.is_file()]
     for kind, suffixes in SUFFIXES.items():
         found = visible_files(root / folders[kind]) if kind in folders else []
         files[kind] = _read_files(kind, found)
@@ -55,9 +60,9 @@ def take_inventory(
             _refuse_unread_outlines(found, files[kind], root)
         if kind in folders and not files[kind]:
             wanted = f"a folder of {kind} ({' '.join(sorted(suffixes))})"
-            problems.append(_why_unusable(root / folders[kind], wanted))
+            problems.append(why_not_found(root / folders[kind], wanted))
         # A broken link without a suffix stood for a folder, such as a rater's.
-        problems += [_why_unusable(p, "a folder") for p in found if not (p.suffix or p.exists())]
+        problems += [why_not_found(p, "a folder") for p in found if not (p.suffix or p.exists())]
     if problems:
         raise InputError(*dict.fromkeys(problems), _remedy(root, inputs.source))
     if inputs.slide_list and not inputs.slides:
@@ -83,7 +88,7 @@ def take_inventory(
 
 
 def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
-    """Files in the input folders that no reader takes, by suffix."""
+    """The number of files in the input folders that no reader takes, by suffix."""
     found = {kind: visible_files(root / folder) for kind, folder in _folders(inputs).items()}
     read = {path for kind in found for path in _read_files(kind, found[kind])}
     unread = {path for paths in found.values() for path in paths} - read
@@ -91,12 +96,15 @@ def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
 
 
 def inventory_name(path: Path, root: Path) -> str:
-    """Relative to the inputs folder, unless a slide list points outside it."""
+    """A file's path inside the inputs folder, or its full path if it lies outside."""
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
 
 
 def visible_files(folder: Path) -> list[Path]:
-    """At any depth, through links to folders. A broken link counts as a file."""
+    """The files at any depth that are not hidden, sorted. Links to folders are followed.
+
+    A broken link counts as a file.
+    """
     found = []
     for parent, folders, names in os.walk(folder, followlinks=True):
         folders[:] = [name for name in folders if not name.startswith(".")]
@@ -125,7 +133,10 @@ def _read_files(kind: str, found: list[Path]) -> list[Path]:
 
 
 def _refuse_unread_outlines(found: list[Path], read: list[Path], root: Path) -> None:
-    """Or a rater's work would be left out. Only the backup of a file that is read is no loss."""
+    """Raises for outlines that no reader takes, as a rater's work would be left out.
+
+    The backup of a file that is read is no loss.
+    """
     taken = set(read)
     others = [path for path in found if taken.isdisjoint([path, path.with_suffix("")])]
     if unread := [inventory_name(path, root) for path in others if looks_like_outlines(path)]:
@@ -136,7 +147,7 @@ def _refuse_unread_outlines(found: list[Path], read: list[Path], root: Path) -> 
 
 
 def _refuse_own_files(names: list[str]) -> None:
-    """Or the demo's `clinical.csv` and `slides` would pass for the user's of the same names."""
+    """Raises if the user has linked files for which the demo's of the same names would pass."""
     if own := [name for name in names if os.path.lexists(local_folder() / "inputs" / name)]:
         raise InputError(
             f"Your {', '.join(own)} would not be read. {NAME_THE_SOURCE} "
@@ -154,15 +165,6 @@ def _remedy(root: Path, source: str) -> str:
     )
 
 
-def _why_unusable(path: Path, wanted: str) -> str:
-    if path.exists():
-        return f"{path} is not {wanted}"
-    if not path.is_symlink():
-        return f"{path} does not exist"
-    remedy = "is its disk mounted?" if path.readlink().is_absolute() else "link it by its full path"
-    return f"{path} links to {path.readlink()}, which is not there; {remedy}"
-
-
 def _outside_manifest(root: Path, inputs: InputSettings, files: list[Path]) -> set[Path]:
     """The files that are counted but never read, since a folder may hold all of TCGA."""
     if not (inputs.manifest and files):
@@ -174,7 +176,7 @@ def _outside_manifest(root: Path, inputs: InputSettings, files: list[Path]) -> s
 
 
 def _listed_slides(slide_list: Path, reading: Reading) -> list[Path]:
-    """Those that exist. The cohort stage reports the others by row."""
+    """The slide list's files that exist. The cohort stage reports the others by row."""
     from lungtmb.cohort.slide_list import listed_files  # pandas is slow to import
 
     files = listed_files(slide_list, reading)

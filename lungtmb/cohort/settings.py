@@ -17,6 +17,8 @@ DECLARED_MARK = "."  # joins a declared block's name to a column's
 
 
 class FeatureTable(Settings):
+    """A table of the user's, and which of its columns are further inputs to stage two."""
+
     file: InputName
     columns: list[str] = Field(min_length=1)
 
@@ -28,6 +30,8 @@ class FeatureTable(Settings):
 
 
 class InputSettings(Settings):
+    """The `inputs` section of `params.yaml`: names inside the inputs folder."""
+
     source: str = Field(pattern=r"^[A-Za-z][\w-]*$")
     tables: list[InputName]
     manifest: InputName | None
@@ -50,11 +54,15 @@ class InputSettings(Settings):
 
 
 class Thresholds(Settings):
+    """The burdens at or above which a case is TMB-high, in the unit of the tables."""
+
     primary: PositiveFloat
     secondary: PositiveFloat
 
 
 class SplitSettings(Settings):
+    """The `split` section of `params.yaml`: what is held out, and the numbers of folds."""
+
     seed: Seed
     held_out_share: ShareBelowOne
     held_out_site_share: ShareBelowOne

@@ -81,7 +81,7 @@ class Entry:
     left_out: str | None = None  # the reason
 
     def case_of(self, file: Path) -> str | None:
-        """As listed, or else as the file's TCGA barcode says."""
+        """The slide's case, as listed, or else as the file's TCGA barcode says."""
         return tcga.case_of(self.case_id or file.name) or self.case_id
 
     def type_of(self, file_name: str) -> str | None:
@@ -90,12 +90,16 @@ class Entry:
 
 
 def read_slide_list(path: Path, register: Register) -> list[Entry]:
-    """`register` has what the tables say of patients and samples."""
+    """The slide list's entries that name a file.
+
+    `register` has what the tables say of patients and samples.
+    """
     entries = slide_entries(read_slide_sheet(path, register.reading), register)
     return [entry for entry in entries if entry.slide]  # a row that is left out needs no file
 
 
 def read_slide_sheet(path: Path, reading: Reading) -> Sheet:
+    """The slide list as a table of text, with its columns found."""
     headings = dict(reading.columns)
     cases = [*COLUMNS["case_id"], headings.pop("case_id", "")]  # meant for the tables, so last
     reading = reading.model_copy(update={"columns": headings})
@@ -103,7 +107,10 @@ def read_slide_sheet(path: Path, reading: Reading) -> Sheet:
 
 
 def slide_entries(sheet: Sheet, register: Register) -> list[Entry]:
-    """Cases to predict may come without a column of slides. Their entries name no file."""
+    """An entry for each row of a slide list. Raises `InputError` with every fault.
+
+    Cases to predict may come without a column of slides. Their entries name no file.
+    """
     has_slides = "slide" in sheet.headers
     if has_slides and (doubtful := next(_doubtful_headings(sheet), None)):
         raise InputError(
@@ -138,7 +145,10 @@ def slide_entries(sheet: Sheet, register: Register) -> list[Entry]:
 
 
 def is_excluded(text: str) -> bool:
-    """Raises ValueError for a word, such as "unknown", that may or may not be a reason."""
+    """Whether a cell under `exclude` excludes its slide.
+
+    Raises ValueError for a word, such as "unknown", that may or may not be a reason.
+    """
     phrase = words(text).removesuffix("!")
     if SHORT_EXCLUSION.fullmatch(phrase) and phrase.strip("0"):
         return True
@@ -150,7 +160,7 @@ def is_excluded(text: str) -> bool:
 
 
 def listed_file(slide_list: Path, entry: Entry) -> Path:
-    """Without a folder of slides, a relative path starts where the list really lies."""
+    """The file that an entry names. A relative path starts where the list really lies."""
     return (slide_list.resolve() if slide_list.is_symlink() else slide_list).parent / entry.slide
 
 

@@ -22,6 +22,23 @@ COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "plac
 SCALE_DOUBT = 0.1
 
 
+class SlideIndex:
+    """An index that finds the files that a row of a slide list may mean."""
+
+    def __init__(self, paths: Iterable[str]) -> None:
+        self._exact, self._loose = dict[str, str](), dict[str, list[str]]()
+        for path in paths:
+            file = PurePosixPath(composed(path))
+            self._exact[str(file)] = path
+            for name in {file.name, file.stem, bare_name(file)}:
+                self._loose.setdefault(name, []).append(path)
+
+    def matches(self, paths: Iterable[str], name: str) -> list[str]:
+        """The first of `paths` that is there, or else every file so named, with any suffix."""
+        found = [self._exact[path] for path in map(composed, paths) if path in self._exact]
+        return found[:1] or self._loose.get(composed(name), [])
+
+
 def read_slides(
     root: Path,
     inputs: InputSettings,
@@ -30,9 +47,10 @@ def read_slides(
     known_cases: Collection[str] | None,
     register: Register,
 ) -> tuple[pd.DataFrame, list[str]]:
-    """One row a slide, and the faults of single slides. `known_cases` may be unknown.
+    """A table with a row for each slide, and the faults of single slides.
 
-    `digests` may be of embeddings in place of slides. Those rows have no `mpp`.
+    `known_cases` is None if the tables could not be read. `digests` may be of embeddings in place
+    of slides, and those rows have no `mpp`.
     """
     listed, problems = _entries_by_path(root, inputs, digests, entries)
     manifest = Manifest(root / inputs.manifest) if inputs.manifest else None
@@ -86,7 +104,10 @@ def read_slides(
 
 
 def check_barcode(case_id: str | None, file: Path) -> None:
-    """A case may have a name of the user's own, but not another TCGA patient's."""
+    """Raises `InputError` if a TCGA slide is given to another TCGA patient.
+
+    A case may have a name of the user's own.
+    """
     case, owner = tcga.case_of(case_id or ""), tcga.case_of(file.name)
     if case and owner and case != owner:
         raise InputError(f"{file.name}: is of case {owner}, not {case}; correct one of the two")
@@ -99,23 +120,6 @@ def overridden_mpp(file: Path, given_mpp: float | None) -> float | None:
             if abs(given_mpp / (stated := Slide(file).mpp) - 1) > SCALE_DOUBT:
                 return stated
     return None
-
-
-class SlideIndex:
-    """Finds the files that a row of a slide list may mean."""
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        self._exact, self._loose = dict[str, str](), dict[str, list[str]]()
-        for path in paths:
-            file = PurePosixPath(composed(path))
-            self._exact[str(file)] = path
-            for name in {file.name, file.stem, bare_name(file)}:
-                self._loose.setdefault(name, []).append(path)
-
-    def matches(self, paths: Iterable[str], name: str) -> list[str]:
-        """The first of `paths` that is there, or else every file so named, with any suffix."""
-        found = [self._exact[path] for path in map(composed, paths) if path in self._exact]
-        return found[:1] or self._loose.get(composed(name), [])
 
 
 def _scale(file: Path, entry: Entry) -> float:
@@ -140,7 +144,7 @@ def _entries_by_path(
         matches = slides.matches(names, entry.slide) or (names[:1] if entry.left_out else [])
         matches = embeddings.matches(entry.slide) or matches
         if not matches:
-            fault = f"there is no slide {entry.slide!r} of a kind we read; correct or exclude it"
+            fault = f"there is no slide {entry.slide!r} in a known format; correct or exclude it"
         elif len(matches) > 1 and entry.left_out == NOT_SELECTED:
             continue
         elif len(matches) > 1:

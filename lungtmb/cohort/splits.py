@@ -72,13 +72,18 @@ def split_cases(
     )
 
 
+def hashed_folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:
+    """Each case's fold, which depends only on its ID, the purpose and the seed."""
+    return cases.case_id.map(lambda case: int(folds * _hashed(case, purpose, seed)))
+
+
 def _hashed(name: str, purpose: str, seed: int) -> float:
     """A number in [0, 1) that depends on nothing else."""
     return int.from_bytes(hashlib.sha256(f"{seed} {purpose} {name}".encode()).digest()[:6]) / 2**48
 
 
 def _refuse_respelt_sites(sites: pd.Series) -> None:
-    """Or one spelling of a hospital could be an unseen site, while the other is trained on."""
+    """Raises for two spellings of a hospital, of which one could pass for an unseen site."""
     if respelt := lookalikes(sorted(set(sites.dropna())), (), loose_name):
         remedy = "spell them alike, or join them in split.site_groups"
         raise InputError(*(f"Site {a!r} looks like {b!r}; {remedy}" for a, b in respelt.items()))
@@ -105,10 +110,6 @@ def _case_is_held_out(cases: pd.DataFrame, settings: SplitSettings) -> pd.Series
     by_site = settings.held_out_site_share * cases.site.notna() * (settings.held_out_sites != [])
     share = (settings.held_out_share - by_site) / (1 - by_site)
     return cases.case_id.map(lambda case: _hashed(case, "case", settings.seed)) < share
-
-
-def hashed_folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:
-    return cases.case_id.map(lambda case: int(folds * _hashed(case, purpose, seed)))
 
 
 def _calibration_cases(candidates: dict[str, set[str]], settings: SplitSettings) -> list[str]:

@@ -29,10 +29,12 @@ class RemoteSlide(BaseModel, frozen=True):
 
 
 def manifest_rows(slides: list[RemoteSlide]) -> list[dict[str, object]]:
+    """A row for each slide, under the headings of a GDC manifest."""
     return [{HEADINGS[field]: value for field, value in slide} for slide in slides]
 
 
 def read_remote_slides(path: Path) -> list[RemoteSlide]:
+    """The slides that a manifest lists. Raises `InputError` with every faulty row."""
     sheet = read_sheet(path, {field: [name] for field, name in HEADINGS.items()}, key="file_name")
 
     def slide_in(row: int) -> RemoteSlide:

@@ -25,6 +25,27 @@ REQUEST_RETRIES = 6
 BODY_ATTEMPTS = 4
 BUSY_STATUSES = {429, *range(500, 600)}
 
+Hit = TypeVar("Hit", bound=BaseModel)
+Node = dict[str, str | bool | int | float | None]
+
+PROJECT = "TCGA-LUAD"
+GDC_PAGE_SIZE = 500
+CLINICAL_FIELDS = [
+    "submitter_id",
+    "demographic.age_at_index",
+    "demographic.sex_at_birth",
+    "demographic.gender",  # its name in earlier data releases
+    "diagnoses.diagnosis_is_primary_disease",
+    "diagnoses.classification_of_tumor",
+    "diagnoses.ajcc_pathologic_stage",
+    "exposures.tobacco_smoking_status",
+]
+
+STUDY = "luad_tcga_pan_can_atlas_2018"
+PORTAL_PAGE_SIZE = 100_000  # within the API's limit, so one page holds the study's 566 samples
+# The GDC has these too, but lacks the stage of six cases with a slide.
+PATIENT_ATTRIBUTES = ["AGE", "SEX", "AJCC_PATHOLOGIC_TUMOR_STAGE"]
+
 
 class UnavailableError(InputError):
     """The service cannot be reached, or stays busy."""
@@ -36,6 +57,8 @@ class BrokenBodyError(InputError):
 
 @dataclass(frozen=True)
 class Service:
+    """A web API at a base URL. A request is retried while the service is busy."""
+
     url: str
 
     @contextmanager
@@ -74,6 +97,7 @@ class Service:
     def get_json(
         self, path: str, model: type[Answer], query: Mapping[str, str | int] | None = None
     ) -> Answer:
+        """The answer to a request, validated as `model`. A broken answer is asked for again."""
         # urllib3 retries only until the headers have arrived.
         for attempt in range(BODY_ATTEMPTS):
             back_off(attempt)
@@ -89,52 +113,22 @@ class Service:
         raise BrokenBodyError(problem)
 
     def url_of(self, path: str) -> str:
+        """The full URL of a path of this API."""
         return f"{self.url.rstrip('/')}/{path}"
 
 
 def back_off(failures: int) -> None:
+    """Waits before another attempt, twice as long after each failure."""
     time.sleep(BACKOFF_S * (2**failures - 1))
 
 
-Hit = TypeVar("Hit", bound=BaseModel)
-Node = dict[str, str | bool | int | float | None]
-
-PROJECT = "TCGA-LUAD"
-GDC_PAGE_SIZE = 500
-CLINICAL_FIELDS = [
-    "submitter_id",
-    "demographic.age_at_index",
-    "demographic.sex_at_birth",
-    "demographic.gender",  # its name in earlier data releases
-    "diagnoses.diagnosis_is_primary_disease",
-    "diagnoses.classification_of_tumor",
-    "diagnoses.ajcc_pathologic_stage",
-    "exposures.tobacco_smoking_status",
-]
-
-
-class _Status(BaseModel):
-    data_release: str
-
-
-class _Case(BaseModel):
-    submitter_id: str
-    demographic: Node = {}
-    diagnoses: list[Node] = []
-    exposures: list[Node] = []
-
-
-class _Page(BaseModel, Generic[Hit]):
-    hits: list[Hit] = Field(validation_alias=AliasPath("data", "hits"))
-    total: int = Field(validation_alias=AliasPath("data", "pagination", "total"))
-
-
 def data_release(gdc: Service) -> str:
+    """The name of the GDC's current data release."""
     return gdc.get_json("status", _Status).data_release
 
 
 def diagnostic_slides(gdc: Service) -> list[RemoteSlide]:
-    """Those of primary tumours, by name."""
+    """TCGA-LUAD's open diagnostic slides of primary tumours, sorted by name."""
     where = {
         "cases.project.project_id": PROJECT,
         "data_type": "Slide Image",
@@ -167,6 +161,54 @@ def clinical_rows(gdc: Service) -> list[dict[str, object]]:
     ]
 
 
+def import_date(cbioportal: Service) -> str | None:
+    """When cBioPortal last imported the PanCancer Atlas study, if it says.
+
+    cBioPortal has no data releases: a study changes when it is imported again.
+    """
+    return cbioportal.get_json(f"studies/{STUDY}", _Study).imported
+
+
+def atlas_rows(cbioportal: Service) -> list[dict[str, object]]:
+    """A row for each sample with a count, then one for each patient."""
+    counts = _clinical_data(cbioportal, "SAMPLE", "MUTATION_COUNT")
+    by_patient: dict[str, dict[str, object]] = {}
+    for attribute in PATIENT_ATTRIBUTES:
+        for datum in _clinical_data(cbioportal, "PATIENT", attribute):
+            by_patient.setdefault(datum.patient, {})[attribute] = datum.value
+    blank = dict.fromkeys(["PATIENT_ID", "SAMPLE_ID", "MUTATION_COUNT", *PATIENT_ATTRIBUTES])
+    return [
+        blank | {"PATIENT_ID": c.patient, "SAMPLE_ID": c.sample, "MUTATION_COUNT": c.value}
+        for c in sorted(counts, key=lambda count: count.sample)
+    ] + [blank | {"PATIENT_ID": patient} | by_patient[patient] for patient in sorted(by_patient)]
+
+
+class _Status(BaseModel):
+    data_release: str
+
+
+class _Case(BaseModel):
+    submitter_id: str
+    demographic: Node = {}
+    diagnoses: list[Node] = []
+    exposures: list[Node] = []
+
+
+class _Page(BaseModel, Generic[Hit]):
+    hits: list[Hit] = Field(validation_alias=AliasPath("data", "hits"))
+    total: int = Field(validation_alias=AliasPath("data", "pagination", "total"))
+
+
+class _Study(BaseModel):
+    imported: str | None = Field(None, alias="importDate")
+
+
+class _Datum(BaseModel):
+    patient: str = Field(alias="patientId")
+    sample: str = Field("", alias="sampleId")
+    value: str
+
+
 def _search(
     gdc: Service,
     endpoint: str,
@@ -194,41 +236,6 @@ def _search(
             f"but its pages held {distinct}. Try again later"
         )
     return hits
-
-
-STUDY = "luad_tcga_pan_can_atlas_2018"
-PORTAL_PAGE_SIZE = 100_000  # within the API's limit, so one page holds the study's 566 samples
-# The GDC has these too, but lacks the stage of six cases with a slide.
-PATIENT_ATTRIBUTES = ["AGE", "SEX", "AJCC_PATHOLOGIC_TUMOR_STAGE"]
-
-
-class _Study(BaseModel):
-    imported: str | None = Field(None, alias="importDate")
-
-
-class _Datum(BaseModel):
-    patient: str = Field(alias="patientId")
-    sample: str = Field("", alias="sampleId")
-    value: str
-
-
-def import_date(cbioportal: Service) -> str | None:
-    """cBioPortal has no data releases: a study changes when it is imported again."""
-    return cbioportal.get_json(f"studies/{STUDY}", _Study).imported
-
-
-def atlas_rows(cbioportal: Service) -> list[dict[str, object]]:
-    """A row for each sample with a count, then one for each patient."""
-    counts = _clinical_data(cbioportal, "SAMPLE", "MUTATION_COUNT")
-    by_patient: dict[str, dict[str, object]] = {}
-    for attribute in PATIENT_ATTRIBUTES:
-        for datum in _clinical_data(cbioportal, "PATIENT", attribute):
-            by_patient.setdefault(datum.patient, {})[attribute] = datum.value
-    blank = dict.fromkeys(["PATIENT_ID", "SAMPLE_ID", "MUTATION_COUNT", *PATIENT_ATTRIBUTES])
-    return [
-        blank | {"PATIENT_ID": c.patient, "SAMPLE_ID": c.sample, "MUTATION_COUNT": c.value}
-        for c in sorted(counts, key=lambda count: count.sample)
-    ] + [blank | {"PATIENT_ID": patient} | by_patient[patient] for patient in sorted(by_patient)]
 
 
 def _clinical_data(cbioportal: Service, kind: str, attribute: str) -> list[_Datum]:

@@ -21,14 +21,24 @@ from lungtmb.fetch.services import (
 from lungtmb.pipeline.checksums import remember_md5
 from lungtmb.pipeline.files import file_md5, read_json, replacing, write_json
 from lungtmb.pipeline.parallel import map_with_progress, with_progress
+from lungtmb.slides.formats import why_not_found
+
+CHUNK_BYTES = 2**16
+
+SPARE_BYTES = 100 * 10**6
+MAX_UNAVAILABLE_SLIDES = 8  # then it is the service that is down, and not a file
+CONTINUE = "Run the same command again to continue. What has arrived is kept."
 
 
 class SlideFolder:
-    """Remembers each file that it has verified, so that a rerun reads none of them again."""
+    """The folder that fetched slides go into.
+
+    Remembers each file that it has verified, so that a rerun reads none of them again.
+    """
 
     def __init__(self, path: Path) -> None:
         if path.is_symlink() and not path.exists():
-            raise InputError(f"{path} links to {path.readlink()}, which is gone. Is it mounted?")
+            raise InputError(why_not_found(path, "a folder"))
         path.mkdir(exist_ok=True)
         self.path = path
         self._record = path.with_suffix(".json")
@@ -42,7 +52,10 @@ class SlideFolder:
             path = self.path / slide.file_name
             if path.exists() and not self._is_sound(slide, path):
                 if not path.is_symlink() and slide.file_name not in self._verified:
-                    raise InputError(f"{path} was not fetched here. Move it away to fetch it anew")
+                    raise InputError(
+                        f"{path} was not fetched here, and is not the manifest's file. "
+                        "Move it away to download the right one"
+                    )
                 path.unlink()
             if path.exists():
                 return True
@@ -65,10 +78,12 @@ class SlideFolder:
         return [slide for slide, is_there in zip(slides, present, strict=True) if not is_there]
 
     def remember(self, slide: RemoteSlide, path: Path) -> None:
+        """Notes that the file at `path` has the slide's MD5."""
         self._verified[slide.file_name] = _description(slide, path)
         remember_md5(path, slide.md5sum)  # so that the inventory need not read it again
 
     def save(self) -> None:
+        """Writes the record of verified files beside the folder."""
         write_json(self._record, dict(sorted(self._verified.items())))
 
     def _is_sound(self, slide: RemoteSlide, path: Path) -> bool:
@@ -92,30 +107,19 @@ class SlideFolder:
         return copies
 
 
-def _description(slide: RemoteSlide, path: Path) -> dict[str, object]:
-    status = path.stat()
-    return {"md5": slide.md5sum, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
-
-
-CHUNK_BYTES = 2**16
-
-
 class StoppedError(Exception):
     """The run is ending. What has arrived stays for the next one."""
 
 
 def partial_path(path: Path) -> Path:
+    """The file that holds a slide's bytes until its download is complete."""
     # Hidden, and without a slide's suffix, so that the inventory passes over it.
     return path.with_name(f".{path.name}.partial")
 
 
-def received_bytes(path: Path) -> int:
-    partial = partial_path(path)
-    return partial.stat().st_size if partial.exists() else 0
-
-
 def download(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
-    partial, furthest_bytes, failures = partial_path(path), received_bytes(path), 0
+    """Downloads one slide to `path`, resuming from what has arrived, and checks its MD5."""
+    partial, furthest_bytes, failures = partial_path(path), _received_bytes(path), 0
     while failures < BODY_ATTEMPTS:
         back_off(failures)
         problem = "the answer was shorter than the manifest says"
@@ -123,7 +127,7 @@ def download(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
             _receive_rest(gdc, slide, path, stop)
         except BrokenBodyError as error:
             problem = str(error)
-        size_bytes = received_bytes(path)
+        size_bytes = _received_bytes(path)
         if size_bytes >= slide.file_size:
             if file_md5(partial) == slide.md5sum:
                 partial.replace(path)
@@ -136,36 +140,13 @@ def download(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
     raise BrokenBodyError(problem)
 
 
-def _receive_rest(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
-    if stop.is_set():
-        raise StoppedError
-    if (start := received_bytes(path)) >= slide.file_size:
-        return
-    headers = {"Accept-Encoding": "identity"}  # a range must count the file's own bytes
-    if start:
-        headers["Range"] = f"bytes={start}-{slide.file_size - 1}"
-    with gdc.get(f"data/{slide.file_id}", headers=headers) as answer:
-        resumed = answer.status_code == 206  # a server may ignore the range, and send it all
-        with partial_path(path).open("ab" if resumed else "wb") as file:
-            for chunk in answer.iter_content(CHUNK_BYTES):
-                file.write(chunk)
-                if stop.is_set():
-                    raise StoppedError
-                if file.tell() > slide.file_size:
-                    break
-            file.flush()
-            os.fsync(file.fileno())
-
-
-SPARE_BYTES = 100 * 10**6
-MAX_UNAVAILABLE_SLIDES = 8  # then it is the service that is down, and not a file
-CONTINUE = "Run the same command again to continue. What has arrived is kept."
-
-
 def download_slides(
     gdc: Service, slides: list[RemoteSlide], folder: SlideFolder, connections: int
 ) -> None:
-    """One slide's failure stops no other. All failures are raised at the end."""
+    """Downloads the slides into the folder, over so many connections at once.
+
+    One slide's failure stops no other. All failures are raised at the end.
+    """
     _check_room(slides, folder)
     stop = Event()
     unavailable: list[RemoteSlide] = []
@@ -194,9 +175,40 @@ def download_slides(
         folder.save()
 
 
+def _description(slide: RemoteSlide, path: Path) -> dict[str, object]:
+    status = path.stat()
+    return {"md5": slide.md5sum, "bytes": status.st_size, "modified_ns": status.st_mtime_ns}
+
+
+def _received_bytes(path: Path) -> int:
+    partial = partial_path(path)
+    return partial.stat().st_size if partial.exists() else 0
+
+
+def _receive_rest(gdc: Service, slide: RemoteSlide, path: Path, stop: Event) -> None:
+    if stop.is_set():
+        raise StoppedError
+    if (start := _received_bytes(path)) >= slide.file_size:
+        return
+    headers = {"Accept-Encoding": "identity"}  # a range must count the file's own bytes
+    if start:
+        headers["Range"] = f"bytes={start}-{slide.file_size - 1}"
+    with gdc.get(f"data/{slide.file_id}", headers=headers) as answer:
+        resumed = answer.status_code == 206  # a server may ignore the range, and send it all
+        with partial_path(path).open("ab" if resumed else "wb") as file:
+            for chunk in answer.iter_content(CHUNK_BYTES):
+                file.write(chunk)
+                if stop.is_set():
+                    raise StoppedError
+                if file.tell() > slide.file_size:
+                    break
+            file.flush()
+            os.fsync(file.fileno())
+
+
 def _check_room(slides: list[RemoteSlide], folder: SlideFolder) -> None:
     needed_bytes = sum(
-        max(slide.file_size - received_bytes(folder.path / slide.file_name), 0) for slide in slides
+        max(slide.file_size - _received_bytes(folder.path / slide.file_name), 0) for slide in slides
     )
     free_bytes = shutil.disk_usage(folder.path).free
     sizes = (

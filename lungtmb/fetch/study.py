@@ -27,6 +27,30 @@ from lungtmb.tables.settings import TableSettings
 
 EXOMES = TableSettings(unit="count", zero_is_unknown=True, columns={})
 
+ATLAS = "pancancer_atlas.tsv"
+CLINICAL = "gdc_clinical.tsv"
+MANIFEST = "manifest.txt"
+RECORD = "fetched.json"
+_FILES = [ATLAS, CLINICAL, MANIFEST]
+_OPTIONAL_COLUMNS = {"state", "classification_of_tumor"}
+
+SOURCE = "tcga"  # also its folder among the inputs
+SLIDES = "slides"
+_SLIDES_KEY = "inputs.slides"
+_TABLES = {
+    "inputs.source": SOURCE,
+    "inputs.tables": [f"{SOURCE}/{ATLAS}", f"{SOURCE}/{CLINICAL}"],
+    "inputs.manifest": f"{SOURCE}/{MANIFEST}",
+    "tables.unit": "count",
+    "tables.zero_is_unknown": True,
+}
+_NOTHING_ELSE: dict[str, Any] = {
+    "inputs.slide_list": None,
+    "inputs.annotations": None,
+    "inputs.features": {},
+    "tables.columns": {},
+}
+
 
 def fetch_into_study(
     gdc: Service,
@@ -38,7 +62,7 @@ def fetch_into_study(
     slides_from: Path | None,
     connections: int,
 ) -> None:
-    """The study is the working directory."""
+    """Fetches TCGA-LUAD into the study in the working directory, and names it in its params."""
     if not PARAMS_FILE.is_file():
         raise InputError(f"{Path.cwd()} is not a study. Make one with `lungtmb init`, and go there")
     parse(Parameters, read_yaml(PARAMS_FILE))  # a fault there must not wait for the download
@@ -51,7 +75,24 @@ def fetch_into_study(
             if lacking := folder.lacking(slides, slides_from):
                 download_slides(gdc, lacking, folder, connections)
             print(f"All {len(slides)} slides are in {folder.path}, with the manifest's MD5.")
-        point_params(Path(), with_slides)
+        _point_params(Path(), with_slides)
+
+
+def pin_tables(folder: Path, gdc_api: Service, cbioportal_api: Service, refresh: bool) -> None:
+    """Fetches the tables into `folder`, unless an earlier fetch has and `refresh` is off."""
+    if refresh or not any((folder / name).exists() for name in (*_FILES, RECORD)):
+        _fetch_tables(folder, gdc_api, cbioportal_api)
+    try:
+        record = read_json(folder / RECORD)
+        edited = [name for name in _FILES if file_md5(folder / name) != record["md5"][name]]
+        print(f"Tables pinned on {record['fetched'][:10]}: GDC {record['gdc']['data_release']}.")
+    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
+        raise InputError(
+            f"{folder} does not hold a whole earlier fetch. Run again with --refresh, "
+            f"which replaces {', '.join(_FILES)}"
+        ) from error
+    for name in edited:
+        print(f"{folder / name} has been edited since. --refresh replaces it.")
 
 
 @contextmanager
@@ -75,29 +116,6 @@ def _describe(slides: list[RemoteSlide], root: Path) -> str:
         f"({decimal(sum(slide.file_size for slide in slides))}); "
         f"{complete} have a mutation count and all four clinical values."
     )
-
-
-ATLAS = "pancancer_atlas.tsv"
-CLINICAL = "gdc_clinical.tsv"
-MANIFEST = "manifest.txt"
-RECORD = "fetched.json"
-_FILES = [ATLAS, CLINICAL, MANIFEST]
-_OPTIONAL_COLUMNS = {"state", "classification_of_tumor"}
-
-
-def pin_tables(folder: Path, gdc_api: Service, cbioportal_api: Service, refresh: bool) -> None:
-    if refresh or not any((folder / name).exists() for name in (*_FILES, RECORD)):
-        _fetch_tables(folder, gdc_api, cbioportal_api)
-    try:
-        record = read_json(folder / RECORD)
-        edited = [name for name in _FILES if file_md5(folder / name) != record["md5"][name]]
-        print(f"Tables pinned on {record['fetched'][:10]}: GDC {record['gdc']['data_release']}.")
-    except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
-        raise InputError(
-            f"{folder} does not hold a whole earlier fetch. --refresh replaces {', '.join(_FILES)}"
-        ) from error
-    for name in edited:
-        print(f"{folder / name} has been edited since. --refresh replaces it.")
 
 
 def _fetch_tables(folder: Path, gdc_api: Service, cbioportal_api: Service) -> None:
@@ -128,7 +146,7 @@ def _fetch_tables(folder: Path, gdc_api: Service, cbioportal_api: Service) -> No
 
 
 def _filled(rows: list[dict[str, object]], content: str) -> pd.DataFrame:
-    """A service may leave out a field that it no longer knows, without an error."""
+    """The rows as a table. Raises for an empty column, as a service may drop a field silently."""
     table = pd.DataFrame(rows, dtype=object)
     blank = [name for name in table if name not in _OPTIONAL_COLUMNS and table[name].isna().all()]
     if table.empty or blank:
@@ -139,25 +157,8 @@ def _filled(rows: list[dict[str, object]], content: str) -> pd.DataFrame:
     return table
 
 
-SOURCE = "tcga"  # also its folder among the inputs
-SLIDES = "slides"
-_SLIDES_KEY = "inputs.slides"
-_TABLES = {
-    "inputs.source": SOURCE,
-    "inputs.tables": [f"{SOURCE}/{ATLAS}", f"{SOURCE}/{CLINICAL}"],
-    "inputs.manifest": f"{SOURCE}/{MANIFEST}",
-    "tables.unit": "count",
-    "tables.zero_is_unknown": True,
-}
-_NOTHING_ELSE: dict[str, Any] = {
-    "inputs.slide_list": None,
-    "inputs.annotations": None,
-    "inputs.features": {},
-    "tables.columns": {},
-}
-
-
-def point_params(study: Path, with_slides: bool) -> None:
+def _point_params(study: Path, with_slides: bool) -> None:
+    """Names the fetched inputs in `params.yaml`, or prints how to if it names the user's own."""
     params = read_yaml(study / PARAMS_FILE)
 
     def unmet(wanted: dict[str, Any]) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def tissue_color(overview: Image.Image, tissue: Mask) -> list[float] | None:
 
 
 class ColorReference(Settings):
-    """Sums up many slides, and keeps nothing of any single one."""
+    """The usual tissue colour of many slides. It keeps nothing of any single one."""
 
     lab: tuple[float, float, float]
     usual_distance: float  # within which USUAL_SHARE of the slides lie
@@ -33,7 +33,7 @@ class ColorReference(Settings):
 
     @classmethod
     def of(cls, colors: ArrayLike) -> "ColorReference":
-        """`colors` has a row from `tissue_color` for each slide."""
+        """The reference for `colors`, which has a row from `tissue_color` for each slide."""
         rows = np.asarray(colors, float)
         center = rows.mean(axis=0)
         usual = np.quantile(np.linalg.norm(rows - center, axis=1), USUAL_SHARE)
@@ -44,5 +44,5 @@ class ColorReference(Settings):
         )
 
     def distance(self, color: Sequence[float]) -> float:
-        """CIE76 delta E."""
+        """How far a CIELAB colour lies from the usual one, as CIE76 delta E."""
         return round(float(np.linalg.norm(np.subtract(color, self.lab))), 2)

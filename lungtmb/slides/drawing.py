@@ -6,14 +6,13 @@ import textwrap
 from collections import Counter
 from collections.abc import Sequence
 from functools import cache
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import cv2
 import numpy as np
 import shapely
-from matplotlib import colormaps
+from matplotlib import colormaps, get_data_path
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 from scipy.spatial import KDTree
@@ -35,13 +34,92 @@ ENTRY_SIZE = THUMBNAIL_PX, THUMBNAIL_PX + CAPTION_LINES * LINE_PX
 SHEET_SLIDES = 144
 TISSUE_COLOR, MISSING_COLOR = "#009600", "#FF8C00"
 
+NO_LABEL = "(no label)"
+TINT = 150  # of 255
+
+ATTENTION_TILE_PX, LONGEST_ATTENTION_PX = 8, 2000
+CLAM_DEFAULT_SIDE_PX = 256
+
+
+class Overlay:
+    """An annotation file, ready to be drawn over a picture of its slide.
+
+    Outlines go by their labels as written and, given `classes`, patches as a study labels them.
+    """
+
+    def __init__(self, path: Path, slide: Slide, classes: ClassSettings | None) -> None:
+        require_file(path)
+        self._slide, self._classes = slide, classes
+        self._outlines: list[tuple[str, shapely.Geometry]] = []
+        self._patches: dict[str, Image.Image] = {}
+        self.colors: dict[str, str] = {}
+        self.facts: dict[str, Any] = {"outlines": {}, "skipped": {}}
+        if not is_image(path):
+            self._read_outlines(path)
+        if classes:
+            self._read_classes(path, classes)
+        elif is_image(path):
+            raise InputError(
+                f"{path.name}: a label image needs the classes in params.yaml; "
+                "run this in a study's folder"
+            )
+
+    def fault(self, tissue: Mask) -> str | None:
+        """What a study would hold against labels that can still be drawn."""
+        if not self._classes:
+            return None
+        if not self._patches:
+            return (
+                "it labels no part of the slide; give the outlines a class, or give a label "
+                "image's colours in classes.colors"
+            )
+        return glass_fault(self._labels, tissue, self._classes)
+
+    def draw(self, picture: Image.Image) -> None:
+        """Draws onto a picture that shows the whole slide."""
+        for name, patches in self._patches.items():
+            picture.paste(
+                self.colors[name], mask=patches.resize(picture.size, Image.Resampling.BOX)
+            )
+        rows, columns = self._slide.cell_shape
+        scale = np.divide(picture.size, (columns, rows)) * self._slide.mpp / PATCH_PX
+        pen = ImageDraw.Draw(picture)
+        for label, area in self._outlines:
+            # With classes the tint has the colour, and a black line shows what was drawn.
+            color = "black" if self._patches else self.colors.get(label, "black")
+            for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(area))):
+                points = shapely.get_coordinates(ring) * scale
+                pen.line(points.ravel().tolist(), color, 1 if self._patches else 2)
+
+    def _read_outlines(self, path: Path) -> None:
+        outlines = read_outlines(path)
+        try:
+            areas = [region.geometry for region in placed(outlines, self._slide).regions]
+        except InputError as error:
+            raise InputError(f"{path.name}: {error}") from error
+        labels = [region.label or NO_LABEL for region in outlines.regions]
+        counts = dict(sorted(Counter(labels).items()))
+        self._outlines = list(zip(labels, areas, strict=True))
+        self.colors = {label: class_color(index) for index, label in enumerate(counts)}
+        self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
+
+    def _read_classes(self, path: Path, classes: ClassSettings) -> None:
+        self._labels, skipped = read_labels(path, self._slide, classes)
+        self.colors = {}
+        self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
+        for index in annotated_classes([self._labels]):
+            name, patches = classes.names[index], self._labels == index
+            self._patches[name] = Image.fromarray(patches * np.uint8(TINT))
+            self.colors[name] = class_color(index)
+            self.facts["class_mm2"][name] = area_mm2(int(patches.sum()))
+
 
 def outlined(
     overview: Image.Image, tissue: Mask, missing: Mask, side_px: int | None = None
 ) -> Image.Image:
-    """The tissue outlined in green, and damage filled in orange."""
-    cells = max(tissue.shape)
-    scale = (side_px or np.clip(cells, SHORTEST_PX, LONGEST_PX)) / cells
+    """The overview with its tissue outlined in green, and damage filled in orange."""
+    patches = max(tissue.shape)
+    scale = (side_px or np.clip(patches, SHORTEST_PX, LONGEST_PX)) / patches
     height, width = (max(1, round(side * scale)) for side in tissue.shape)
     pixels = np.array(overview.resize((width, height), Image.Resampling.BILINEAR))
     inside, lost = (
@@ -67,7 +145,7 @@ def legend(
 
 
 def captioned(picture: Image.Image, lines: Sequence[tuple[str, str]]) -> Image.Image:
-    """Adds lines of text below, each after a swatch of its colour."""
+    """The picture with lines of text below it, each after a swatch of its colour."""
     lines = [(" ".join(text.split())[:LEGEND_LETTERS], color) for text, color in lines]
     width = max(picture.width, *(math.ceil(_font().getlength(text)) + 20 for text, _ in lines))
     page = Image.new("RGB", (width, picture.height + LINE_PX * len(lines) + 4), "white")
@@ -81,7 +159,10 @@ def captioned(picture: Image.Image, lines: Sequence[tuple[str, str]]) -> Image.I
 
 
 def thumbnail(overview: Image.Image, tissue: Mask, missing: Mask, name: str, remark: str) -> bytes:
-    """A contact sheet's entry, as JPEG to save memory. Shrinking would erase the outlines."""
+    """A contact sheet's entry, as JPEG to save memory.
+
+    It is drawn at its final size, as shrinking would erase the outlines.
+    """
     entry = Image.new("RGB", ENTRY_SIZE, "white")
     small = outlined(overview, tissue, missing, THUMBNAIL_PX - 6)
     entry.paste(small, (3, THUMBNAIL_PX - small.height))
@@ -93,12 +174,51 @@ def thumbnail(overview: Image.Image, tissue: Mask, missing: Mask, name: str, rem
 
 
 def save_contact_sheets(thumbnails: Sequence[bytes], title: str, folder: Path) -> None:
-    """`contact_sheet.jpg`, then `contact_sheet_2.jpg` and so on."""
+    """Writes the thumbnails to `contact_sheet.jpg`, then `contact_sheet_2.jpg` and so on."""
     starts = range(0, len(thumbnails), SHEET_SLIDES)
     for number, start in enumerate(starts, 1):
         heading = f"{title} Sheet {number} of {len(starts)}." if len(starts) > 1 else title
         name = f"contact_sheet_{number}.jpg" if number > 1 else "contact_sheet.jpg"
         save_jpeg(_contact_sheet(thumbnails[start : start + SHEET_SLIDES], heading), folder / name)
+
+
+def save_jpeg(picture: Image.Image, path: Path) -> None:
+    """Writes a picture as JPEG, making its folder if need be."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    picture.save(path, quality=85, subsampling="4:4:4")  # or thin outlines lose their colour
+
+
+def tile_side(slide: Embeddings) -> float:
+    """The side of an encoder's tile, in the unit of its corners.
+
+    As stated, or else the usual distance between neighbours, since CLAM states none.
+    """
+    if slide.side:
+        return slide.side
+    corners = np.unique(slide.corners(), axis=0)
+    if len(corners) < 2:
+        return CLAM_DEFAULT_SIDE_PX
+    return float(np.median(KDTree(corners).query(corners, [2], p=np.inf)[0]))
+
+
+def write_attention_map(path: Path, slide: Embeddings, values: NDArray[np.floating]) -> None:
+    """Writes a PNG of one value a tile, in viridis from 0 to 1, from the slide's top left.
+
+    Tiles without coordinates give no file.
+    """
+    corners, side = slide.corners().clip(0), tile_side(slide)
+    if not len(corners):
+        return
+    scale = min(ATTENTION_TILE_PX / side, LONGEST_ATTENTION_PX / (corners.max() + side))
+    starts = np.rint(corners * scale).astype(int)
+    ends = np.maximum(np.rint((corners + side) * scale).astype(int), starts + 1)
+    pixels = np.zeros((*ends.max(axis=0)[::-1], 4), np.uint8)
+    colors = colormaps["viridis"](values, bytes=True)
+    for tile in np.argsort(values):  # where tiles overlap, the highest shows
+        (left, top), (right, bottom) = starts[tile], ends[tile]
+        pixels[top:bottom, left:right] = colors[tile]
+    path.parent.mkdir(exist_ok=True)
+    Image.fromarray(pixels).save(path)
 
 
 def _contact_sheet(thumbnails: Sequence[bytes], title: str) -> Image.Image:
@@ -113,114 +233,8 @@ def _contact_sheet(thumbnails: Sequence[bytes], title: str) -> Image.Image:
     return sheet
 
 
-def save_jpeg(picture: Image.Image, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    picture.save(path, quality=85, subsampling="4:4:4")  # or thin outlines lose their colour
-
-
 @cache
 def _font(size_px: int = FONT_PX) -> ImageFont.FreeTypeFont:
-    """Matplotlib's font, found without the slow import. Pillow's own lacks accents."""
-    spec = find_spec("matplotlib")
-    assert spec and spec.origin
-    path = Path(spec.origin).parent / "mpl-data/fonts/ttf/DejaVuSans.ttf"
+    """Matplotlib's font, since Pillow's own lacks accents."""
+    path = Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf")
     return ImageFont.truetype(path, size_px, layout_engine=ImageFont.Layout.BASIC)
-
-
-NO_LABEL = "(no label)"
-TINT = 150  # of 255
-
-
-class Overlay:
-    """Outlines by their labels as written and, given `classes`, cells as a study labels them."""
-
-    def __init__(self, path: Path, slide: Slide, classes: ClassSettings | None) -> None:
-        require_file(path)
-        self._slide, self._classes = slide, classes
-        self._outlines: list[tuple[str, shapely.Geometry]] = []
-        self._cells: dict[str, Image.Image] = {}
-        self.colors: dict[str, str] = {}
-        self.facts: dict[str, Any] = {"outlines": {}, "skipped": {}}
-        if not is_image(path):
-            self._read_outlines(path)
-        if classes:
-            self._read_classes(path, classes)
-        elif is_image(path):
-            raise InputError(
-                f"{path.name}: a label image needs the classes in params.yaml; "
-                "run this in a study's folder"
-            )
-
-    def fault(self, tissue: Mask) -> str | None:
-        """What a study would hold against labels that can still be drawn."""
-        if not self._classes:
-            return None
-        if not self._cells:
-            return "it labels no cell; outlines need a class, and a label image classes.colors"
-        return glass_fault(self._labels, tissue, self._classes)
-
-    def draw(self, picture: Image.Image) -> None:
-        for name, cells in self._cells.items():
-            picture.paste(self.colors[name], mask=cells.resize(picture.size, Image.Resampling.BOX))
-        rows, columns = self._slide.cell_shape
-        scale = np.divide(picture.size, (columns, rows)) * self._slide.mpp / PATCH_PX
-        pen = ImageDraw.Draw(picture)
-        for label, area in self._outlines:
-            # With classes the tint has the colour, and a black line shows what was drawn.
-            color = "black" if self._cells else self.colors.get(label, "black")
-            for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(area))):
-                points = shapely.get_coordinates(ring) * scale
-                pen.line(points.ravel().tolist(), color, 1 if self._cells else 2)
-
-    def _read_outlines(self, path: Path) -> None:
-        outlines = read_outlines(path)
-        try:
-            areas = [region.geometry for region in placed(outlines, self._slide).regions]
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}") from error
-        labels = [region.label or NO_LABEL for region in outlines.regions]
-        counts = dict(sorted(Counter(labels).items()))
-        self._outlines = list(zip(labels, areas, strict=True))
-        self.colors = {label: class_color(index) for index, label in enumerate(counts)}
-        self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
-
-    def _read_classes(self, path: Path, classes: ClassSettings) -> None:
-        self._labels, skipped = read_labels(path, self._slide, classes)
-        self.colors = {}
-        self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
-        for index in annotated_classes([self._labels]):
-            name, cells = classes.names[index], self._labels == index
-            self._cells[name] = Image.fromarray(cells * np.uint8(TINT))
-            self.colors[name] = class_color(index)
-            self.facts["class_mm2"][name] = area_mm2(int(cells.sum()))
-
-
-TILE_PX, LONGEST_ATTENTION_PX = 8, 2000
-CLAM_DEFAULT_SIDE_PX = 256
-
-
-def tile_side(slide: Embeddings) -> float:
-    """As stated, or else the usual distance between neighbours, since CLAM states none."""
-    if slide.side:
-        return slide.side
-    corners = np.unique(slide.corners(), axis=0)
-    if len(corners) < 2:
-        return CLAM_DEFAULT_SIDE_PX
-    return float(np.median(KDTree(corners).query(corners, [2], p=np.inf)[0]))
-
-
-def write_attention_map(path: Path, slide: Embeddings, values: NDArray[np.floating]) -> None:
-    """A PNG from the slide's top left, in viridis from 0 to 1. Unplaced tiles give no file."""
-    corners, side = slide.corners().clip(0), tile_side(slide)
-    if not len(corners):
-        return
-    scale = min(TILE_PX / side, LONGEST_ATTENTION_PX / (corners.max() + side))
-    starts = np.rint(corners * scale).astype(int)
-    ends = np.maximum(np.rint((corners + side) * scale).astype(int), starts + 1)
-    pixels = np.zeros((*ends.max(axis=0)[::-1], 4), np.uint8)
-    colors = colormaps["viridis"](values, bytes=True)
-    for tile in np.argsort(values):  # where tiles overlap, the highest shows
-        (left, top), (right, bottom) = starts[tile], ends[tile]
-        pixels[top:bottom, left:right] = colors[tile]
-    path.parent.mkdir(exist_ok=True)
-    Image.fromarray(pixels).save(path)

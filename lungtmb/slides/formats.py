@@ -28,12 +28,21 @@ DICOM_SERIES = re.compile(rb"\x20\0\x0d\0UI.\0[\d.\0 ]*\x20\0\x0e\0UI.\0([\d.]+)
 
 
 def require_file(path: Path) -> None:
+    """Raises `InputError`, with the cause, unless `path` is a file."""
     if path.is_dir():
         raise InputError(f"{path}: is a folder; name one file in it")
-    if path.is_symlink() and not path.exists():
-        raise InputError(f"{path}: links to {path.readlink()}, which is missing")
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise InputError(why_not_found(path, "a file"))
+
+
+def why_not_found(path: Path, wanted: str) -> str:
+    """The message for a path that is absent, a broken link, or not the `wanted` kind of thing."""
+    if path.exists():
+        return f"{path}: is not {wanted}"
+    if not path.is_symlink():
+        return f"{path}: no such file or folder"
+    remedy = "is its disk mounted?" if path.readlink().is_absolute() else "link it by its full path"
+    return f"{path}: links to {path.readlink()}, which is missing; {remedy}"
 
 
 def bare_name(path: PurePath) -> str:

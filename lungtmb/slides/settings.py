@@ -16,23 +16,31 @@ WIDEST_CONTEXT_PX = 527
 HexColor = Annotated[str, Field(pattern=r"^#[0-9a-fA-F]{6}$")]
 PixelValue = Annotated[int, Field(ge=0, le=65535)]
 
-
-def area_mm2(cells: int) -> float:
-    """Without the float's stray digits, for files that people read."""
-    return round(cells * PATCH_MM2, 6)
-
-
-def plain_spelling(name: str) -> str:
-    """Class names that differ only in case, spaces, hyphens or underscores are the same."""
-    return re.sub(r"[\s_-]", "", name).casefold()
+NOT_TISSUE, NOT_TISSUE_COLOR = 255, "#FFFFFF"  # its index in a map
+# Paul Tol's "muted" scheme, which stays distinct under colour blindness.
+PALETTE = [
+    "#CC6677",
+    "#88CCEE",
+    "#882255",
+    "#117733",
+    "#AA4499",
+    "#999933",
+    "#332288",
+    "#44AA99",
+    "#DDCC77",
+]
 
 
 class TileSettings(Settings):
+    """The `tiles` section of `params.yaml`: the size and quality of stored tiles."""
+
     size_px: int = Field(ge=64, le=4096, multiple_of=PATCH_PX)
     jpeg_quality: int = Field(ge=50, le=100)
 
 
 class ClassSettings(Settings):
+    """The `classes` section of `params.yaml`: the classes, and how annotations name them."""
+
     names: list[Name] = Field(min_length=2, max_length=100)
     tumor: list[Name] = Field(min_length=1)
     aliases: dict[str, Name | None]  # None: a class to ignore
@@ -56,23 +64,21 @@ class ClassSettings(Settings):
         return self
 
 
-NOT_TISSUE, NOT_TISSUE_COLOR = 255, "#FFFFFF"  # its index in a map
-# Paul Tol's "muted" scheme, which stays distinct under colour blindness.
-PALETTE = [
-    "#CC6677",
-    "#88CCEE",
-    "#882255",
-    "#117733",
-    "#AA4499",
-    "#999933",
-    "#332288",
-    "#44AA99",
-    "#DDCC77",
-]
+def area_mm2(patches: int) -> float:
+    """The area of so many patches in mm², rounded for files that people read."""
+    return round(patches * PATCH_MM2, 6)
+
+
+def plain_spelling(name: str) -> str:
+    """A class name without its case, spaces, hyphens or underscores, which do not matter."""
+    return re.sub(r"[\s_-]", "", name).casefold()
 
 
 def class_color(index: int) -> str:
-    """`index` is the position in `classes.names`. Each further round of the palette is darker."""
+    """The "#RRGGBB" of the class at `index` in `classes.names`.
+
+    Each further round of the palette is darker.
+    """
     rounds, position = divmod(index, len(PALETTE))
     channels = bytes.fromhex(PALETTE[position].removeprefix("#"))
     return "#" + bytes(round(channel * 0.6**rounds) for channel in channels).hex().upper()

@@ -31,6 +31,8 @@ BLOCK_PX, BAND_PX = 4096, 512  # a thread takes a square block, and reads it a b
 
 @dataclass(frozen=True)
 class TiledSlide:
+    """A slide's tiles and tissue in the work store. Its width and height are in microns."""
+
     folder: Path
     key: str  # a digest of the tiles and the tissue, whichever code read them
     width: int
@@ -46,11 +48,11 @@ class TiledSlide:
         return self.folder.parents[1]
 
     def tissue(self) -> NDArray[np.bool_]:
-        """One value a cell."""
+        """Whether each patch is tissue, as rows x columns."""
         return self._mask("tissue.png")
 
     def missing(self) -> NDArray[np.bool_]:
-        """One value a cell."""
+        """Whether each patch is damaged in the file, as rows x columns."""
         return self._mask("missing.png")
 
     def overview(self) -> Image.Image:
@@ -96,6 +98,7 @@ def tile_slide(file: SlideFile, settings: TileSettings, store: Path | None = Non
 
 
 def tiled_slides(rows: "pd.DataFrame", inputs: Path, settings: TileSettings) -> list[TiledSlide]:
+    """The tiles of each row of the cohort's table of slides, decoded if need be."""
     return [tile_slide(slide_file(row, inputs), settings) for row in rows.itertuples()]
 
 
@@ -145,9 +148,9 @@ def _read_padded(slide: Slide, x: int, y: int, width: int, height: int) -> NDArr
 
 
 def _tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
-    """The tiles that a network can see from some cell of tissue."""
-    seen, cells = in_sight_of(tissue), size // PATCH_PX
+    """The tiles that a network can see from some patch of tissue."""
+    seen, patches = in_sight_of(tissue), size // PATCH_PX
     rows, columns = math.ceil(slide.height / size), math.ceil(slide.width / size)
-    overhang = ((0, rows * cells - seen.shape[0]), (0, columns * cells - seen.shape[1]))
-    by_tile = np.pad(seen, overhang, mode="edge").reshape(rows, cells, columns, cells)
+    overhang = ((0, rows * patches - seen.shape[0]), (0, columns * patches - seen.shape[1]))
+    by_tile = np.pad(seen, overhang, mode="edge").reshape(rows, patches, columns, patches)
     return np.asarray(by_tile.any(axis=(1, 3)))

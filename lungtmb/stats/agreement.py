@@ -15,7 +15,10 @@ NEEDS_TWO_RATERS = "no item has two or more ratings"
 def fleiss_kappa(
     ratings: ArrayLike, groups: Groups | None = None, draws: int = 1000, seed: int = 0
 ) -> Estimate:
-    """Every item with two or more ratings counts equally, however many it has."""
+    """Fleiss' kappa with its interval. `groups` names each item's slide.
+
+    Every item with two or more ratings counts equally, however many it has.
+    """
     raters, units = _shared_items(ratings, groups)
     if not len(units):
         return Estimate.undefined(NEEDS_TWO_RATERS)

@@ -14,7 +14,10 @@ Groups = Iterable[Hashable]
 
 
 def as_numbers(values: ArrayLike, name: str, ndim: int = 1) -> Numbers:
-    """Keeps a numeric dtype as it is, because millions of cells are too many to copy."""
+    """`values` as an array of numbers without NaN. `name` is for the error's message.
+
+    A numeric dtype stays as it is, because millions of patches are too many to copy.
+    """
     array = np.asarray(values)
     if array.dtype.kind not in "iuf":
         try:
@@ -31,6 +34,7 @@ def as_numbers(values: ArrayLike, name: str, ndim: int = 1) -> Numbers:
 
 
 def as_indices(values: ArrayLike, name: str, ndim: int = 1) -> Integers:
+    """`values` as an array of whole numbers."""
     array = as_numbers(values, name, ndim)
     if array.dtype.kind != "f":
         return array
@@ -40,6 +44,7 @@ def as_indices(values: ArrayLike, name: str, ndim: int = 1) -> Integers:
 
 
 def as_binary(values: ArrayLike, name: str) -> Bools:
+    """`values`, which must be 0 or 1, as a Boolean array."""
     array = as_numbers(values, name)
     if ((array != 0) & (array != 1)).any():
         raise ValueError(f"{name} must be 0 or 1")
@@ -47,18 +52,19 @@ def as_binary(values: ArrayLike, name: str) -> Bools:
 
 
 def as_labelled_scores(labels: ArrayLike, scores: ArrayLike) -> tuple[Bools, Numbers]:
+    """Boolean labels and numeric scores, of the same length."""
     positive, scores = as_binary(labels, "labels"), as_numbers(scores, "scores")
     check_lengths(labels=positive, scores=scores)
     return positive, scores
 
 
 def as_slide_numbers(groups: Groups, items: Numbers) -> Integers:
-    """Numbers each item's slide from 0, in order of first appearance."""
+    """Each item's slide as a number from 0, in order of first appearance."""
     names = groups if isinstance(groups, np.ndarray) else np.fromiter(groups, object)
     if names.ndim != 1 or (names != names).any():
         raise ValueError("groups must hold one name for each item, and no NaN")
     check_lengths(items=items, groups=names)
-    # A slide's cells usually come together, so look up one name a run.
+    # A slide's patches usually come together, so look up one name a run.
     starts_run = np.ones(len(names), bool)
     starts_run[1:] = names[1:] != names[:-1]
     numbers: dict[Hashable, int] = {}
@@ -68,6 +74,7 @@ def as_slide_numbers(groups: Groups, items: Numbers) -> Integers:
 
 
 def check_lengths(**arrays: Numbers) -> None:
+    """Raises ValueError unless all the arrays have the same length."""
     if len({len(array) for array in arrays.values()}) > 1:
         lengths = ", ".join(f"{len(array)} {name}" for name, array in arrays.items())
         raise ValueError(f"lengths differ: {lengths}")

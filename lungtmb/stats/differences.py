@@ -19,10 +19,13 @@ TRAINING_BOUND = 0.75
 
 @dataclass(frozen=True)
 class Variance:
+    """An estimated variance."""
+
     value: float
     freedom: int  # the degrees of freedom of its estimate
 
     def upper_bound(self, confidence: float) -> "Variance":
+        """The variance at its one-sided upper confidence bound."""
         scale = self.freedom / float(chdtri(self.freedom, confidence))
         return Variance(self.value * scale, self.freedom)
 
@@ -37,24 +40,58 @@ class Difference:
 
     @property
     def error(self) -> float:
+        """The standard error."""
         variance = sum(part.value for part in (self.sampling, *self.training))
         # Where every case shows the same gain, the evidence is that of a sign test.
         return float(np.sqrt(variance or self.value**2 / (self.sampling.freedom + 1)))
 
     @property
     def freedom(self) -> float:
+        """The degrees of freedom of the t test."""
         bounds = [part.upper_bound(TRAINING_BOUND) for part in self.training]
         return satterthwaite([self.sampling, *bounds])
 
     @property
     def p(self) -> float:
-        """Two-sided."""
+        """The two-sided p-value."""
         return float(2 * stdtr(self.freedom, -abs(self.value) / self.error)) if self.value else 1.0
 
     def interval(self, alpha: float) -> Estimate:
-        """Excludes zero just when `p` is below `alpha`."""
+        """The interval at level `alpha`, which excludes zero just when `p` is below `alpha`."""
         margin = float(stdtrit(self.freedom, 1 - alpha / 2)) * self.error
         return Estimate(self.value, max(self.value - margin, -1.0), min(self.value + margin, 1.0))
+
+
+@dataclass(frozen=True)
+class PairedAucs:
+    """The AUCs of two models on the same cases or slides."""
+
+    before: Statistic
+    after: Statistic
+
+    def difference(self, *training: Variance) -> Difference:
+        """`after` less `before`, with its variances. Needs two or more units of each class."""
+        spread = self._jackknife(np.arange(self.before.units))
+        sampling = Variance(spread, self.before.support - 1)
+        return Difference(self.after.value() - self.before.value(), sampling, training)
+
+    def variance_among_folds(self, folds: Numbers) -> Variance:
+        """The variance from leaving out each fold's cases, and so the network that scored them.
+
+        NaN if a fold holds the whole of a class.
+        """
+        names, numbers = np.unique(folds, return_inverse=True)
+        return Variance(self._jackknife(numbers), len(names) - 1)
+
+    def _jackknife(self, blocks: Numbers) -> float:
+        count = int(blocks.max()) + 1
+        batches = np.split(np.arange(count), np.cumsum(batch_sizes(count, len(blocks)))[:-1])
+        gains = np.concatenate([self._gain(1.0 * (blocks != out[:, None])) for out in batches])
+        # Less its first entry, a constant has a variance of exactly zero.
+        return float((count - 1) * (gains - gains[0]).var())
+
+    def _gain(self, weights: Floats) -> Floats:
+        return self.after.evaluate(weights) - self.before.evaluate(weights)
 
 
 def satterthwaite(parts: Sequence[Variance]) -> float:
@@ -85,33 +122,3 @@ def holm_level(p_values: Sequence[float]) -> float:
     """The one level at which plain tests of a family decide as Holm's procedure does."""
     rejected = sum(p <= ALPHA for p in holm(p_values))
     return ALPHA / max(1, len(p_values) - max(0, rejected - 1))
-
-
-@dataclass(frozen=True)
-class PairedAucs:
-    before: Statistic
-    after: Statistic
-
-    def difference(self, *training: Variance) -> Difference:
-        """Needs two or more units of each class."""
-        spread = self._jackknife(np.arange(self.before.units))
-        sampling = Variance(spread, self.before.support - 1)
-        return Difference(self.after.value() - self.before.value(), sampling, training)
-
-    def variance_among_folds(self, folds: Numbers) -> Variance:
-        """Leaves out each fold's cases, and with them the one network that scored them.
-
-        NaN if a fold holds the whole of a class.
-        """
-        names, numbers = np.unique(folds, return_inverse=True)
-        return Variance(self._jackknife(numbers), len(names) - 1)
-
-    def _jackknife(self, blocks: Numbers) -> float:
-        count = int(blocks.max()) + 1
-        batches = np.split(np.arange(count), np.cumsum(batch_sizes(count, len(blocks)))[:-1])
-        gains = np.concatenate([self._gain(1.0 * (blocks != out[:, None])) for out in batches])
-        # Less its first entry, a constant has a variance of exactly zero.
-        return float((count - 1) * (gains - gains[0]).var())
-
-    def _gain(self, weights: Floats) -> Floats:
-        return self.after.evaluate(weights) - self.before.evaluate(weights)

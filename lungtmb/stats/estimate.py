@@ -28,6 +28,7 @@ class Estimate:
 
     @classmethod
     def undefined(cls, reason: str) -> Self:
+        """An estimate with no value, for this reason."""
         return cls(None, reason=reason)
 
     def to_json(self) -> dict[str, float | int | str | None]:
@@ -41,5 +42,7 @@ class Estimate:
 
 
 class StatisticsSettings(Settings):
+    """The seed and the number of draws of bootstraps and permutation tests."""
+
     seed: Seed
     draws: PositiveInt

@@ -17,7 +17,10 @@ MAX_LOGIT_SHIFT = 2.0
 
 @dataclass(frozen=True)
 class Statistic:
-    """`evaluate` maps weights, draws x units, to one value a draw, NaN where there is none."""
+    """A statistic as a function of weights on its sampling units, cases or slides.
+
+    `evaluate` maps weights, draws x units, to one value a draw, NaN where there is none.
+    """
 
     evaluate: Callable[[Floats], Floats]
     units: int
@@ -26,11 +29,15 @@ class Statistic:
     lowest: float = 0.0  # the jackknife takes values to lie between this and 1
 
     def value(self) -> float:
+        """The statistic of the data as they are, with every weight 1."""
         return float(self.evaluate(np.ones((1, self.units)))[0])
 
 
 def with_interval(statistic: Statistic, draws: int, seed: int, if_undefined: str) -> Estimate:
-    """The percentile bootstrap over cases; over slides, the jackknife with that beside it."""
+    """The statistic's value with its 95% interval, or the reason `if_undefined`.
+
+    The percentile bootstrap over cases; over slides, the jackknife with that beside it.
+    """
     value = statistic.value()
     if np.isnan(value):
         return Estimate.undefined(if_undefined)
@@ -42,7 +49,7 @@ def with_interval(statistic: Statistic, draws: int, seed: int, if_undefined: str
     if not statistic.clustered:
         return bootstrap
     return replace(
-        jackknife_estimate(value, statistic),
+        _jackknife_estimate(value, statistic),
         percentile_low=bootstrap.ci_low,
         percentile_high=bootstrap.ci_high,
         degenerate_draws=bootstrap.degenerate_draws,
@@ -57,7 +64,7 @@ def bootstrap_weights(units: int, draws: int, seed: int) -> Iterator[Floats]:
 
 
 def percentile_estimate(value: float, drawn: Floats) -> Estimate:
-    """Puts the central 95% of the drawn values around `value`. NaN marks a degenerate draw."""
+    """`value` with the central 95% of the drawn values. NaN marks a degenerate draw."""
     usable = drawn[~np.isnan(drawn)]
     degenerate = len(drawn) - len(usable)
     if not len(usable):
@@ -66,24 +73,8 @@ def percentile_estimate(value: float, drawn: Floats) -> Estimate:
     return Estimate(value, low, high, degenerate_draws=degenerate)
 
 
-def jackknife_estimate(value: float, statistic: Statistic) -> Estimate:
-    """Leaves out one slide at a time, on the logit scale of the statistic's range."""
-    slides, lowest, span = statistic.units, statistic.lowest, 1 - statistic.lowest
-    if not lowest < value < 1:
-        return Estimate(value, value, value)
-    replicates = statistic.evaluate(1 - np.eye(slides))
-    if np.isnan(replicates).any():
-        return Estimate(value, reason="no interval: undefined without one of the slides")
-    centre = logit((value - lowest) / span)
-    shifts = logit(np.clip((replicates - lowest) / span, 0, 1)) - centre
-    error = np.sqrt((slides - 1) * shifts.clip(-MAX_LOGIT_SHIFT, MAX_LOGIT_SHIFT).var())
-    margin = stdtrit(statistic.support - 1, 1 - TAIL) * error
-    low, high = (lowest + span * expit([centre - margin, centre + margin])).tolist()
-    # The round trip through the logit can carry a bound just past the value.
-    return Estimate(value, min(low, value), max(high, value))
-
-
 def batch_sizes(draws: int, units: int) -> list[int]:
+    """The number of draws in each batch, so that a batch of draws x units stays small."""
     if draws < 1:
         raise ValueError(f"draws must be at least 1, not {draws}")
     size = max(1, BATCH_ELEMENTS // units)
@@ -98,7 +89,24 @@ def count_by_row(indices: Numbers, bins: int) -> Numbers:
 
 
 def ratio(numerator: Numbers, denominator: Numbers) -> Floats:
-    """NaN, without a warning, where the denominator is 0."""
+    """The quotient, which is NaN, without a warning, where the denominator is 0."""
     quotient = np.full(np.shape(numerator), np.nan)
     np.divide(numerator, denominator, out=quotient, where=denominator != 0)
     return quotient
+
+
+def _jackknife_estimate(value: float, statistic: Statistic) -> Estimate:
+    """`value` with the interval from leaving out one slide at a time, on the logit scale."""
+    slides, lowest, span = statistic.units, statistic.lowest, 1 - statistic.lowest
+    if not lowest < value < 1:
+        return Estimate(value, value, value)
+    replicates = statistic.evaluate(1 - np.eye(slides))
+    if np.isnan(replicates).any():
+        return Estimate(value, reason="no interval: undefined without one of the slides")
+    centre = logit((value - lowest) / span)
+    shifts = logit(np.clip((replicates - lowest) / span, 0, 1)) - centre
+    error = np.sqrt((slides - 1) * shifts.clip(-MAX_LOGIT_SHIFT, MAX_LOGIT_SHIFT).var())
+    margin = stdtrit(statistic.support - 1, 1 - TAIL) * error
+    low, high = (lowest + span * expit([centre - margin, centre + margin])).tolist()
+    # The round trip through the logit can carry a bound just past the value.
+    return Estimate(value, min(low, value), max(high, value))

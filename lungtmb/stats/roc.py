@@ -1,4 +1,4 @@
-"""The area under the ROC curve, over cases or over cells that cluster in slides."""
+"""The area under the ROC curve, over cases or over patches that cluster in slides."""
 
 from dataclasses import replace
 from statistics import harmonic_mean
@@ -31,7 +31,10 @@ def auc(
     draws: int = 1000,
     seed: int = 0,
 ) -> Estimate:
-    """A tie counts half. `groups` names each item's slide, and makes slides the sampling unit."""
+    """The area under the ROC curve, with its 95% interval.
+
+    A tie counts half. `groups` names each item's slide, and makes slides the sampling unit.
+    """
     positive, scores = as_labelled_scores(labels, scores)
     slides = None if groups is None else cells_by_slide(groups, positive)
     return with_interval(_auc_statistic(positive, scores, slides), draws, seed, NEEDS_BOTH_CLASSES)
@@ -44,7 +47,7 @@ def one_vs_rest_aucs(
     draws: int = 1000,
     seed: int = 0,
 ) -> tuple[list[Estimate], Estimate]:
-    """The AUC of each column of `scores` (cells x classes), and the mean of those defined.
+    """The AUC of each column of `scores` (patches x classes), and the mean of those defined.
 
     Label -1 is a class with no column, and so a negative for every class.
     """
@@ -62,6 +65,7 @@ def one_vs_rest_aucs(
 
 
 def mean_auc(by_class: list[Statistic]) -> Statistic:
+    """The unweighted mean of the classes' AUCs, as a statistic."""
     return replace(
         by_class[0],
         evaluate=lambda weights: np.mean([each.evaluate(weights) for each in by_class], axis=0),
@@ -71,7 +75,10 @@ def mean_auc(by_class: list[Statistic]) -> Statistic:
 
 
 def auc_over_cases(positive: Bools, scores: Numbers) -> Statistic:
-    """Sorts once, so that a draw is a running sum of the negatives' weights."""
+    """The AUC as a statistic of weights on cases.
+
+    Sorts once, so that a draw is a running sum of the negatives' weights.
+    """
     order = np.argsort(scores)
     positives, negatives = order[positive[order]], order[~positive[order]]
     below = np.searchsorted(scores[negatives], scores[positives], "left")
@@ -88,8 +95,11 @@ def auc_over_cases(positive: Bools, scores: Numbers) -> Statistic:
 
 
 def auc_over_slides(positive: Bools, scores: Numbers, slides: list[Integers]) -> Statistic:
-    """Counts wins once for each pair of slides, so that a draw never touches a cell."""
-    by_slide = [(scores[cells], positive[cells]) for cells in slides]
+    """The AUC of patches as a statistic of weights on slides.
+
+    Counts wins once for each pair of slides, so that a draw never touches a patch.
+    """
+    by_slide = [(scores[patches], positive[patches]) for patches in slides]
     positives = [values[is_positive] for values, is_positive in by_slide]
     negatives = [values[~is_positive] for values, is_positive in by_slide]
     wins = _wins_between_slides(positives, negatives)
@@ -101,6 +111,12 @@ def auc_over_slides(positive: Bools, scores: Numbers, slides: list[Integers]) ->
 
     support = int(np.count_nonzero(sizes, axis=1).min())
     return Statistic(evaluate, len(slides), support, clustered=True)
+
+
+def cells_by_slide(groups: Groups, patches: Numbers) -> list[Integers]:
+    """For each slide that `groups` names, the indices of its patches."""
+    numbers = as_slide_numbers(groups, patches)
+    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])
 
 
 def _wins_between_slides(positives: list[Numbers], negatives: list[Numbers]) -> Floats:
@@ -123,8 +139,3 @@ def _auc_statistic(positive: Bools, scores: Numbers, slides: list[Integers] | No
     if slides is None:
         return auc_over_cases(positive, scores)
     return auc_over_slides(positive, scores, slides)
-
-
-def cells_by_slide(groups: Groups, cells: Numbers) -> list[Integers]:
-    numbers = as_slide_numbers(groups, cells)
-    return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])

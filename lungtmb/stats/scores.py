@@ -40,6 +40,7 @@ def threshold_for_sensitivity(labels: ArrayLike, scores: ArrayLike, sensitivity:
 
 
 def sensitivity_specificity(labels: ArrayLike, calls: ArrayLike) -> tuple[Estimate, Estimate]:
+    """The sensitivity and the specificity of binary calls, with Wilson's intervals."""
     positive, called = as_binary(labels, "labels"), as_binary(calls, "calls")
     check_lengths(labels=positive, calls=called)
     return (
@@ -49,7 +50,10 @@ def sensitivity_specificity(labels: ArrayLike, calls: ArrayLike) -> tuple[Estima
 
 
 def proportion(hits: ArrayLike, if_empty: str = "needs cases") -> Estimate:
-    """With Wilson's interval. Near 0 or 1, bootstrap draws are too alike to give one."""
+    """The share of `hits` that are true, with Wilson's interval.
+
+    Near 0 or 1, bootstrap draws are too alike to give one.
+    """
     hits = as_binary(hits, "hits")
     if not len(hits):
         return Estimate.undefined(if_empty)

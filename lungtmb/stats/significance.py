@@ -16,7 +16,7 @@ TIE_TOLERANCE = 1e-9
 
 @dataclass(frozen=True)
 class PairedTest:
-    """`difference` is the AUC gained over the baseline, and `p` is one-sided for a gain.
+    """The AUC gained over a baseline (`difference`), with a one-sided `p` for a gain.
 
     Both p-values are None with under two cases of either class; `difference.reason` says so.
     """
@@ -61,12 +61,12 @@ def paired_auc_test(
         return PairedTest(difference, None, None)
 
     first, second = _doubled_ranks(scores), _doubled_ranks(baseline_scores)
-    observed = studentised_difference(positive, first[None], second[None])[0]
+    observed = _studentised_difference(positive, first[None], second[None])[0]
     rng = np.random.default_rng(seed)
     batches = []
     for size in batch_sizes(draws, len(positive)):
         swap = rng.integers(2, size=(size, len(positive))) * (second - first)
-        batches.append(studentised_difference(positive, first + swap, second - swap))
+        batches.append(_studentised_difference(positive, first + swap, second - swap))
     null = np.concatenate(batches)
     return PairedTest(
         difference, monte_carlo_p(null, observed), monte_carlo_p(abs(null), abs(observed))
@@ -74,7 +74,7 @@ def paired_auc_test(
 
 
 def holm(p_values: Iterable[float]) -> list[float]:
-    """Holm's step-down adjustment, in the order given."""
+    """The p-values after Holm's step-down adjustment, in the order given."""
     raw = as_numbers(list(p_values), "p-values")
     if ((raw < 0) | (raw > 1)).any():
         raise ValueError("p-values must lie between 0 and 1")
@@ -84,7 +84,15 @@ def holm(p_values: Iterable[float]) -> list[float]:
     return [min(float(p), 1.0) for p in adjusted]
 
 
-def studentised_difference(positive: Bools, first: Numbers, second: Numbers) -> Floats:
+def monte_carlo_p(null: Numbers, observed: float) -> float:
+    """The share of draws under the null that reach `observed`.
+
+    The observed arrangement counts as one more draw, so p is never 0.
+    """
+    return (1 + int(np.count_nonzero(null >= observed - TIE_TOLERANCE))) / (1 + len(null))
+
+
+def _studentised_difference(positive: Bools, first: Numbers, second: Numbers) -> Floats:
     """DeLong's z for each row of two draws x cases arrays of whole-number ranks."""
     among_negatives, among_positives = (
         _placements(first[:, side], first[:, ~side])
@@ -111,8 +119,3 @@ def _doubled_ranks(scores: Numbers) -> Numbers:
     """Doubling keeps the mean rank of tied scores a whole number."""
     ranked = np.sort(scores)
     return ranked.searchsorted(scores, "left") + ranked.searchsorted(scores, "right")
-
-
-def monte_carlo_p(null: Numbers, observed: float) -> float:
-    """The observed arrangement counts as one more draw, so p is never 0."""
-    return (1 + int(np.count_nonzero(null >= observed - TIE_TOLERANCE))) / (1 + len(null))

@@ -40,6 +40,8 @@ NOISE_SD = 0.53
 
 @dataclass(frozen=True)
 class Case:
+    """An invented patient."""
+
     case_id: str
     site: str
     external: bool
@@ -56,14 +58,14 @@ class Case:
 
 
 def cohort_truth(settings: SyntheticSettings) -> list[Case]:
-    """The main cohort, then the external cases."""
-    main = [case_truth(settings, number) for number in range(1, settings.cases + 1)]
+    """Every invented case: the main cohort, then the external ones."""
+    main = [_case_truth(settings, number) for number in range(1, settings.cases + 1)]
     external_numbers = range(1, settings.external_cases + 1)
-    return main + [case_truth(settings, number, external=True) for number in external_numbers]
+    return main + [_case_truth(settings, number, external=True) for number in external_numbers]
 
 
-def case_truth(settings: SyntheticSettings, number: int, external: bool = False) -> Case:
-    """Cases count from 1, in the main cohort and again in the external one."""
+def _case_truth(settings: SyntheticSettings, number: int, external: bool = False) -> Case:
+    """One invented case. They count from 1, in the main cohort and again in the external one."""
     case_id = f"SYNTH-{'E' if external else ''}{number:04d}"
     rng = random_stream(settings.seed, case_id)
     annotated = external or number <= settings.annotated_cases

@@ -1,4 +1,4 @@
-"""Writes the demo cohort as the files that a user would bring."""
+"""Writes the demo cohort as the files that a user would bring, with simulated raters' outlines."""
 
 import csv
 import shutil
@@ -27,9 +27,30 @@ mutation counts, and drew the slides. The three raters are simulated: no person 
 annotations. Results on this cohort test the software and say nothing about real tumours.
 """
 
+RATERS = ("simulated_rater_1", "simulated_rater_2", "simulated_rater_3")
+
+# The chance that a rater gives a whole region each wrong name.
+MISTAKES = {
+    "acinar": {"cribriform": 0.04, "papillary": 0.03, "lepidic": 0.03},
+    "lepidic": {"acinar": 0.05, "papillary": 0.04, "other": 0.01},
+    "solid": {"cribriform": 0.05, "acinar": 0.02},
+    "papillary": {"micropapillary": 0.05, "acinar": 0.03, "lepidic": 0.03},
+    "micropapillary": {"papillary": 0.1},
+    "cribriform": {"acinar": 0.07, "solid": 0.04},
+    "necrosis": {"other": 0.02},
+    "leukocytes": {"other": 0.03},
+    "other": {"leukocytes": 0.01, "lepidic": 0.01},
+}
+BORDER_WOBBLE_UM = 3.0
+BORDER_WAVELENGTH_UM = 110.0
+MARGIN_UM = 1.0  # keeps neighbours apart once their vertices are thinned and rounded
+
 
 def write_cohort(folder: Path, settings: SyntheticSettings) -> None:
-    """The same settings give the same bytes, on any number of threads."""
+    """Writes the slides, annotations and tables into `folder`.
+
+    The same settings give the same bytes, on any number of threads.
+    """
     cases = cohort_truth(settings)
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "README.txt").write_text(README)
@@ -48,6 +69,22 @@ def write_cohort(folder: Path, settings: SyntheticSettings) -> None:
         shutil.copytree(entry, folder, dirs_exist_ok=True)
     _write_table(folder / "clinical.csv", CLINICAL_COLUMNS, map(_clinical_row, cases))
     _write_table(folder / "slide_list.csv", SLIDE_COLUMNS, (_slide_row(*slide) for slide in slides))
+
+
+def annotate(rng: np.random.Generator, layout: Layout, um_per_px: float) -> dict[str, Any]:
+    """One rater's GeoJSON, as QuPath exports it, in pixels of `um_per_px`."""
+    labels = np.array([_name_given(rng, label) for label in layout.labels])
+    regions = ripple(rng, layout.regions, BORDER_WOBBLE_UM, BORDER_WAVELENGTH_UM)
+    regions = shapely.buffer(regions, MARGIN_UM, join_style="bevel")  # so that neighbours fuse
+    slide = shapely.box(0, 0, *layout.size_um)
+    features = []
+    for label in np.unique(labels):
+        traced = shapely.union_all(regions[labels == label]) & slide
+        outlines_um = shapely.simplify(grow(traced, -2 * MARGIN_UM), MARGIN_UM / 2)
+        outlines_px = shapely.transform(outlines_um, lambda xy: xy / um_per_px)
+        polygons = shapely.get_parts(shapely.set_precision(outlines_px, 1))
+        features += [_feature(polygon, label) for polygon in polygons if not polygon.is_empty]
+    return {"type": "FeatureCollection", "features": features}
 
 
 def _write_slide(folder: Path, settings: SyntheticSettings, case: Case, slide_id: str) -> None:
@@ -74,41 +111,6 @@ def _slide_row(case: Case, slide_id: str) -> list[object]:
 def _write_table(path: Path, columns: Sequence[str], rows: Iterable[list[object]]) -> None:
     with path.open("w", newline="") as file:
         csv.writer(file, lineterminator="\n").writerows([columns, *rows])
-
-
-RATERS = ("simulated_rater_1", "simulated_rater_2", "simulated_rater_3")
-
-# The chance that a rater gives a whole region each wrong name.
-MISTAKES = {
-    "acinar": {"cribriform": 0.04, "papillary": 0.03, "lepidic": 0.03},
-    "lepidic": {"acinar": 0.05, "papillary": 0.04, "other": 0.01},
-    "solid": {"cribriform": 0.05, "acinar": 0.02},
-    "papillary": {"micropapillary": 0.05, "acinar": 0.03, "lepidic": 0.03},
-    "micropapillary": {"papillary": 0.1},
-    "cribriform": {"acinar": 0.07, "solid": 0.04},
-    "necrosis": {"other": 0.02},
-    "leukocytes": {"other": 0.03},
-    "other": {"leukocytes": 0.01, "lepidic": 0.01},
-}
-BORDER_WOBBLE_UM = 3.0
-BORDER_WAVELENGTH_UM = 110.0
-MARGIN_UM = 1.0  # keeps neighbours apart once their vertices are thinned and rounded
-
-
-def annotate(rng: np.random.Generator, layout: Layout, um_per_px: float) -> dict[str, Any]:
-    """One rater's GeoJSON, as QuPath exports it, in pixels of `um_per_px`."""
-    labels = np.array([_name_given(rng, label) for label in layout.labels])
-    regions = ripple(rng, layout.regions, BORDER_WOBBLE_UM, BORDER_WAVELENGTH_UM)
-    regions = shapely.buffer(regions, MARGIN_UM, join_style="bevel")  # so that neighbours fuse
-    slide = shapely.box(0, 0, *layout.size_um)
-    features = []
-    for label in np.unique(labels):
-        traced = shapely.union_all(regions[labels == label]) & slide
-        outlines_um = shapely.simplify(grow(traced, -2 * MARGIN_UM), MARGIN_UM / 2)
-        outlines_px = shapely.transform(outlines_um, lambda xy: xy / um_per_px)
-        polygons = shapely.get_parts(shapely.set_precision(outlines_px, 1))
-        features += [_feature(polygon, label) for polygon in polygons if not polygon.is_empty]
-    return {"type": "FeatureCollection", "features": features}
 
 
 def _name_given(rng: np.random.Generator, label: str) -> str:

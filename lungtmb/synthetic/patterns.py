@@ -15,8 +15,21 @@ from lungtmb.synthetic.sketch import PX_PER_UM, SHADES, Material, Sketch, palett
 
 EPITHELIUM_UM = 12.0
 
+SEAM_PX = 3 * PX_PER_UM
+GRAIN_SIZES_PX = (3, 24)
 
-def acinar(sketch: Sketch) -> None:
+
+def paint(
+    rng: np.random.Generator, layout: Layout, atypia: float, dyes: NDArray[np.float64]
+) -> NDArray[np.uint8]:
+    """The stained picture of a layout, as RGB at `PX_PER_UM`."""
+    materials = _draw_regions(rng, layout, atypia)
+    colour_indices = materials * np.uint8(SHADES) + _grain(rng, *materials.shape)
+    rgb = cv2.applyColorMap(colour_indices, palette(dyes, atypia)[:, None])
+    return np.asarray(cv2.GaussianBlur(rgb, (3, 3), 0))
+
+
+def _acinar(sketch: Sketch) -> None:
     """Separate glands, each around one lumen, in fibrous stroma."""
     _stroma(sketch)
     glands = sketch.pebbles(width_um=46, gap_um=11, stretch=1.25)
@@ -25,7 +38,7 @@ def acinar(sketch: Sketch) -> None:
     sketch.tumor_lining(glands, -5)
 
 
-def lepidic(sketch: Sketch) -> None:
+def _lepidic(sketch: Sketch) -> None:
     """Open alveoli whose thin walls carry a single layer of tumour cells."""
     sketch.flood(Material.COLLAGEN)
     alveoli = sketch.pebbles(width_um=56, gap_um=1.5, stretch=1.15)
@@ -36,7 +49,7 @@ def lepidic(sketch: Sketch) -> None:
     sketch.tumor_nuclei(hobnails, normals + np.pi / 2)
 
 
-def solid(sketch: Sketch) -> None:
+def _solid(sketch: Sketch) -> None:
     """Sheets of polygonal cells with no lumens."""
     sketch.flood(Material.MEMBRANE)
     cells = sketch.scatter(12.5, jitter=0.25)
@@ -44,7 +57,7 @@ def solid(sketch: Sketch) -> None:
     sketch.tumor_nuclei(cells)
 
 
-def papillary(sketch: Sketch) -> None:
+def _papillary(sketch: Sketch) -> None:
     """Fronds with a fibrovascular core, covered by tumour cells."""
     fronds = sketch.pebbles(width_um=44, gap_um=11, stretch=2.3)
     sketch.fill(Material.CYTOPLASM, fronds)
@@ -55,7 +68,7 @@ def papillary(sketch: Sketch) -> None:
     sketch.tumor_lining(fronds, -7)
 
 
-def micropapillary(sketch: Sketch) -> None:
+def _micropapillary(sketch: Sketch) -> None:
     """Small tufts without cores, floating in air spaces."""
     centres = shapely.points(sketch.scatter(31, jitter=0.18))
     tufts = grow(centres, sketch.rng.uniform(4, 8.5, len(centres)))
@@ -66,7 +79,7 @@ def micropapillary(sketch: Sketch) -> None:
     sketch.tumor_nuclei(cells)
 
 
-def cribriform(sketch: Sketch) -> None:
+def _cribriform(sketch: Sketch) -> None:
     """Large nests, pierced like a sieve by round lumens with no stroma between them."""
     _stroma(sketch)
     nests = sketch.pebbles(width_um=135, gap_um=8)
@@ -80,7 +93,7 @@ def cribriform(sketch: Sketch) -> None:
     sketch.dabs(Material.AIR, lumens, 14, 17)
 
 
-def necrosis(sketch: Sketch) -> None:
+def _necrosis(sketch: Sketch) -> None:
     """Crumbling eosinophilic debris, ghosts of cells and nuclear dust."""
     sketch.flood(Material.COLLAGEN)
     sketch.dabs(Material.STROMA, sketch.scatter(13), 5, 10)
@@ -89,14 +102,15 @@ def necrosis(sketch: Sketch) -> None:
     sketch.dabs(Material.LYMPHOCYTE, sketch.scatter(12, jitter=1.5), 1.5, 2.2)
 
 
-def leukocytes(sketch: Sketch) -> None:
+def _leukocytes(sketch: Sketch) -> None:
     """A crowd of small, round, dark cells."""
     sketch.flood(Material.STROMA)
     sketch.dabs(Material.MEMBRANE, sketch.scatter(14), 7, 9)
     sketch.dabs(Material.LYMPHOCYTE, sketch.scatter(6.8, jitter=0.3), 4.4, 4.8)
 
 
-def other(sketch: Sketch) -> None:
+def _other(sketch: Sketch) -> None:
+    """Stroma or normal alveoli."""
     (_stroma if sketch.rng.random() < 0.6 else _normal_alveoli)(sketch)
 
 
@@ -121,32 +135,6 @@ def _normal_alveoli(sketch: Sketch) -> None:
     sketch.dabs(Material.BLOOD, sketch.scatter(11, on=Material.COLLAGEN), 3, 4.5)
     nuclei, normals = along_outlines(grow(alveoli, 1), spacing_um=38)
     sketch.dabs(Material.BENIGN_NUCLEUS, nuclei, 2.6, 6, normals + np.pi / 2)
-
-
-PATTERNS: dict[str, Callable[[Sketch], None]] = {
-    "acinar": acinar,
-    "lepidic": lepidic,
-    "solid": solid,
-    "papillary": papillary,
-    "micropapillary": micropapillary,
-    "cribriform": cribriform,
-    "necrosis": necrosis,
-    "leukocytes": leukocytes,
-    "other": other,
-}
-
-SEAM_PX = 3 * PX_PER_UM
-GRAIN_SIZES_PX = (3, 24)
-
-
-def paint(
-    rng: np.random.Generator, layout: Layout, atypia: float, dyes: NDArray[np.float64]
-) -> NDArray[np.uint8]:
-    """RGB at `PX_PER_UM`."""
-    materials = _draw_regions(rng, layout, atypia)
-    colour_indices = materials * np.uint8(SHADES) + _grain(rng, *materials.shape)
-    rgb = cv2.applyColorMap(colour_indices, palette(dyes, atypia)[:, None])
-    return np.asarray(cv2.GaussianBlur(rgb, (3, 3), 0))
 
 
 def _draw_regions(rng: np.random.Generator, layout: Layout, atypia: float) -> NDArray[np.uint8]:
@@ -176,3 +164,16 @@ def _grain(rng: np.random.Generator, height: int, width: int) -> NDArray[np.uint
         for size_px in GRAIN_SIZES_PX
     )
     return np.asarray(cv2.addWeighted(fine, 0.6, coarse, 0.4, 0))
+
+
+PATTERNS: dict[str, Callable[[Sketch], None]] = {
+    "acinar": _acinar,
+    "lepidic": _lepidic,
+    "solid": _solid,
+    "papillary": _papillary,
+    "micropapillary": _micropapillary,
+    "cribriform": _cribriform,
+    "necrosis": _necrosis,
+    "leukocytes": _leukocytes,
+    "other": _other,
+}

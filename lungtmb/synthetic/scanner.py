@@ -17,7 +17,7 @@ MARK = "synthetic tissue drawn by lungtmb"  # `predict` takes a slide without it
 
 
 def write_svs(path: Path, rgb: NDArray[np.uint8], rgb_um_per_px: float, um_per_px: float) -> None:
-    """Resamples `rgb` so that level 0 has `um_per_px`."""
+    """Writes `rgb` as an Aperio slide, resampled so that level 0 has `um_per_px`."""
     # Whole pixels at the coarsest level make every downsample exact.
     extent_px = np.array(rgb.shape[:2]) * rgb_um_per_px / um_per_px
     height, width = (int(side // DOWNSAMPLES[-1]) * DOWNSAMPLES[-1] for side in extent_px)

@@ -10,6 +10,8 @@ from lungtmb.settings import Seed, Settings
 
 
 class SyntheticSettings(Settings):
+    """The seed and the size of the synthetic cohort."""
+
     seed: Seed
     cases: Annotated[int, Field(ge=1, le=9999)]
     annotated_cases: Annotated[int, Field(ge=0)]  # the first of `cases`
@@ -27,5 +29,6 @@ class SyntheticSettings(Settings):
 
 
 def random_stream(seed: int, *names: str) -> np.random.Generator:
+    """A random generator that depends only on the seed and these names."""
     digest = hashlib.sha256("/".join((str(seed), *names)).encode()).digest()
     return np.random.default_rng(int.from_bytes(digest))

@@ -1,4 +1,4 @@
-"""Join clinical tables into one row a case."""
+"""Joins clinical tables into one row a case, and finds the faults that only show across tables."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -31,21 +31,28 @@ _CLINICAL_TYPES = {
 _OUTCOME_TYPES = {"mutation_count": "Int64", "mutations_per_mb": "Float64", "target": "Int64"}
 _CONFLICT_COLUMNS = ["case_id", "field", "kept_value", "kept_file", "other_value", "other_file"]
 
+_PART_OF_LUNG = re.compile(r"[rl][uml]l|(left|right)( lung)?|lung|.*\blobe\b.*", re.IGNORECASE)
+
 
 class JoinedCases(NamedTuple):
+    """A table with one row a case, and a table of the values on which the sources disagree."""
+
     cases: pd.DataFrame
     conflicts: pd.DataFrame
 
 
 def read_cases(paths: Sequence[Path], settings: TableSettings) -> JoinedCases:
-    """Each value comes from the first table that has it. Raises InputError with every fault."""
+    """The cases of these tables, joined into one row each.
+
+    Each value comes from the first table that has it. Raises InputError with every fault.
+    """
     return join_tables(read_tables(paths, settings)[0], settings)
 
 
 def read_tables(
     paths: Sequence[Path], settings: TableSettings, why_not: WhyNot = lambda case: None
 ) -> tuple[list[CaseTable], Register]:
-    """A table for each file or named worksheet, except that all MAFs make one, which comes last.
+    """The tables, and their register. Each file or worksheet is one; all MAFs make the last.
 
     `why_not` gives the reason why a case's rows need not be read.
     """
@@ -56,13 +63,16 @@ def read_tables(
     if mafs:
         readers.append(partial(maf.count_by_case, list(mafs), register, settings))
     tables = each_or_all_faults(call, readers)
-    if tables and (problems := faults_of_tables(tables, settings, register)):
+    if tables and (problems := _faults_of_tables(tables, settings, register)):
         raise InputError(*problems)
     return tables, register
 
 
 def join_tables(tables: Sequence[CaseTable], settings: TableSettings | None = None) -> JoinedCases:
-    """`settings` says which outcome to add. `split` and `BOUND` are there if any case has one."""
+    """The tables joined into one row a case. The first that has a value wins.
+
+    `settings` says which outcome to add. `split` and `BOUND` are there if any case has one.
+    """
     kept: dict[str, dict[str, tuple[Value, str]]] = {}
     conflicts = []
     for table in tables:
@@ -93,6 +103,14 @@ def join_tables(tables: Sequence[CaseTable], settings: TableSettings | None = No
     )
 
 
+def absent_columns(tables: Sequence[CaseTable], settings: Reading) -> Iterator[str]:
+    """A message for each heading that the user gave and that no table has."""
+    for field, name in settings.headings.items():
+        if not any(is_named(table.headers.get(field, ""), [name]) for table in tables):
+            files = ", ".join(table.name for table in tables)
+            yield f"{files}: no column is named {name!r}, the name given for {field}"
+
+
 def _sheets_in(path: Path, settings: TableSettings) -> Sequence[Sheet]:
     if files := maf.maf_files(path):
         return each_or_all_faults(partial(maf.read_maf, reading=settings), files)
@@ -103,10 +121,7 @@ def _sheets_in(path: Path, settings: TableSettings) -> Sequence[Sheet]:
     ]
 
 
-_PART_OF_LUNG = re.compile(r"[rl][uml]l|(left|right)( lung)?|lung|.*\blobe\b.*", re.IGNORECASE)
-
-
-def faults_of_tables(
+def _faults_of_tables(
     tables: Sequence[CaseTable], settings: TableSettings, register: Register
 ) -> list[str]:
     return [
@@ -114,17 +129,10 @@ def faults_of_tables(
         *_wrong_unit(tables, settings),
         *_anatomical_sites(tables, settings),
         *_mixed_counts(tables),
-        *capped(respelt_ids(tables, register)),
+        *capped(_respelt_ids(tables, register)),
         *capped(_unlinked_samples(tables, register)),
         *capped(_disputed_sides(tables)),
     ]
-
-
-def absent_columns(tables: Sequence[CaseTable], settings: Reading) -> Iterator[str]:
-    for field, name in settings.headings.items():
-        if not any(is_named(table.headers.get(field, ""), [name]) for table in tables):
-            files = ", ".join(table.name for table in tables)
-            yield f"{files}: no column is named {name!r}, the name given for {field}"
 
 
 def _wrong_unit(tables: Sequence[CaseTable], settings: TableSettings) -> Iterator[str]:
@@ -142,7 +150,7 @@ def _wrong_unit(tables: Sequence[CaseTable], settings: TableSettings) -> Iterato
 
 
 def _anatomical_sites(tables: Sequence[CaseTable], settings: TableSettings) -> Iterator[str]:
-    """Or whole lobes would be held out, and reported as unseen hospitals."""
+    """Messages for "sites" that are lobes, which would be held out as if they were hospitals."""
     for table in tables:
         if "site" in settings.columns or not is_named(table.headers.get("site", ""), ["site"]):
             continue
@@ -166,8 +174,8 @@ def _mixed_counts(tables: Sequence[CaseTable]) -> Iterator[str]:
                 )
 
 
-def respelt_ids(tables: Sequence[CaseTable], register: Register) -> Iterator[str]:
-    """IDs that fail to join only because a spreadsheet dropped zeros, or by their capitals."""
+def _respelt_ids(tables: Sequence[CaseTable], register: Register) -> Iterator[str]:
+    """Messages for IDs that fail to join only by their capitals, or by zeros that were dropped."""
     seen: dict[str, tuple[str, CaseTable]] = {}
     for table in tables:
         for case_id in sorted(table.named):
@@ -197,7 +205,7 @@ def _unlinked_samples(tables: Sequence[CaseTable], register: Register) -> Iterat
 
 
 def _disputed_sides(tables: Sequence[CaseTable]) -> Iterator[str]:
-    """The first table does not win here, as a test case could end up in training."""
+    """Messages for cases on both sides of the split, where the first table must not just win."""
     first_sides: dict[str, tuple[Value, str]] = {}
     for table in tables:
         for case_id, record in table.records.items():

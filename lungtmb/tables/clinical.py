@@ -68,7 +68,7 @@ _ROUNDED = re.compile(r"\d([.,]\d+)?E\+\d+", re.IGNORECASE)
 
 
 def parse_name(text: str) -> str:
-    """A case ID or a site, which a spreadsheet must not take for a formula."""
+    """A case ID or a site, unless a spreadsheet has changed it or would take it for a formula."""
     text = as_shown(text)
     if text.startswith(("=", "+", "-", "@")):
         raise ValueError("a name may not begin with =, +, - or @")
@@ -81,6 +81,7 @@ def parse_name(text: str) -> str:
 
 
 def parse_age(text: str) -> float:
+    """An age in years."""
     if re.fullmatch(r"(> ?89|(>=?|≥) ?90|90 ?\+|90 or (older|over))( ?y[a-z]*)?", words(text)):
         return 90.0  # older ages are withheld, as they could identify a patient
     age = parse_number(re.sub(r"(?i)\s*(y|yrs?|years?)$", "", text))
@@ -90,19 +91,21 @@ def parse_age(text: str) -> float:
 
 
 def parse_age_in_years_or_days(text: str) -> float:
-    """The GDC gives the age at diagnosis in days, and everyone else in years."""
+    """An age in years, from years or from days, in which the GDC gives the age at diagnosis."""
     if re.fullmatch(r"\d{4,5}(\.0)?", text) and float(text) > 10 * _DAYS_A_YEAR:
         text = str(float(text) // _DAYS_A_YEAR)
     return parse_age(text)
 
 
 def parse_sex(text: str) -> str:
+    """The sex, as `female` or `male`."""
     if (sex := _SEXES.get(words(text))) is None:
         raise ValueError("expected female, male, F or M")
     return sex
 
 
 def parse_stage(text: str) -> int | None:
+    """The overall pathologic stage, from 1 to 4."""
     phrase = words(text)
     if phrase in {"stage x", "not staged"} or _NO_RESULT.fullmatch(phrase):
         return None
@@ -116,6 +119,7 @@ def parse_stage(text: str) -> int | None:
 
 
 def parse_smoking(text: str) -> str | None:
+    """The smoking history, as a level such as `never` or `former_over_15y`."""
     if _SMOKING_UNKNOWN.fullmatch(words(text)) or _NO_RESULT.fullmatch(words(text)):
         return None
     for level, pattern in _SMOKING.items():
@@ -125,12 +129,14 @@ def parse_smoking(text: str) -> str | None:
 
 
 def parse_smoking_or_tcga_code(text: str) -> str | None:
+    """The smoking history, from words or from TCGA's codes 1 to 7."""
     if re.fullmatch(r"[1-7](\.0)?", text):
         return _TCGA_SMOKING_CODES[int(text[0])]
     return parse_smoking(text)
 
 
 def parse_side(text: str) -> str:
+    """The side of the split, as `development` or `held_out`."""
     if (side := _SIDES.get(words(text))) is None:
         raise ValueError("expected development or held_out (train or test will do)")
     return side
@@ -144,6 +150,7 @@ def parse_binary(text: str) -> bool | None:
 
 
 def parse_count(text: str) -> int | Bound | None:
+    """A number of mutations, or a bound on it such as `<10`."""
     if _NO_RESULT.fullmatch(words(text)):
         return None
     sign, text = _sign_and_rest(text)
@@ -160,6 +167,7 @@ def parse_count(text: str) -> int | Bound | None:
 
 
 def parse_per_megabase(text: str) -> float | Bound | None:
+    """Mutations per megabase, or a bound on them such as `<1`."""
     if _NO_RESULT.fullmatch(words(text)):
         return None
     sign, text = _sign_and_rest(text)

@@ -14,25 +14,31 @@ VALUES_LISTED = 20  # of the rest
 
 
 class Column(NamedTuple):
+    """A column of a file, with the field that it is read as."""
+
     file: str
     heading: str
     field: str
 
 
 class Faults:
+    """The faults found in cells, grouped so that a repeated one is told once."""
+
     def __init__(self) -> None:
         self._rows: dict[Column, dict[tuple[str, str], list[int]]] = defaultdict(dict)
         self._in_need_of_meaning: dict[Column, str] = {}
 
     def add(self, column: Column, row: int, text: str, fault: object) -> None:
+        """Notes what is wrong with the text of a cell."""
         self._rows[column].setdefault((text, str(fault)), []).append(row)
 
     def add_unreadable(self, column: Column, row: int, text: str, fault: object) -> None:
-        """A value that the user could give a meaning."""
+        """Notes a cell whose text is not understood, and that the user could give a meaning."""
         self.add(column, row, text, fault)
         self._in_need_of_meaning.setdefault(column, text)
 
     def raise_any(self) -> None:
+        """Raises `InputError` with all the faults, if there are any."""
         if self._rows:
             raise InputError(*(line for column in self._rows for line in self._lines(column)))
 
@@ -65,6 +71,7 @@ def capped(problems: Iterable[str]) -> list[str]:
 
 
 def rows_in_words(numbers: Sequence[int]) -> str:
+    """Row numbers for a message, such as "rows 2, 3, 5 and 4 more"."""
     return f"row{'s' if len(numbers) > 1 else ''} {some_of(numbers, ROWS_SHOWN)}"
 
 
@@ -75,16 +82,17 @@ def some_of(items: Sequence[object], most: int) -> str:
 
 
 def composed(name: str) -> str:
-    """macOS stores a letter and its accent apart."""
+    """The name with each accent joined to its letter, which macOS stores apart."""
     return unicodedata.normalize("NFC", name)
 
 
 def loose_id(case_id: str) -> str:
+    """A case ID without what typing or a spreadsheet may change: case, leading zeros and ".0"."""
     return re.sub(r"^0+|\.0$", "", case_id.casefold())
 
 
 def loose_name(name: str) -> str:
-    """For a site or a source. A mark between digits stays, since 1.1 is not 11."""
+    """A site or source without case or punctuation. A mark between digits stays: 1.1 is not 11."""
     return re.sub(r"(?<!\d)[\W_]|[\W_](?!\d)", "", loose_id(unicodedata.normalize("NFKC", name)))
 
 
@@ -101,6 +109,7 @@ def lookalikes(
 
 
 def refuse_respelt_cases(file_name: str, cases: Iterable[str], known: Collection[str]) -> None:
+    """Raises `InputError` for cases that differ from known ones only in their spelling."""
     if respelt := lookalikes(cases, known).items():
         raise InputError(
             *capped(

@@ -1,4 +1,4 @@
-"""The cells of a text table or a workbook, as rows of stripped strings."""
+"""The cells of a text table or a workbook as rows of strings, and IDs as Excel shows them."""
 
 import csv
 import io
@@ -34,6 +34,11 @@ _XLS_FAULTS = (
 )
 _SPANNED_RANGE = re.compile(rb'<(?:mergeCell|hyperlink) [^<>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
+_MOST_DIGITS = 15  # Excel turns any further ones into zeros
+# Quoted or escaped text; padding, or a colour; any other character.
+_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|([_*].|\[[^$\]][^\]]*\])|(.)')
+_SHOWN_AS_TYPED = "-+():$ "
+
 
 def read_grids(path: Path, rate: Callable[[Grid], int]) -> dict[str, Grid]:
     """Each visible worksheet by title, or a text file under the delimiter that rates highest."""
@@ -47,6 +52,28 @@ def read_grids(path: Path, rate: Callable[[Grid], int]) -> dict[str, Grid]:
         return {"": _read_delimited(path, rate)}
     except OSError as error:
         raise InputError(f"{path}: cannot be read: {error.strerror or error}") from error
+
+
+def as_shown(text: str) -> str:
+    """An ID as the sheet shows it, such as P007 for 7. Raises ValueError if that is uncertain."""
+    if not isinstance(text, _Formatted):
+        return text
+    if not isinstance(text.value, int | float):
+        change = "made this name a date or a time"
+    elif abs(text.value) >= 10**_MOST_DIGITS:
+        change = f"kept only {_MOST_DIGITS} digits of this name"
+    elif text.value < 0 or not (shown := _formatted(text.value, text.number_format)):
+        change = f"given this name the number format {text.number_format}"
+    else:
+        return shown
+    raise ValueError(f"a spreadsheet has {change}: store the column as text, and type it again")
+
+
+class _Formatted(str):
+    """The value of a cell, which the sheet may show in another way."""
+
+    value: object
+    number_format: str
 
 
 def _check_size(path: Path, size: int) -> None:
@@ -123,7 +150,7 @@ def _worksheet_grid(results: Any, formulas: Any) -> Grid:
             return str(formula.value) if never_calculated else ""
         if isinstance(result.value, str):
             return _strip(result.value)
-        return cell_text(result.value, result.number_format)
+        return _cell_text(result.value, result.number_format)
 
     grid = [
         [text(*cells) for cells in zip(*rows, strict=True)]
@@ -143,7 +170,7 @@ def _read_xls(path: Path) -> dict[str, Grid]:
         if cell.ctype == xlrd.XL_CELL_DATE:
             value = xlrd.xldate_as_datetime(value, book.datemode)
         style = book.format_map[book.xf_list[cell.xf_index].format_key]
-        return cell_text(value, style.format_str or "General")
+        return _cell_text(value, style.format_str or "General")
 
     try:
         book = xlrd.open_workbook(path, formatting_info=True, logfile=io.StringIO())
@@ -187,44 +214,16 @@ def _strip(cell: str) -> str:
     return cell.strip().strip("\u200b\ufeff")
 
 
-_MOST_DIGITS = 15  # Excel turns any further ones into zeros
-# Quoted or escaped text; padding, or a colour; any other character.
-_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|([_*].|\[[^$\]][^\]]*\])|(.)')
-_SHOWN_AS_TYPED = "-+():$ "
-
-
-class Formatted(str):
-    """The value of a cell, which the sheet may show in another way."""
-
-    value: object
-    number_format: str
-
-
-def cell_text(value: object, number_format: str) -> str:
+def _cell_text(value: object, number_format: str) -> str:
     """A number, a date or a truth value as text, in full whatever its format hides."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
     is_plain = isinstance(value, int | float) and abs(value) < 10**_MOST_DIGITS
     if isinstance(value, bool) or (is_plain and number_format.casefold() in {"general", "@"}):
         return str(value)
-    text = Formatted(value)
+    text = _Formatted(value)
     text.value, text.number_format = value, number_format
     return text
-
-
-def as_shown(text: str) -> str:
-    """An ID as the sheet shows it, such as P007 for 7. Raises ValueError if that is uncertain."""
-    if not isinstance(text, Formatted):
-        return text
-    if not isinstance(text.value, int | float):
-        change = "made this name a date or a time"
-    elif abs(text.value) >= 10**_MOST_DIGITS:
-        change = f"kept only {_MOST_DIGITS} digits of this name"
-    elif text.value < 0 or not (shown := _formatted(text.value, text.number_format)):
-        change = f"given this name the number format {text.number_format}"
-    else:
-        return shown
-    raise ValueError(f"a spreadsheet has {change}: store the column as text, and type it again")
 
 
 def _formatted(number: float, number_format: str) -> str | None:

@@ -54,7 +54,7 @@ class Aliquots(Sheet):
 
 
 def maf_files(path: Path) -> list[Path]:
-    """Those in a folder at any depth, the file itself, or none if it is another table."""
+    """The MAF files in a folder at any depth, the file itself, or none if it is another table."""
     if not path.is_dir():
         return [path] if _is_maf(path) else []
     files = [file for file in path.rglob("[!.]*") if file.name.lower().endswith(SUFFIXES)]
@@ -64,6 +64,7 @@ def maf_files(path: Path) -> list[Path]:
 
 
 def read_maf(path: Path, reading: Reading) -> Aliquots:
+    """The aliquots of a MAF file, with the number of non-silent variants of each."""
     variants = _variants(path)
     if meanings := reading.meanings.get("variant_class"):
         meant = translator(meanings)
@@ -75,6 +76,7 @@ def read_maf(path: Path, reading: Reading) -> Aliquots:
 
 
 def aliquots_of(sheet: Sheet) -> Aliquots:
+    """The aliquots of a MAF that was read as a table, such as a worksheet."""
     aliquots = _count(sheet.name, ((0, number, cells) for number, cells in sheet.rows.items()))
     aliquots.title, aliquots.notes = sheet.title, sheet.notes
     return aliquots
@@ -83,7 +85,10 @@ def aliquots_of(sheet: Sheet) -> Aliquots:
 def count_by_case(
     mafs: Sequence[Aliquots], register: Register, settings: TableSettings
 ) -> CaseTable:
-    """Aliquots are never added up: of a case's primary tumour, the first barcode counts."""
+    """A table with the mutation count of each case.
+
+    Aliquots are never added up: of a case's primary tumour, the first barcode counts.
+    """
     faults = Faults()
     counted = [(row, maf) for maf in mafs for row in register.rows(maf, faults)]
     rows = [row for row, _ in counted]
@@ -96,7 +101,10 @@ def count_by_case(
         barcode, variants = row.cells["sample"], maf.variants[row.number]
         first, first_variants = chosen.setdefault(row.case_id, (row, variants))
         if first.cells["sample"] != barcode:
-            warn(f"{first.cells['sample']} ({first_variants}) is used, and {barcode} is not.")
+            warn(
+                f"Case {row.case_id} has several aliquots: {first.cells['sample']} "
+                f"({first_variants}) is used, and {barcode} is not."
+            )
             register.put_aside(row, FURTHER_ALIQUOT)
             continue
         for number, text in maf.unclassified[row.number].items():
@@ -181,7 +189,8 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
                 raise too_large
             if len(line) == MAX_LINE_CHARACTERS:
                 raise InputError(
-                    f"{path.name}, row {number}: reaches {MAX_LINE_CHARACTERS:,} characters"
+                    f"{path.name}, row {number}: reaches {MAX_LINE_CHARACTERS:,} characters, which "
+                    "no row of a MAF does. Check the file's line endings"
                 )
             if not line.isspace() and not line.startswith("#"):
                 yield number, line

@@ -41,6 +41,8 @@ warn = logging.getLogger(__name__).warning
 
 
 class CaseTable(NamedTuple):
+    """What one table says of its cases."""
+
     name: str
     headers: dict[str, str]  # field to heading, as the file spells it
     units: set[str]  # those in which it gives any burden
@@ -50,11 +52,15 @@ class CaseTable(NamedTuple):
 
 
 def outcome_field(settings: TableSettings) -> str:
+    """The field that the study predicts from: the target, or the burden in its unit."""
     return "target" if "target" in settings.headings else BURDEN_COLUMN[settings.unit]
 
 
 def read_table(sheet: Sheet, register: Register, settings: TableSettings) -> CaseTable:
-    """Raises InputError with every bad value, and every case whose rows disagree."""
+    """The known values of each case in a table.
+
+    Raises InputError with every bad value, and every case whose rows disagree.
+    """
     faults, outcome = Faults(), outcome_field(settings)
     rows = register.rows(sheet, faults)
     parsers = {"site": clinical.parse_name, **_clinical_parsers(sheet, rows, settings)}
@@ -76,21 +82,24 @@ def read_table(sheet: Sheet, register: Register, settings: TableSettings) -> Cas
 
 
 def read_clinical(sheet: Sheet, register: Register) -> CaseTable:
-    """Age, sex, stage and smoking alone, so that nothing in a column of TMB is a fault."""
+    """A table's age, sex, stage and smoking alone, so that nothing under TMB is a fault."""
     faults = Faults()
     rows = register.rows(sheet, faults, needs_case="slide" not in sheet.headers)
     return _table(sheet, rows, _clinical_parsers(sheet, rows, register.reading), register, faults)
 
 
 def set_aside_other_tumors(rows: Sequence[Row], register: Register) -> None:
-    """A result that names only its patient is of the sample that the tables give that patient."""
+    """Sets aside the rows of patients who have no sample of a primary tumour.
+
+    A result that names only its patient is of the sample that the tables give that patient.
+    """
     for row in rows:
         if not row.set_aside and row.case_id in register.without_primary:
             register.put_aside(row, register.without_primary[row.case_id])
 
 
 def blank_records(rows: Sequence[Row], register: Register) -> Records:
-    """For each selected case, what its name alone says."""
+    """A record for each selected case, with what its name alone says."""
     cases = dict.fromkeys(row.case_id for row in rows if row.case_id)
     return {
         case: {"site": site} if (site := tcga.site_of(case)) else {}

@@ -43,6 +43,8 @@ Sample = tuple[str | None, str | None]  # a case and its sample, whose name may 
 
 @dataclass(slots=True)
 class Row:
+    """A row of a table, with whose tissue it describes and why it is set aside, if so."""
+
     sheet: Sheet
     number: int
     cells: Cells
@@ -53,10 +55,12 @@ class Row:
     fault: tuple[str, ValueError] | None = None  # a field that says who it is, and is unreadable
 
     def column(self, field: str) -> Column:
+        """The column that holds a field, for messages."""
         meant = "sample_type" if field in TYPE_FIELDS else field
         return Column(self.sheet.name, self.sheet.headers[field], meant)
 
     def gives(self, field: str) -> bool:
+        """Whether the row has a value for this field."""
         return not is_missing(self.cells.get(field, ""))
 
     def read(self, field: str, parse: Callable[[str], Value], faults: Faults) -> Value | None:
@@ -119,6 +123,7 @@ class Register:
         return rows
 
     def put_aside(self, row: Row, reason: str) -> None:
+        """Notes that a row is not used, and why."""
         row.set_aside = reason
         self._reasons[row.sheet.name, row.number, row.case_id] = reason
 
@@ -129,9 +134,11 @@ class Register:
         return frame.sort_values(["file", "row"], ignore_index=True)
 
     def is_selected(self, case_id: str | None) -> bool:
+        """Whether a case meets the user's conditions on rows."""
         return case_id not in self._dropped_cases
 
     def is_needed(self, case_id: str) -> bool:
+        """Whether a case is selected, and has no other reason to be left unread."""
         return self.is_selected(case_id) and not self._why_not(case_id)
 
     def why_not_slide(self, case_id: str | None, sample_type: str | None) -> str | None:
@@ -272,7 +279,7 @@ def tally(set_aside: pd.DataFrame) -> Iterator[str]:
 
 
 def _note_unread_types(sheet: Sheet, rows: Sequence[Row], faults: Faults) -> None:
-    """Or a metastasis under a heading of the user's own would pass for a primary tumour."""
+    """Notes sample types under an unknown heading, where a metastasis would pass for a primary."""
     fault = (
         "if this is the type of the sample, name the column in tables.columns, or with "
         "--column sample_type=NAME. If not, head it 'note'"

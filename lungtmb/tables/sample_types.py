@@ -54,6 +54,7 @@ _BY_DIAGNOSIS = {"true": [PRIMARY], "false": [OTHER_TUMOUR]}
 
 @lru_cache(maxsize=1024)
 def parse_sample_type(text: str) -> str | None:
+    """The type of sample that a cell names, or None if blank. Raises ValueError if unknown."""
     if is_missing(text):
         return None
     phrase = words(re.sub(r"[(),/+&]", " ", text))
@@ -84,7 +85,7 @@ def implied_types(cells: Mapping[str, str]) -> list[str]:
 
 
 def most_telling(types: list[str | None]) -> str | None:
-    """Of all that is said of one row, anything but a primary tumour weighs most."""
+    """The one type to go by, of all that a row gives. Anything but a primary weighs most."""
     if len(types) < 2:  # as in most tables
         return types[0] if types else None
     return min(types, key=lambda each: {None: 3, UNSTATED: 2, PRIMARY: 1}.get(each, 0))

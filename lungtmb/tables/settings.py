@@ -35,14 +35,17 @@ class Reading(Settings):
 
     @property
     def headings(self) -> dict[CaseField, str]:
+        """The user's own heading for each field that has one."""
         return self.columns
 
     @property
     def meanings(self) -> dict[str, dict[str, Meaning]]:
+        """For each field, what the user's own spellings mean."""
         return self.values
 
     @property
     def worksheets(self) -> list[str]:
+        """The worksheets to read, or none if the user named none."""
         return _listed(self.sheet or [])
 
     @property
@@ -55,6 +58,8 @@ AS_WRITTEN = Reading()
 
 
 class TableSettings(Reading):
+    """The `tables` section of `params.yaml`: how tables are read, and what is predicted."""
+
     unit: Unit
     zero_is_unknown: bool | None  # None leaves it to the unit
     target: TargetName | None = None  # a binary column, which takes the place of TMB
@@ -62,14 +67,17 @@ class TableSettings(Reading):
 
     @property
     def keeps_zeros(self) -> bool:
-        """An exome with a count of 0 failed, while a panel's 0 per megabase is real."""
+        """Whether a burden of 0 is a real value.
+
+        An exome with a count of 0 failed, while a panel's 0 per megabase is real.
+        """
         if self.zero_is_unknown is None:
             return self.unit == "per_megabase"
         return not self.zero_is_unknown
 
     @property
     def headings(self) -> dict[CaseField, str]:
-        """The user's own. The target's name is its heading, unless `columns` gives another."""
+        # The target's name is its heading, unless `columns` gives another.
         return {"target": self.target, **self.columns} if self.target else self.columns
 
     @property

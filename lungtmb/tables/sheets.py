@@ -55,14 +55,17 @@ def read_sheet(
     reading: Reading = AS_WRITTEN,
     having: Collection[str] = (),
 ) -> Sheet:
-    """Read the fields of `columns`, each from the first of its names that the file has.
+    """The file's one table, with each field of `columns` under the first name that it has.
 
     The header is the row that names the field `key`. Of several such worksheets, those `having`
     these fields come first. A value to which the user gave a meaning is replaced by that.
     """
     first, *others = _sheets(path, columns, key, reading, having)
     if others:
-        raise InputError(f"{first.name} and {others[0].name}: only one of these can be read here")
+        raise InputError(
+            f"{first.name} and {others[0].name}: only one of these can be read here. "
+            "Name one with --sheet, or in tables.sheet"
+        )
     return first
 
 
@@ -74,6 +77,22 @@ def where_field(heading: str) -> str:
 def is_named(heading: str, names: Sequence[str]) -> bool:
     """Whether a heading is one of `names`, ignoring case, spacing and a dotted prefix."""
     return bool(locate([heading], {"": names}))
+
+
+def locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
+    """For each field, every position of its best-ranked name."""
+    whole: dict[str, list[int]] = {}
+    unprefixed: dict[str, list[int]] = {}
+    for position, heading in enumerate(header):
+        whole.setdefault(_squash(heading), []).append(position)
+        if prefix := _DOTTED_PREFIX.match(heading.strip('" ')):
+            unprefixed.setdefault(_squash(heading.strip('" ')[prefix.end() :]), []).append(position)
+    positions = unprefixed | whole
+    best = {
+        field: next((name for name in map(_squash, names) if name and name in positions), None)
+        for field, names in columns.items()
+    }
+    return {field: positions[name] for field, name in best.items() if name}
 
 
 def _sheets(
@@ -193,22 +212,6 @@ def _header_index(grid: Grid, columns: Columns, key: str) -> int:
 def _fields_named(row: list[str], columns: Columns, key: str) -> int:
     places = locate(row, columns)
     return len(places) if key in places else 0
-
-
-def locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
-    """For each field, every position of its best-ranked name."""
-    whole: dict[str, list[int]] = {}
-    unprefixed: dict[str, list[int]] = {}
-    for position, heading in enumerate(header):
-        whole.setdefault(_squash(heading), []).append(position)
-        if prefix := _DOTTED_PREFIX.match(heading.strip('" ')):
-            unprefixed.setdefault(_squash(heading.strip('" ')[prefix.end() :]), []).append(position)
-    positions = unprefixed | whole
-    best = {
-        field: next((name for name in map(_squash, names) if name and name in positions), None)
-        for field, names in columns.items()
-    }
-    return {field: positions[name] for field, name in best.items() if name}
 
 
 def _is_note(row: list[str], places: dict[str, int], key: str) -> bool:

@@ -21,6 +21,7 @@ def case_of(name: str) -> str | None:
 
 
 def site_of(case_id: str) -> str | None:
+    """The code of the tissue source site in a TCGA barcode."""
     case = case_of(case_id)
     return case.split("-")[1] if case else None
 
@@ -31,14 +32,9 @@ def sample_code(name: str) -> str | None:
     return barcode["sample_type"] if barcode else None
 
 
-def is_other_sample(name: str) -> bool:
-    """Whether a barcode names normal tissue, a recurrence or a metastasis."""
-    return sample_code(name) not in {None, PRIMARY_TUMOUR}
-
-
 def slide_exclusion(file_name: str) -> str | None:
     """Why a TCGA slide is not a diagnostic slide of a primary tumour, if its name says so."""
-    if is_other_sample(file_name):
+    if _is_other_sample(file_name):
         return "not a primary tumour"
     barcode = _BARCODE.match(file_name)
     slide_type = barcode["slide_type"] if barcode else None
@@ -51,3 +47,8 @@ def read_manifest(path: Path) -> list[str]:
     """The file names in a GDC manifest."""
     rows = read_sheet(path, {"file": ["filename"]}, key="file").rows
     return [row["file"] for row in rows.values() if row["file"]]
+
+
+def _is_other_sample(name: str) -> bool:
+    """Whether a barcode names normal tissue, a recurrence or a metastasis."""
+    return sample_code(name) not in {None, PRIMARY_TUMOUR}

@@ -22,7 +22,7 @@ _SAMPLE_BYTES = 1024
 
 @contextmanager
 def open_bytes(path: Path) -> Iterator[Any]:
-    """The file's content, unpacked."""
+    """Opens a file to read its bytes, unpacked if it is gzipped."""
     try:
         with path.open("rb") as start:
             packed = start.read(len(_GZIP_MAGIC)) == _GZIP_MAGIC
@@ -47,7 +47,7 @@ def decode(path: Path, content: bytes) -> str:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """A file too large to hold, of which only ASCII matters. Stray bytes are replaced."""
+    """Opens a large text file, of which only ASCII matters. Stray bytes are replaced."""
     with open_bytes(path) as file:
         match = _best_match(file.read(_SAMPLE_BYTES))
         file.seek(0)

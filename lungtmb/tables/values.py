@@ -18,6 +18,7 @@ _THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def is_missing(text: str) -> bool:
+    """Whether a cell is blank, or says that its value is unknown."""
     return text.strip().strip(_WRAPPING).casefold() in _MISSING
 
 
@@ -33,7 +34,7 @@ def plain(text: str) -> str:
 
 
 def translator(meanings: Mapping[str, object]) -> Callable[[str], str]:
-    """Gives a cell its meaning, spelt as a cell. Any other cell stays as it is."""
+    """A function that gives a cell its meaning, spelt as a cell, or leaves it as it is."""
     spelt = {plain(text): "" if means is None else str(means) for text, means in meanings.items()}
     meaning_of = cache(lambda text: spelt.get(plain(text)))
     return lambda text: text if (meaning := meaning_of(text)) is None else meaning

@@ -41,6 +41,8 @@ MALFORMED = (
 
 
 class Classified(NamedTuple):
+    """The areas that have a class, with what was skipped and what is wrong."""
+
     indices: list[int]  # into `classes.names`, or `UNLABELLED` for an ignored class
     areas: list[shapely.Geometry]
     skipped: Counter[str]
@@ -53,10 +55,12 @@ def read_annotations(path: str | Path) -> list[Region]:
 
 
 def describe_skipped(skipped: Mapping[str, int]) -> str:
+    """The counts of skipped objects in words, such as "lines: 2, points: 1"."""
     return ", ".join(f"{kind}: {count}" for kind, count in sorted(skipped.items()))
 
 
 def read_outlines(path: Path) -> Outlines:
+    """The outlines in a file of any known format. Raises `InputError` if it is unreadable."""
     require_file(path)
     suffix, content = _content(path)
     is_xml = suffix in XML_FORMATS
@@ -81,6 +85,7 @@ def read_outlines(path: Path) -> Outlines:
 
 
 def classify(outlines: Outlines, classes: ClassSettings) -> Classified:
+    """Each outline's class, found among the names and aliases in `classes`."""
     known = class_indices(classes)
     found = Classified([], [], outlines.skipped.copy(), [])
     unknown, torn = set[str](), set[str]()

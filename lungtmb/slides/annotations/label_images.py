@@ -1,4 +1,4 @@
-"""Reads a label image, or the mask of one class, at the centres of a slide's cells."""
+"""Reads a label image, or the mask of one class, at the centres of a slide's patches."""
 
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from lungtmb.slides.settings import PATCH_PX, ClassSettings
 
 MAX_IMAGE_PIXELS = 300_000_000
 ASPECT_TOLERANCE = 0.02
-MAX_GREY_SHARE = 0.25  # of a mask's marked cells: smoothing leaves grey only along the edges
+MAX_GREY_SHARE = 0.25  # of a mask's marked patches: smoothing leaves grey only along the edges
 # Codecs raise RuntimeError, and Pillow SyntaxError.
 UNDECODABLE = (
     *(OSError, SyntaxError, RuntimeError, tifffile.TiffFileError),
@@ -26,12 +26,17 @@ UNDECODABLE = (
 
 
 def read_label_image(path: Path, slide: Slide, classes: ClassSettings) -> Labels:
-    """Whatever is transparent, or absent from `classes.colors`, is unlabelled."""
-    cells = _sampled(path, slide)
-    rgba = np.asarray(cells.convert("RGBA"))
+    """The class of each patch, from an image in the colours or values of `classes.colors`.
+
+    Whatever is transparent, or absent from `classes.colors`, is unlabelled.
+    """
+    patches = _sampled(path, slide)
+    rgba = np.asarray(patches.convert("RGBA"))
     colors = rgba.view(">u4")[..., 0] >> 8
     is_grey = colors % 0x010101 == 0
-    values = np.asarray(cells) if _has_one_band(cells) else np.where(is_grey, colors & 255, np.nan)
+    values = (
+        np.asarray(patches) if _has_one_band(patches) else np.where(is_grey, colors & 255, np.nan)
+    )
     labels = np.full(slide.cell_shape, UNLABELLED, np.int8)
     for name, code in classes.colors.items():
         painted = values == code if isinstance(code, int) else colors == int(code[1:], 16)
@@ -40,12 +45,15 @@ def read_label_image(path: Path, slide: Slide, classes: ClassSettings) -> Labels
 
 
 def read_mask(path: Path, slide: Slide, index: int) -> Labels:
-    """The class is bright on black, whether bright is 1 or 255."""
-    cells = _sampled(path, slide)
-    if _has_one_band(cells) and cells.mode != "P":
-        level = np.asarray(cells, np.float32)
+    """Labels that are `index` on each patch that a one-class mask marks.
+
+    The class is bright on black, whether bright is 1 or 255.
+    """
+    patches = _sampled(path, slide)
+    if _has_one_band(patches) and patches.mode != "P":
+        level = np.asarray(patches, np.float32)
     else:
-        grey, alpha = cells.convert("RGBA").convert("LA").split()
+        grey, alpha = patches.convert("RGBA").convert("LA").split()
         level = np.asarray(grey, np.float32) * np.asarray(alpha)
     brightest = level.max()
     marked, bright = level > 0.1 * brightest, level > 0.9 * brightest
@@ -63,7 +71,7 @@ def _has_one_band(image: Image.Image) -> bool:
 
 
 def _sampled(path: Path, slide: Slide) -> Image.Image:
-    """One pixel a cell, in the file's own mode."""
+    """One pixel a patch, in the file's own mode."""
     try:
         return (_sample_png if path.suffix.lower() == ".png" else _sample_tiff)(path, slide)
     except UNDECODABLE as error:
@@ -73,7 +81,7 @@ def _sampled(path: Path, slide: Slide) -> Image.Image:
 def _sample_png(path: Path, slide: Slide) -> Image.Image:
     # Image.open would apply Pillow's own, lower limit on size.
     with PngImageFile(path) as image:
-        y_step, x_step = _pixels_per_cell(path, image.height, image.width, slide)
+        y_step, x_step = _pixels_per_patch(path, image.height, image.width, slide)
         rows, columns = slide.cell_shape
         box = (0, 0, min(columns * x_step, image.width), min(rows * y_step, image.height))
         return image.resize((columns, rows), Image.Resampling.NEAREST, box)
@@ -86,20 +94,20 @@ def _sample_tiff(path: Path, slide: Slide) -> Image.Image:
         level = (fine_enough or levels[:1])[-1]
         if level.axes not in {"YX", "YXS", "SYX"} or level.sizes.get("sample", 1) > 4:
             raise ValueError("it is a stack, where one plane is needed")
-        steps = _pixels_per_cell(path, level.sizes["height"], level.sizes["width"], slide)
+        steps = _pixels_per_patch(path, level.sizes["height"], level.sizes["width"], slide)
         pixels: NDArray[Any] = level.asarray()
         palette = level.keyframe.colormap
     if level.axes == "SYX":
         pixels = np.moveaxis(pixels, 0, -1)
     centres = ((np.arange(n) + 0.5) * step for n, step in zip(slide.cell_shape, steps, strict=True))
     pixels = pixels[np.ix_(*(each.astype(int) for each in centres))]
-    cells = Image.fromarray(pixels if pixels.itemsize == 1 else pixels.astype(np.float32))
+    patches = Image.fromarray(pixels if pixels.itemsize == 1 else pixels.astype(np.float32))
     if palette is not None:
-        cells.putpalette((palette.T >> (8 if palette.max() > 255 else 0)).astype("u1").tobytes())
-    return cells
+        patches.putpalette((palette.T >> (8 if palette.max() > 255 else 0)).astype("u1").tobytes())
+    return patches
 
 
-def _pixels_per_cell(path: Path, height: int, width: int, slide: Slide) -> tuple[float, float]:
+def _pixels_per_patch(path: Path, height: int, width: int, slide: Slide) -> tuple[float, float]:
     """Down and across, for an image that spans the slide. Refuses one that cannot."""
     if height * width > MAX_IMAGE_PIXELS:
         raise InputError(

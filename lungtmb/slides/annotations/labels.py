@@ -1,4 +1,4 @@
-"""Turns one rater's outlines, masks or label image into a class for each cell of a slide."""
+"""Turns raters' outlines, masks and label images into a class for each patch, and joins raters."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -28,28 +28,45 @@ from lungtmb.slides.tissue.survey import in_sight_of
 
 MAX_OVERHANG = 0.05  # of the slide's size: a hand may stray over the edge, but not far
 
+MAX_GLASS_SHARE = 0.5
+
 
 @dataclass(frozen=True)
 class AnnotationFile:
+    """An annotation file as the inventory knows it."""
+
     path: Path
     md5: str
     mask_class: int | None = None  # for the mask of one class, its index
 
 
 class FileLabels(NamedTuple):
+    """The labels that one file gives, and how many objects of each kind it skipped."""
+
     labels: Labels
     skipped: Counter[str]
 
 
+@dataclass(frozen=True)
+class AnnotatedSlide:
+    """A slide with one grid of labels for each of its raters."""
+
+    slide_id: str
+    case_id: str
+    source: str
+    file: SlideFile
+    raters: list[Labels]
+
+
 def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
-    """The class at the centre of each cell, or `UNLABELLED`."""
+    """The class at the centre of each patch, or `UNLABELLED`."""
     return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
 
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
 ) -> FileLabels:
-    """As `read_labels`, through the work store."""
+    """The labels that `read_labels` gives, kept in the work store."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)
@@ -65,16 +82,17 @@ def stored_labels(
 
 
 def label_patches(file: SlideFile, annotation: AnnotationFile, classes: ClassSettings) -> Labels:
+    """The class of each patch by one annotation file, kept in the work store."""
     return stored_labels(file, annotation, classes).labels
 
 
 def unanimous(raters: Sequence[Labels]) -> Labels:
-    """The class that every rater gave a cell: the reference for testing."""
+    """The class that every rater gave a patch: the reference for testing."""
     return np.where(np.min(raters, axis=0) == np.max(raters, axis=0), raters[0], UNLABELLED)
 
 
 def uncontested(raters: Sequence[Labels]) -> Labels:
-    """The class that someone gave a cell and nobody disputed: the label for training."""
+    """The class that someone gave a patch and nobody disputed: the label for training."""
     highest = np.max(raters, axis=0)
     return unanimous([np.where(rater == UNLABELLED, highest, rater) for rater in raters])
 
@@ -82,14 +100,6 @@ def uncontested(raters: Sequence[Labels]) -> Labels:
 def annotated_classes(labels: Sequence[Labels]) -> list[int]:
     """The classes that occur, in order. A model has these and no others."""
     return sorted({int(index) for grid in labels for index in np.unique(grid)} - {UNLABELLED})
-
-
-def _read(path: Path, mask_index: int | None, slide: Slide, classes: ClassSettings) -> FileLabels:
-    if not is_image(path):
-        return _from_outlines(path, slide, classes)
-    if mask_index is None:
-        return FileLabels(read_label_image(path, slide, classes), Counter())
-    return FileLabels(read_mask(path, slide, mask_index), Counter())
 
 
 def placed(outlines: Outlines, slide: Slide) -> Outlines:
@@ -113,24 +123,11 @@ def placed(outlines: Outlines, slide: Slide) -> Outlines:
     return Outlines(Frame.SCANNED_AREA, regions, outlines.skipped)
 
 
-def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
-    outlines, misplaced = read_outlines(path), list[str]()
-    try:
-        outlines = placed(outlines, slide)
-    except InputError as error:
-        misplaced += error.problems
-    indices, areas, skipped, faults = classify(outlines, classes)
-    if faults or misplaced:
-        raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
-    in_cells = shapely.transform(areas, lambda xy: xy * slide.mpp / PATCH_PX)
-    return FileLabels(paint_outlines(in_cells, indices, slide.cell_shape), skipped)
-
-
-MAX_GLASS_SHARE = 0.5
-
-
 def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | None:
-    """Only tumour counts, since another class may stand for the background."""
+    """What is wrong if most of the labelled tumour lies far from tissue, or None.
+
+    Only tumour counts, since another class may stand for the background.
+    """
     tumor = np.isin(labels, [classes.names.index(name) for name in classes.tumor])
     share = int((tumor & ~in_sight_of(tissue)).sum()) / max(int(tumor.sum()), 1)
     if share <= MAX_GLASS_SHARE:
@@ -141,16 +138,8 @@ def glass_fault(labels: Labels, tissue: Mask, classes: ClassSettings) -> str | N
     )
 
 
-@dataclass(frozen=True)
-class AnnotatedSlide:
-    slide_id: str
-    case_id: str
-    source: str
-    file: SlideFile
-    raters: list[Labels]
-
-
 def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> AnnotationFile:
+    """The annotation file of a row that joins the cohort's annotations and slides."""
     path = inputs / row.annotation_path
     names = {row.slide_id, *slide_names(Path(row.path))}
     return AnnotationFile(path, row.annotation_md5, mask_class(path, names, classes))
@@ -159,7 +148,7 @@ def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> Annotatio
 def annotated_slides(
     rows: pd.DataFrame, inputs: Path, classes: ClassSettings
 ) -> Iterator[AnnotatedSlide]:
-    """`rows` has one row a file. Each rater's files for a slide become one grid."""
+    """Each slide of `rows`, which has one row a file. A rater's files become one grid."""
 
     def labels(row: Any) -> Labels:
         return label_patches(
@@ -175,3 +164,24 @@ def annotated_slides(
         yield AnnotatedSlide(
             first.slide_id, first.case_id, first.source, slide_file(first, inputs), raters
         )
+
+
+def _read(path: Path, mask_index: int | None, slide: Slide, classes: ClassSettings) -> FileLabels:
+    if not is_image(path):
+        return _from_outlines(path, slide, classes)
+    if mask_index is None:
+        return FileLabels(read_label_image(path, slide, classes), Counter())
+    return FileLabels(read_mask(path, slide, mask_index), Counter())
+
+
+def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
+    outlines, misplaced = read_outlines(path), list[str]()
+    try:
+        outlines = placed(outlines, slide)
+    except InputError as error:
+        misplaced += error.problems
+    indices, areas, skipped, faults = classify(outlines, classes)
+    if faults or misplaced:
+        raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
+    in_patches = shapely.transform(areas, lambda xy: xy * slide.mpp / PATCH_PX)
+    return FileLabels(paint_outlines(in_patches, indices, slide.cell_shape), skipped)

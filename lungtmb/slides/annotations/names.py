@@ -1,6 +1,6 @@
-"""What names say: the kind of a file, its slide and class, and the spelling of a class.
+"""What names say: the kind of an annotation file, its slide and class, and a class's spelling.
 
-It imports nothing heavy, as the inventory must start at once.
+It also looks into archives. It imports nothing heavy, as the inventory must start at once.
 """
 
 import gzip
@@ -22,6 +22,13 @@ DAMAGED_ARCHIVE = (gzip.BadGzipFile, BadZipFile, EOFError, zlib.error, RuntimeEr
 VAGUE_SUFFIXES, HEAD_BYTES = ("", ".txt", ".gz"), 4096
 OUTLINE_MARK = re.compile(rb'"(FeatureCollection|coordinates)"|<(ASAP_)?annotations\b', re.I)
 
+UNLABELLED = -1
+DERIVED_MARK = ":"  # between a class of QuPath's and one derived from it, as in `Tumor: Solid`
+MAP_MARK = ".patterns"  # after the slide's name, in the maps that `predict` exports
+IMAGE_SUFFIXES = {".png", ".tif", ".tiff"}
+TCGA_SLIDE_BARCODE = re.compile(r"TCGA-\w\w-\w{4}-\d\d[A-Z]-\w\w-[A-Z]{2}[A-Z0-9]+")
+UNKNOWN_CLASS_REMEDY = "add to classes.names or classes.aliases, where null means to ignore"
+
 
 def looks_like_outlines(path: Path) -> bool:
     """Whether a file's name, or else its content, is that of outlines in any format."""
@@ -39,6 +46,7 @@ def looks_like_outlines(path: Path) -> bool:
 
 
 def has_reader(path: PurePath) -> bool:
+    """Whether the suffix is that of outlines that are read, or of an archive of them."""
     return path.suffix.lower() in OUTLINE_SUFFIXES + ARCHIVE_SUFFIXES
 
 
@@ -66,27 +74,11 @@ def unpacked(path: Path, most_bytes: int) -> tuple[str, bytes]:
             return PurePath(members[0].filename).suffix.lower(), member.read(most_bytes)
 
 
-def _is_named_as_outlines(path: PurePath) -> bool:
-    last, before = path.suffix.lower(), PurePath(path.stem).suffix.lower()
-    return last in OUTLINE_SUFFIXES + FOREIGN_SUFFIXES or before in OUTLINE_SUFFIXES
-
-
-def _outline_members(archive: ZipFile) -> list[ZipInfo]:
-    """macOS packs a hidden file beside each."""
-    paths = {member: PurePath(member.filename) for member in archive.infolist()}
-    return [m for m, path in paths.items() if _is_named_as_outlines(path) and path.name[0] != "."]
-
-
-UNLABELLED = -1
-DERIVED_MARK = ":"  # between a class of QuPath's and one derived from it, as in `Tumor: Solid`
-MAP_MARK = ".patterns"  # after the slide's name, in the maps that `predict` exports
-IMAGE_SUFFIXES = {".png", ".tif", ".tiff"}
-TCGA_SLIDE_BARCODE = re.compile(r"TCGA-\w\w-\w{4}-\d\d[A-Z]-\w\w-[A-Z]{2}[A-Z0-9]+")
-UNKNOWN_CLASS_REMEDY = "add to classes.names or classes.aliases, where null means to ignore"
-
-
 def class_indices(classes: ClassSettings) -> dict[str, int]:
-    """By `plain_spelling` of each name and alias. An ignored one is `UNLABELLED`."""
+    """The index of each class, by the `plain_spelling` of its name and of each alias.
+
+    An ignored one is `UNLABELLED`.
+    """
     meanings = {name: name for name in classes.names} | classes.aliases
     return {
         plain_spelling(spelling): classes.names.index(name) if name else UNLABELLED
@@ -95,6 +87,7 @@ def class_indices(classes: ClassSettings) -> dict[str, int]:
 
 
 def is_image(path: PurePath) -> bool:
+    """Whether the suffix is that of a label image or a mask."""
     return path.suffix.lower() in IMAGE_SUFFIXES
 
 
@@ -118,3 +111,14 @@ def mask_class(path: PurePath, names: Collection[str], classes: ClassSettings) -
     readings = sorted(mask_readings(path), key=lambda reading: reading[0] not in names)
     found = (known.get(plain_spelling(written)) for _, written in readings)
     return None if path.stem in names else next((i for i in found if i is not None), None)
+
+
+def _is_named_as_outlines(path: PurePath) -> bool:
+    last, before = path.suffix.lower(), PurePath(path.stem).suffix.lower()
+    return last in OUTLINE_SUFFIXES + FOREIGN_SUFFIXES or before in OUTLINE_SUFFIXES
+
+
+def _outline_members(archive: ZipFile) -> list[ZipInfo]:
+    """The archive's files of outlines, without the hidden ones that macOS packs beside them."""
+    paths = {member: PurePath(member.filename) for member in archive.infolist()}
+    return [m for m, path in paths.items() if _is_named_as_outlines(path) and path.name[0] != "."]

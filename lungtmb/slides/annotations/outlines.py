@@ -13,11 +13,17 @@ import shapely
 from numpy.typing import NDArray
 
 from lungtmb.slides.annotations.names import UNLABELLED
+from lungtmb.slides.tissue.masks import Mask
 
 Vertices = NDArray[np.float64]  # rows of x and y
 
 MAX_COORDINATE = 1e8  # pixels or nanometres
 ELLIPSE_VERTICES = 128
+
+Labels = NDArray[np.int8]  # indices into `classes.names`
+Window = tuple[slice, slice]
+
+DISPUTED = -2
 
 
 class Frame(Enum):
@@ -76,34 +82,25 @@ def polygon(vertices: Vertices) -> shapely.Geometry:
 
 
 def rectangle(vertices: Vertices) -> shapely.Geometry:
-    """Given by two opposite corners, or traced."""
+    """The rectangle that two opposite corners give, or that more vertices trace."""
     return shapely.box(*vertices.flat) if len(vertices) == 2 else polygon(vertices)
 
 
 def ellipse(vertices: Vertices) -> shapely.Geometry:
-    """The one that fills the vertices' bounding box."""
+    """The ellipse that fills the vertices' bounding box."""
     low, high = vertices.min(axis=0), vertices.max(axis=0)
     angles = np.linspace(0, 2 * np.pi, ELLIPSE_VERTICES, endpoint=False)
     circle = np.column_stack([np.cos(angles), np.sin(angles)])
     return polygon((low + high) / 2 + circle * (high - low) / 2)
 
 
-def _check_range(vertices: Vertices) -> None:
-    if not (np.abs(vertices) <= MAX_COORDINATE).all():
-        raise ValueError("a coordinate is not a position on any slide")
-
-
-Labels = NDArray[np.int8]  # indices into `classes.names`
-Mask = NDArray[np.bool_]
-Window = tuple[slice, slice]
-
-DISPUTED = -2
-
-
 def paint_outlines(
     areas: Sequence[shapely.Geometry], indices: Sequence[int], shape: tuple[int, int]
 ) -> Labels:
-    """`areas` are measured in cells. An `UNLABELLED` one only cuts itself out of any around it."""
+    """Labels of this shape, from `areas` measured in patches from the slide's top left.
+
+    An `UNLABELLED` area only cuts itself out of any around it.
+    """
     parts, owners = shapely.get_parts(np.array(areas, object), return_index=True)
     classes = np.array(indices, int)[owners]
     tree = shapely.STRtree(shapely.point_on_surface(parts))  # a nested part has its point inside
@@ -111,18 +108,18 @@ def paint_outlines(
     for part, index in zip(parts, classes, strict=True):
         if index == UNLABELLED:
             continue
-        window, inside = _cells_inside([part], shape)
+        window, inside = _patches_inside([part], shape)
         rivals = tree.query(part, predicate="intersects")
         rivals = parts[rivals[classes[rivals] != index]]
         shapely.prepare(part)
         if (nested := rivals[shapely.covers(part, rivals)]).size:
-            inside &= ~_cells_inside(nested, shape, window)[1]
+            inside &= ~_patches_inside(nested, shape, window)[1]
         _claim(labels[window], inside, index)
     return np.maximum(labels, UNLABELLED)
 
 
 def combine_files(grids: Sequence[Labels]) -> Labels:
-    """One rater's labels from several files. Here a region is a connected patch of one class."""
+    """One rater's labels from several files. Here a region is a connected piece of one class."""
     if len(grids) == 1:
         return grids[0]
     layers = [(i, grid == i) for grid in grids for i in np.unique(grid[grid != UNLABELLED])]
@@ -136,25 +133,30 @@ def combine_files(grids: Sequence[Labels]) -> Labels:
     return np.maximum(labels, UNLABELLED)
 
 
-def _claim(labels: Labels, cells: Mask, index: int) -> None:
-    taken = cells & (labels != UNLABELLED) & (labels != index)
-    labels[cells] = index
+def _check_range(vertices: Vertices) -> None:
+    if not (np.abs(vertices) <= MAX_COORDINATE).all():
+        raise ValueError("a coordinate is not a position on any slide")
+
+
+def _claim(labels: Labels, patches: Mask, index: int) -> None:
+    taken = patches & (labels != UNLABELLED) & (labels != index)
+    labels[patches] = index
     labels[taken] = DISPUTED
 
 
 def _cut_nested(kept: Mask, outer: Mask, inner: Mask) -> None:
     if (outer & inner).any():
-        count, patches = cv2.connectedComponents(inner.astype(np.uint8))
-        sticks_out = np.bincount(patches[inner & ~outer], minlength=count) > 0
-        kept[inner] &= sticks_out[patches[inner].astype(int)]
+        count, pieces = cv2.connectedComponents(inner.astype(np.uint8))
+        sticks_out = np.bincount(pieces[inner & ~outer], minlength=count) > 0
+        kept[inner] &= sticks_out[pieces[inner].astype(int)]
 
 
-def _cells_inside(
+def _patches_inside(
     polygons: Iterable[shapely.Geometry], shape: tuple[int, int], window: Window | None = None
 ) -> tuple[Window, Mask]:
-    """The cells whose centres lie in any polygon, within `window` or else their bounding box.
+    """The patches whose centres lie in any polygon, within `window` or else their bounding box.
 
-    Counts where the edges cross each row, which is far quicker than testing every cell.
+    Counts where the edges cross each row, which is far quicker than testing every patch.
     """
     rings = shapely.get_rings(shapely.orient_polygons(polygons))
     points, ring = shapely.get_coordinates(rings, return_index=True)

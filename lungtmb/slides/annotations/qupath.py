@@ -14,6 +14,7 @@ DETECTION_IDS = {"PathCellObject", "PathDetectionObject", "PathTileObject"}
 
 
 def read_qupath(content: Any) -> Outlines:
+    """The outlines in parsed GeoJSON, in pixels from the corner of the scanned area."""
     outlines = Outlines(Frame.SCANNED_AREA)
     for feature in _features(content):
         properties = feature.get("properties") or {}

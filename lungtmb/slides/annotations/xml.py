@@ -25,8 +25,14 @@ from lungtmb.slides.reading.reader import Slide
 SHAPE_OF_TYPE = {"1": "Rectangle", "2": "Ellipse", "3": "Line", "4": "Line"}  # arrow and ruler
 PLACEHOLDER = re.compile(r"|null|description|layer ?\d+", re.IGNORECASE)
 
+SPLINE_STEPS = 8  # between two control points
+
+# Only on a field this small would outlines that are placed wrongly all but surely miss it.
+LARGEST_UNPLACED_UM = 2000
+
 
 def read_aperio(root: Element) -> Outlines:
+    """The outlines in ImageScope's XML, in pixels of the whole scan. Negative ones are holes."""
     outlines = Outlines(Frame.CANVAS)
     for layer in root.iterfind("Annotation"):
         layer_names = [layer.get("Name", ""), *_attributes(layer)]
@@ -53,6 +59,50 @@ def read_aperio(root: Element) -> Outlines:
     return outlines
 
 
+def read_asap(root: Element) -> Outlines:
+    """The outlines in ASAP's XML, in pixels of the whole scan."""
+    outlines = Outlines(Frame.CANVAS)
+    for annotation in root.iterfind("Annotations/Annotation"):
+        if area := outlines.area_of(_asap_shape(annotation)):
+            group = annotation.get("PartOfGroup", "")
+            if group in {"", "None"}:
+                outlines.regions.append(Region(None, area, (annotation.get("Name", ""),)))
+            else:
+                outlines.regions.append(Region(group, area))
+    return outlines
+
+
+def read_ndpa(root: Element) -> Outlines:
+    """The outlines in NDP.view's XML, in nanometres from the centre of the glass."""
+    outlines = Outlines(Frame.GLASS)
+    if len(root) and root.find("ndpviewstate") is None:
+        raise ValueError(f"it holds <{root[0].tag}>, which NDP.view does not write")
+    for view in root.iterfind("ndpviewstate"):
+        if (unit := view.findtext("coordformat", "nanometers")) != "nanometers":
+            raise ValueError(f"its coordinates are in {unit!r}, not nanometres")
+        title, details = (view.findtext(tag, "").strip() for tag in ("title", "details"))
+        for annotation in view.iterfind("annotation"):  # a saved view has none
+            if area := outlines.area_of(_ndpa_shape(annotation)):
+                outlines.regions.append(Region(title or None, area, (details,)))
+    return outlines
+
+
+def glass_frame(slide: Slide) -> tuple[Vertices, Vertices]:
+    """Where the slide's corner lies on the glass, and the size of its pixels, as x and y in nm."""
+    with open_file(slide.path) as file:
+        stated = dict(file.properties)
+    center = [stated.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
+    if None in center and max(slide.width, slide.height) > LARGEST_UNPLACED_UM:
+        raise InputError(
+            f"{slide.path.name} does not say where on the glass it was scanned, which NDP.view's "
+            "outlines need; give the scanner's own NDPI file as the slide"
+        )
+    # NDP.view went by the file's own scale, even if that is wrong.
+    pixel_nm = np.array([1000 * float(stated.get(f"openslide.mpp-{a}", slide.mpp)) for a in "xy"])
+    center_nm = np.array([float(each or 0) for each in center])
+    return center_nm - pixel_nm * (slide.file_width, slide.file_height) / 2, pixel_nm
+
+
 def _is_negative(region: Element) -> bool:
     return region.get("NegativeROA") == "1"
 
@@ -73,21 +123,6 @@ def _aperio_shape(region: Element) -> shapely.Geometry:
     if shape == "Ellipse" and len(vertices) in {2, 4}:
         return ellipse(vertices)
     return rectangle(vertices) if shape == "Rectangle" else polygon(vertices)
-
-
-SPLINE_STEPS = 8  # between two control points
-
-
-def read_asap(root: Element) -> Outlines:
-    outlines = Outlines(Frame.CANVAS)
-    for annotation in root.iterfind("Annotations/Annotation"):
-        if area := outlines.area_of(_asap_shape(annotation)):
-            group = annotation.get("PartOfGroup", "")
-            if group in {"", "None"}:
-                outlines.regions.append(Region(None, area, (annotation.get("Name", ""),)))
-            else:
-                outlines.regions.append(Region(group, area))
-    return outlines
 
 
 def _asap_shape(annotation: Element) -> shapely.Geometry:
@@ -117,40 +152,6 @@ def _spline(controls: Vertices) -> Vertices:
     curve = CubicHermiteSpline(knots, points, np.gradient(points, knots, axis=0))
     steps = np.linspace(knots[1:-2], knots[2:-1], SPLINE_STEPS, endpoint=False, axis=1)
     return np.asarray(curve(steps.ravel()))
-
-
-# Only on a field this small would outlines that are placed wrongly all but surely miss it.
-LARGEST_UNPLACED_UM = 2000
-
-
-def read_ndpa(root: Element) -> Outlines:
-    outlines = Outlines(Frame.GLASS)
-    if len(root) and root.find("ndpviewstate") is None:
-        raise ValueError(f"it holds <{root[0].tag}>, which NDP.view does not write")
-    for view in root.iterfind("ndpviewstate"):
-        if (unit := view.findtext("coordformat", "nanometers")) != "nanometers":
-            raise ValueError(f"its coordinates are in {unit!r}, not nanometres")
-        title, details = (view.findtext(tag, "").strip() for tag in ("title", "details"))
-        for annotation in view.iterfind("annotation"):  # a saved view has none
-            if area := outlines.area_of(_ndpa_shape(annotation)):
-                outlines.regions.append(Region(title or None, area, (details,)))
-    return outlines
-
-
-def glass_frame(slide: Slide) -> tuple[Vertices, Vertices]:
-    """Where the slide's corner lies on the glass, and the size of its pixels, as x and y in nm."""
-    with open_file(slide.path) as file:
-        stated = dict(file.properties)
-    center = [stated.get(f"hamamatsu.{axis}OffsetFromSlideCentre") for axis in "XY"]
-    if None in center and max(slide.width, slide.height) > LARGEST_UNPLACED_UM:
-        raise InputError(
-            f"{slide.path.name} does not say where on the glass it was scanned, which NDP.view's "
-            "outlines need; give the scanner's own NDPI file as the slide"
-        )
-    # NDP.view went by the file's own scale, even if that is wrong.
-    pixel_nm = np.array([1000 * float(stated.get(f"openslide.mpp-{a}", slide.mpp)) for a in "xy"])
-    center_nm = np.array([float(each or 0) for each in center])
-    return center_nm - pixel_nm * (slide.file_width, slide.file_height) / 2, pixel_nm
 
 
 def _ndpa_shape(annotation: Element) -> shapely.Geometry:

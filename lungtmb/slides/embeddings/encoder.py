@@ -15,7 +15,10 @@ MOST_NUMBERS = 16_384
 
 
 class Encoder(Settings):
-    """Files go together only if all of this is equal. None means that they do not say."""
+    """The encoder and tiling that made a file of embeddings.
+
+    Files go together only if all of this is equal. None means that they do not say.
+    """
 
     layout: Literal["TRIDENT", "CLAM", "STAMP"]  # CLAM's says nothing, and nor does a bare array
     width: int = Field(ge=2, le=MOST_NUMBERS)
@@ -30,6 +33,7 @@ class Encoder(Settings):
 
 
 def is_embedding_file(name: str) -> bool:
+    """Whether a name has the suffix of a file of embeddings."""
     return PurePosixPath(name).suffix.lower() in EMBEDDING_SUFFIXES
 
 

@@ -1,4 +1,7 @@
-"""Files with a vector for each tile of a slide: TRIDENT's, CLAM's, STAMP's, and bare arrays."""
+"""Files with a vector for each tile of a slide: TRIDENT's, CLAM's, STAMP's, and bare arrays.
+
+A `.pt` file is read without PyTorch, and none of the code that its pickle names is run.
+"""
 
 import pickle
 import struct
@@ -16,15 +19,26 @@ from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import HDF5_SUFFIX, MOST_NUMBERS, Encoder
+from lungtmb.slides.formats import require_file
 
 MOST_TILES = 2_000_000
 BLOCK_NUMBERS = 2**22
 LARGEST_NUMBER = 1e15  # its square must fit a float32
 
+STORAGE_TYPES = {
+    "HalfStorage": np.dtype("<f2"),
+    "BFloat16Storage": np.dtype(bfloat16),
+    "FloatStorage": np.dtype("<f4"),
+    "DoubleStorage": np.dtype("<f8"),
+}
+OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
+ZIP_MEMBER_HEADER = struct.Struct("<26xHH")  # ends on the lengths of the two fields that follow
+PLAIN_TENSOR = "save the tiles' features alone, as one tensor of floats"
+
 
 @dataclass(frozen=True)
 class EmbeddingFile:
-    """An open file."""
+    """An open file of embeddings."""
 
     encoder: Encoder
     vectors: h5py.Dataset | NDArray[Any]
@@ -42,7 +56,7 @@ class EmbeddingFile:
             yield block
 
     def read_corners(self) -> NDArray[np.float64]:
-        """No rows, if the file does not say where its tiles lie."""
+        """The x and y of each tile's top left, or no rows if the file does not say."""
         corners = np.empty((0, 2)) if self.corners is None else self.corners[...].reshape(-1, 2)
         if not _are_numbers(corners):
             raise ValueError("some of its coordinates are NaN or infinite")
@@ -51,20 +65,50 @@ class EmbeddingFile:
 
 @contextmanager
 def open_embeddings(path: Path) -> Iterator[EmbeddingFile]:
-    """Any fault, even one found while reading, becomes an `InputError` that names the file."""
-    if not path.is_file():
-        raise InputError(f"{path.name}: there is no such file of embeddings")
+    """Opens a file of embeddings in any known layout.
+
+    Any fault, even one found while reading, becomes an `InputError` that names the file.
+    """
+    require_file(path)
     try:
         if path.suffix.lower() == HDF5_SUFFIX:
             with _open_hdf5(path) as file:
                 yield _understood(file)
         else:
-            vectors = read_tensor(path) if path.suffix.lower() == ".pt" else _read_npy(path)
+            vectors = _read_tensor(path) if path.suffix.lower() == ".pt" else _read_npy(path)
             _check_shapes(vectors)
             unnamed = Encoder(layout="CLAM", width=vectors.shape[-1], name=None, tiling=None)
             yield EmbeddingFile(unnamed, vectors)
     except ValueError as error:
         raise InputError(f"{path.name}: {error}") from error
+
+
+class _Tensor(NamedTuple):
+    """The arguments of PyTorch's `_rebuild_tensor_v2`. Offset and strides count numbers."""
+
+    storage: tuple[Any, ...]  # "storage", its type, its key, and more
+    offset: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
+class _RefusedError(ValueError):
+    """The file holds something other than a plain tensor."""
+
+
+class _Unpickler(pickle.Unpickler):
+    def find_class(self, module: str, name: str) -> Any:
+        match module, name:
+            case "torch", storage if storage in STORAGE_TYPES:
+                return storage
+            case "torch._utils", "_rebuild_tensor_v2":
+                return lambda *arguments: _Tensor(*arguments[:4])
+            case "collections", "OrderedDict":  # the tensor's empty list of hooks
+                return dict
+        raise _RefusedError(f"it holds {f'{module}.{name}'!r}, which is not read; {PLAIN_TENSOR}")
+
+    def persistent_load(self, pid: Any) -> Any:
+        return pid
 
 
 def _open_hdf5(path: Path) -> h5py.File:
@@ -154,46 +198,7 @@ def _number(holder: Any, attribute: str) -> float | None:
     return number if 0 < number < LARGEST_NUMBER else None
 
 
-STORAGE_TYPES = {
-    "HalfStorage": np.dtype("<f2"),
-    "BFloat16Storage": np.dtype(bfloat16),
-    "FloatStorage": np.dtype("<f4"),
-    "DoubleStorage": np.dtype("<f8"),
-}
-OLD_FORMAT_MAGIC = 0x1950A86A20F9469CFC6C
-ZIP_MEMBER_HEADER = struct.Struct("<26xHH")  # ends on the lengths of the two fields that follow
-PLAIN_TENSOR = "save the tiles' features alone, as one tensor of floats"
-
-
-class _Tensor(NamedTuple):
-    """The arguments of PyTorch's `_rebuild_tensor_v2`. Offset and strides count numbers."""
-
-    storage: tuple[Any, ...]  # "storage", its type, its key, and more
-    offset: int
-    shape: tuple[int, ...]
-    strides: tuple[int, ...]
-
-
-class _RefusedError(ValueError):
-    """The file holds something other than a plain tensor."""
-
-
-class _Unpickler(pickle.Unpickler):
-    def find_class(self, module: str, name: str) -> Any:
-        match module, name:
-            case "torch", storage if storage in STORAGE_TYPES:
-                return storage
-            case "torch._utils", "_rebuild_tensor_v2":
-                return lambda *arguments: _Tensor(*arguments[:4])
-            case "collections", "OrderedDict":  # the tensor's empty list of hooks
-                return dict
-        raise _RefusedError(f"it holds {f'{module}.{name}'!r}, which is not read; {PLAIN_TENSOR}")
-
-    def persistent_load(self, pid: Any) -> Any:
-        return pid
-
-
-def read_tensor(path: Path) -> NDArray[Any]:
+def _read_tensor(path: Path) -> NDArray[Any]:
     """The tensor in a `.pt` file, mapped and not loaded. Raises `ValueError` for anything else."""
     try:
         with path.open("rb") as file:

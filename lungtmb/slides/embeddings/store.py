@@ -20,6 +20,8 @@ CORNERS_FILE, FACTS_FILE = "corners.npy", "facts.json"
 
 @dataclass(frozen=True)
 class Embeddings:
+    """One slide's embeddings in the work store."""
+
     folder: Path
     encoder: Encoder
     key: str  # a digest of the vectors alone, which a copy under another name shares
@@ -29,6 +31,7 @@ class Embeddings:
     in_microns: bool  # otherwise the side and corners are in the slide's finest pixels
 
     def read(self, rows: slice | NDArray[np.integer]) -> NDArray[np.float32]:
+        """The vectors of these tiles, as tiles x numbers."""
         # Mapped anew each time, so that the process keeps no page and no open file.
         shape = self.tiles, self.encoder.width
         vectors = np.memmap(self.folder / VECTORS_FILE, self.dtype, "r", shape=shape)

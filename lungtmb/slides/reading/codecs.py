@@ -17,9 +17,19 @@ from numpy.typing import NDArray
 # Adobe's marker, which ends with 0 for RGB or 1 for YCbCr. In a TIFF file only a tag says which.
 COLOR_MARKER = b"\xff\xee\x00\x0eAdobe\x00\x64\x00\x00\x00\x00"
 
+START, END = b"\xff\x4f\xff\x51", b"\xff\xd9"
+SIZE, CODING, QUANTIZATION, COMMENT, TILE_PART = 0xFF51, 0xFF52, 0xFF5C, 0xFF64, 0xFF90
+DATA = b"\xff\x93"
+GEOMETRY = struct.Struct(">2x8IH")  # the picture's size and origin, its tiles', and components
+STYLE = struct.Struct(">xBHxB")  # order of packets, quality layers, wavelet levels
+OWN_PRECINCTS, LAST_ORDER_BY_RESOLUTION = 1, 2
+STEP_BYTES_A_LEVEL = {0: 3, 1: 0, 2: 6}  # by style of quantization
+
 
 @dataclass(frozen=True)
 class Jpeg:
+    """The codec of JPEG tiles, which have `shape` rows and columns."""
+
     shape: tuple[int, int]
     ycbcr: bool
     tables: bytes  # what the file's tiles share, between a start and an end marker
@@ -49,17 +59,10 @@ class Jpeg:
         return np.asarray(pixels)
 
 
-START, END = b"\xff\x4f\xff\x51", b"\xff\xd9"
-SIZE, CODING, QUANTIZATION, COMMENT, TILE_PART = 0xFF51, 0xFF52, 0xFF5C, 0xFF64, 0xFF90
-DATA = b"\xff\x93"
-GEOMETRY = struct.Struct(">2x8IH")  # the picture's size and origin, its tiles', and components
-STYLE = struct.Struct(">xBHxB")  # order of packets, quality layers, wavelet levels
-OWN_PRECINCTS, LAST_ORDER_BY_RESOLUTION = 1, 2
-STEP_BYTES_A_LEVEL = {0: 3, 1: 0, 2: 6}  # by style of quantization
-
-
 @dataclass(frozen=True)
 class Jpeg2000:
+    """The codec of JPEG 2000 tiles, which have `shape` rows and columns."""
+
     shape: tuple[int, int]
     ycbcr: bool
 
@@ -78,7 +81,6 @@ class Jpeg2000:
         return 0.5 - 0.5 / (1 << halvings)
 
     def decode(self, tile: bytes, halvings: int, number: int = 0) -> NDArray[np.uint8]:
-        """Raises `ValueError` for damage."""
         header, body = _split(tile)
         height, width = self.shape
         stated = GEOMETRY.unpack_from(header[SIZE])

@@ -34,7 +34,7 @@ Planes = list[tifffile.TiffPage]  # one page in colour, or red, green and blue
 
 
 class OmeTiff(AbstractContextManager["OmeTiff"]):
-    """Describes itself in OpenSlide's terms. Any number of threads may read it."""
+    """An open OME-TIFF, described in OpenSlide's terms. Any number of threads may read it."""
 
     is_plain_image = False
 
@@ -71,7 +71,7 @@ class OmeTiff(AbstractContextManager["OmeTiff"]):
         """Each level closes its own file."""
 
     def region(self, level: int, left: int, top: int, width: int, height: int) -> NDArray[np.uint8]:
-        """The arguments are in the pixels of `level`. Raises `OSError` for damage."""
+        """RGB of a rectangle in the pixels of `level`. Raises `OSError` for damage."""
         try:
             return self.stored[level].region(left, top, width, height, halvings=0)
         except ValueError as error:
@@ -79,7 +79,7 @@ class OmeTiff(AbstractContextManager["OmeTiff"]):
 
 
 def open_ome_tiff(path: Path) -> OmeTiff | None:
-    """None for any other kind of file. Raises `OSError` for a broken one."""
+    """The open OME-TIFF, or None for another kind of file. Raises `OSError` if it is broken."""
     try:
         file = tifffile.TiffFile(path)
     except MALFORMED:
@@ -97,7 +97,7 @@ def open_ome_tiff(path: Path) -> OmeTiff | None:
 
 
 @dataclass(frozen=True)
-class Series:
+class _Series:
     """One image of the XML."""
 
     name: str
@@ -111,7 +111,7 @@ class Series:
         return int(self.pixels.attrib[f"Size{axis}"])
 
     def mpp(self, axis: str = "X") -> float:
-        """0 if none is stated, or only in a unit such as "pixel"."""
+        """Microns per pixel, or 0 if none is stated, or only in a unit such as "pixel"."""
         unit = self.pixels.get(f"PhysicalSize{axis}Unit", "µm")
         return float(self.pixels.get(f"PhysicalSize{axis}", 0)) * UM_PER_UNIT.get(unit, 0)
 
@@ -157,10 +157,10 @@ class Series:
         return [0, 1, 2]
 
 
-def _scan_and_reductions(name: str, xml: Element) -> list[Series]:
+def _scan_and_reductions(name: str, xml: Element) -> list[_Series]:
     """The scan, then any of its levels that are stored as images of their own."""
     images = [
-        Series(image.get("Name", ""), pixels)
+        _Series(image.get("Name", ""), pixels)
         for image in xml.iterfind("{*}Image")
         for pixels in image.iterfind("{*}Pixels[{*}TiffData]")
     ]
@@ -176,7 +176,7 @@ def _scan_and_reductions(name: str, xml: Element) -> list[Series]:
         scans = [image for image in images if math.prod(image.size) > largest / 4]
     scan = max(scans, key=lambda image: math.prod(image.size))
 
-    def is_level(image: Series, finer: Series) -> bool:
+    def is_level(image: _Series, finer: _Series) -> bool:
         step = round(max(finer.size) / max(image.size))
         if step < 2 or not is_reduction(finer.size, image.size, step):
             return False
@@ -222,7 +222,7 @@ def _stored_level(path: Path, planes: Planes, file_bytes: int) -> StoredLevel:
 
 
 class Segments:
-    """Decodes the tiles or strips of a page in any compression, each to rows, columns, samples."""
+    """The codec of a page's tiles or strips, in any compression."""
 
     def __init__(self, page: tifffile.TiffPage) -> None:
         self._page, self._decode = page, page.decode

@@ -1,4 +1,7 @@
-"""Opens a slide file and settles its scale, or refuses it before any pixel is decoded."""
+"""Opens a slide file and settles its scale, or refuses it before any pixel is decoded.
+
+`Handles` then lets many threads read the open file through OpenSlide.
+"""
 
 import math
 import threading
@@ -26,8 +29,41 @@ PLAIN_FORMATS = ("PNG", "JPEG", "TIFF")  # Pillow would also claim HDF5 and Post
 UNREADABLE = (openslide.OpenSlideError, OSError, SyntaxError, Image.DecompressionBombError)
 SCALE_REMEDY = "give the true microns per pixel with `--mpp`, or as `mpp` in a study's slide list"
 
+MOST_HANDLES = 8
+LONGEST_LEAD_PX, UNNOTICED_SHIFT_PX = 64, 0.02
+
+
+class Handles:
+    """OpenSlide's handles on one file, for many threads.
+
+    Each read has a handle to itself, because after one error a handle refuses every call.
+    """
+
+    def __init__(self, path: Path, first: openslide.AbstractSlide) -> None:
+        self._path, self._idle, self._downsamples = path, [first], first.level_downsamples
+        self.is_plain_image = isinstance(first, openslide.ImageSlide)
+        # Each handle on a plain image would decode all of it.
+        self._turn = threading.Semaphore(1 if self.is_plain_image else MOST_HANDLES)
+
+    def region(self, level: int, left: int, top: int, width: int, height: int) -> NDArray[np.uint8]:
+        """RGB of a rectangle in the pixels of `level`. What was not scanned is white."""
+        downsample = self._downsamples[level]
+        right, down = _lead_px(left, downsample), _lead_px(top, downsample)
+        x, y = round((left - right) * downsample), round((top - down) * downsample)
+        with self._turn:
+            try:
+                handle = self._idle.pop()
+            except IndexError:
+                handle = _open_with_openslide(self._path)
+            region = handle.read_region((x, y), level, (width + right, height + down))
+            self._idle.append(handle)  # only one that has not failed
+        opaque = Image.new("RGB", region.size, "white")
+        opaque.paste(region, mask=region)
+        return np.asarray(opaque)[down:, right:]
+
 
 def open_file(path: Path) -> openslide.AbstractSlide | OmeTiff:
+    """The open slide or plain image. Raises `InputError` if it cannot be read."""
     require_file(path)
     with _refusing_unreadable(path):
         # A scanner's own format may carry OME-XML too.
@@ -37,10 +73,32 @@ def open_file(path: Path) -> openslide.AbstractSlide | OmeTiff:
             if any(math.prod(each.codec.shape) > LARGEST_DECODE_MPX * 1e6 for each in ome.stored):
                 raise _too_large(path)
             return ome
-    return open_with_openslide(path)
+    return _open_with_openslide(path)
 
 
-def open_with_openslide(path: Path) -> openslide.AbstractSlide:
+def checked_mpp(name: str, properties: Mapping[str, str], given: float | None) -> float:
+    """Microns per pixel, as given or else as stated. Raises `InputError` if implausible.
+
+    Magnification never gives the scale: scanners disagree on what 20x means.
+    """
+    mpp = _stated_mpp(name, properties) if given is None else float(given)
+    if not FINEST_MPP <= mpp <= COARSEST_MPP:
+        raise InputError(
+            f"{name}: {mpp:g} µm/px is too {'coarse' if mpp > COARSEST_MPP else 'fine'} "
+            f"({FINEST_MPP} to {COARSEST_MPP} can be used); if that scale is wrong, {SCALE_REMEDY}"
+        )
+    return mpp
+
+
+def tile_size(properties: Mapping[str, str]) -> tuple[int, int]:
+    """The width and height of the finest level's tiles, or zeros if it has none."""
+    width, height = (
+        int(properties.get(f"openslide.level[0].tile-{side}", 0)) for side in ("width", "height")
+    )
+    return width, height
+
+
+def _open_with_openslide(path: Path) -> openslide.AbstractSlide:
     with _refusing_unreadable(path):
         # Pillow would take a scanner's truncated file for a plain TIFF.
         if path.suffix.lower() in SCANNER_SUFFIXES or openslide.OpenSlide.detect_format(path):
@@ -61,25 +119,6 @@ def _refusing_unreadable(path: Path) -> Iterator[None]:
         raise InputError(
             f"{path.name}: not a readable slide ({error}); if it is incomplete, copy it again"
         ) from error
-
-
-def checked_mpp(name: str, properties: Mapping[str, str], given: float | None) -> float:
-    """Magnification never gives the scale: scanners disagree on what 20x means."""
-    mpp = _stated_mpp(name, properties) if given is None else float(given)
-    if not FINEST_MPP <= mpp <= COARSEST_MPP:
-        raise InputError(
-            f"{name}: {mpp:g} µm/px is too {'coarse' if mpp > COARSEST_MPP else 'fine'} "
-            f"({FINEST_MPP} to {COARSEST_MPP} can be used); if that scale is wrong, {SCALE_REMEDY}"
-        )
-    return mpp
-
-
-def tile_size(properties: Mapping[str, str]) -> tuple[int, int]:
-    """The width and height of the finest level's tiles, or zeros if it has none."""
-    width, height = (
-        int(properties.get(f"openslide.level[0].tile-{side}", 0)) for side in ("width", "height")
-    )
-    return width, height
 
 
 def _stated_mpp(name: str, properties: Mapping[str, str]) -> float:
@@ -129,36 +168,6 @@ def _too_large(path: Path) -> InputError:
     return InputError(
         f"{path.name}: over {LARGEST_DECODE_MPX} megapixels in one piece; save it as a tiled TIFF"
     )
-
-
-MOST_HANDLES = 8
-LONGEST_LEAD_PX, UNNOTICED_SHIFT_PX = 64, 0.02
-
-
-class Handles:
-    """Each read has a handle to itself, because after one error a handle refuses every call."""
-
-    def __init__(self, path: Path, first: openslide.AbstractSlide) -> None:
-        self._path, self._idle, self._downsamples = path, [first], first.level_downsamples
-        self.is_plain_image = isinstance(first, openslide.ImageSlide)
-        # Each handle on a plain image would decode all of it.
-        self._turn = threading.Semaphore(1 if self.is_plain_image else MOST_HANDLES)
-
-    def region(self, level: int, left: int, top: int, width: int, height: int) -> NDArray[np.uint8]:
-        """The arguments are in the pixels of `level`. What was not scanned is white."""
-        downsample = self._downsamples[level]
-        right, down = _lead_px(left, downsample), _lead_px(top, downsample)
-        x, y = round((left - right) * downsample), round((top - down) * downsample)
-        with self._turn:
-            try:
-                handle = self._idle.pop()
-            except IndexError:
-                handle = open_with_openslide(self._path)
-            region = handle.read_region((x, y), level, (width + right, height + down))
-            self._idle.append(handle)  # only one that has not failed
-        opaque = Image.new("RGB", region.size, "white")
-        opaque.paste(region, mask=region)
-        return np.asarray(opaque)[down:, right:]
 
 
 def _lead_px(edge: int, downsample: float) -> int:

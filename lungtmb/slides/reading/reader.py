@@ -36,11 +36,15 @@ from lungtmb.slides.settings import PATCH_PX
 
 # A level this much coarser than asked for still serves: 40x scans have one at 1.011 µm/px.
 LEVEL_TOLERANCE = 1.03
-OVERVIEW_BAND_CELLS = 512
+OVERVIEW_BAND_PATCHES = 512
 LARGEST_READ_PX, SMALLEST_RETRY_PX = 1152, 64  # in the pixels of the level read
 LONGEST_SIDE_MM, LARGEST_AREA_MM2 = 100, 4000
 MAX_MISSING_SHARE = 0.1
 MAX_FAILED_READS = 5000  # each costs a reopening; about a hundred corrupt tiles
+
+Part = TypeVar("Part")
+
+_pool = functools.cache(ThreadPoolExecutor)
 
 
 @dataclass(frozen=True)
@@ -50,10 +54,6 @@ class SlideFile:
     path: Path
     md5: str
     mpp: float
-
-
-def slide_file(row: Any, inputs: Path) -> SlideFile:
-    return SlideFile(inputs / row.path, row.md5, float(row.mpp))
 
 
 class Slide:
@@ -80,7 +80,7 @@ class Slide:
         self.width = int(self.file_width * self.mpp)
         self.height = int(self.file_height * self.mpp)
         self._check_size()
-        self.missing = np.zeros(self.cell_shape, bool)  # the cells found damaged so far
+        self.missing = np.zeros(self.cell_shape, bool)  # the patches found damaged so far
         self._failed_reads = 0
         self._sizes, self._presumed_downsamples = file.level_dimensions, file.level_downsamples
         self._tile = tile_size(properties)
@@ -88,7 +88,7 @@ class Slide:
 
     @property
     def cell_shape(self) -> tuple[int, int]:
-        """Rows and columns of whole cells."""
+        """Rows and columns of whole patches."""
         return self.height // PATCH_PX, self.width // PATCH_PX
 
     @property
@@ -100,7 +100,7 @@ class Slide:
     def read(
         self, x: int, y: int, width: int, height: int, *, skip_damage: bool = False
     ) -> NDArray[np.uint8]:
-        """RGB at 1 µm/px. Whatever was not scanned is white.
+        """RGB at 1 µm/px, of a rectangle in microns. Whatever was not scanned is white.
 
         Damage raises `InputError`, or with `skip_damage` is white and marked in `missing`.
         """
@@ -115,21 +115,26 @@ class Slide:
         return pixels
 
     def overview(self) -> NDArray[np.uint8]:
-        """RGB with one pixel a cell. Damage is white and marked in `missing`."""
+        """RGB with one pixel a patch. Damage is white and marked in `missing`."""
         pixels = np.empty((*self.cell_shape, 3), np.uint8)
 
         def fill_band(top: int) -> None:
-            self._fill(pixels[top : top + OVERVIEW_BAND_CELLS], 0, top, PATCH_PX, skip_damage=True)
+            self._fill(
+                pixels[top : top + OVERVIEW_BAND_PATCHES], 0, top, PATCH_PX, skip_damage=True
+            )
 
-        on_all_cores(fill_band, range(0, len(pixels), OVERVIEW_BAND_CELLS))
+        on_all_cores(fill_band, range(0, len(pixels), OVERVIEW_BAND_PATCHES))
         return pixels
 
     def damaged(self, how: object) -> InputError:
+        """The error to raise for this slide's damaged pixels."""
         return InputError(f"{self.path.name}: damaged image data ({how}); copy or scan it again")
 
     def _check_size(self) -> None:
         if min(self.width, self.height) < PATCH_PX:
-            raise InputError(f"{self.path.name}: smaller than one {PATCH_PX} µm cell")
+            raise InputError(
+                f"{self.path.name}: smaller than one {PATCH_PX} µm patch; give a larger image"
+            )
         width_mm, height_mm = self.width / 1000, self.height / 1000
         if max(width_mm, height_mm) > LONGEST_SIDE_MM or width_mm * height_mm > LARGEST_AREA_MM2:
             raise InputError(
@@ -155,7 +160,7 @@ class Slide:
             except UNREADABLE as error:
                 self._tolerate(error, skip_damage)
             if max(width, height) <= max(1, SMALLEST_RETRY_PX / scale):
-                rows, columns = _cells(y, height, um_per_px), _cells(x, width, um_per_px)
+                rows, columns = _patches(y, height, um_per_px), _patches(x, width, um_per_px)
                 self.missing[rows, columns], pixels[:] = True, 255
                 return
         for half, right, down in _halves(pixels, side_by_side=width > height and not too_tall):
@@ -218,6 +223,25 @@ class Slide:
         return resample(partial(self._source.region, level), *axes(0, 0), pixels, quick=False)
 
 
+def slide_file(row: Any, inputs: Path) -> SlideFile:
+    """The slide of a row of the cohort's table of slides, inside the folder `inputs`."""
+    return SlideFile(inputs / row.path, row.md5, float(row.mpp))
+
+
+def on_all_cores(work: Callable[[Part], None], parts: Iterable[Part]) -> None:
+    """Calls `work` on each part, in threads.
+
+    Raises the first error, once no part is running. `work` must not call this in turn.
+    """
+    pool = _pool(min(thread_count(), MOST_THREADS))
+    futures = [pool.submit(work, part) for part in parts]
+    try:
+        for future in futures:
+            future.result()
+    finally:
+        wait([future for future in futures if not future.cancel()])
+
+
 def _halves(
     pixels: NDArray[np.uint8], *, side_by_side: bool
 ) -> Iterator[tuple[NDArray[np.uint8], int, int]]:
@@ -229,23 +253,7 @@ def _halves(
         yield from ((pixels[: height // 2], 0, 0), (pixels[height // 2 :], 0, height // 2))
 
 
-def _cells(start: int, length: int, um_per_px: int) -> slice:
-    """Every cell that a span of pixels touches."""
+def _patches(start: int, length: int, um_per_px: int) -> slice:
+    """Every patch that a span of pixels touches."""
     first_um, end_um = max(start * um_per_px, 0), max((start + length) * um_per_px, 0)
     return slice(first_um // PATCH_PX, -(-end_um // PATCH_PX))
-
-
-Part = TypeVar("Part")
-
-_pool = functools.cache(ThreadPoolExecutor)
-
-
-def on_all_cores(work: Callable[[Part], None], parts: Iterable[Part]) -> None:
-    """Raises the first error, once no part is running. `work` must not call this in turn."""
-    pool = _pool(min(thread_count(), MOST_THREADS))
-    futures = [pool.submit(work, part) for part in parts]
-    try:
-        for future in futures:
-            future.result()
-    finally:
-        wait([future for future in futures if not future.cancel()])

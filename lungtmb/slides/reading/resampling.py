@@ -21,7 +21,10 @@ REDUCED_SHARPENING = 0.6  # a reduced decoding is already sharper than a bicubic
 
 @dataclass(frozen=True)
 class Axis:
-    """So many output pixels from `start`. Output pixel 0 begins at `origin` in the source."""
+    """One direction of a read: which output pixels are wanted, and where they lie in the source.
+
+    So many output pixels from `start`. Output pixel 0 begins at `origin` in the source.
+    """
 
     start: int
     length: int
@@ -32,6 +35,7 @@ class Axis:
 
     @property
     def edges(self) -> tuple[float, float]:
+        """Where the output begins and ends, in source pixels."""
         first = self.origin + self.start * self.scale
         return first, first + self.length * self.scale
 
@@ -43,7 +47,10 @@ class Axis:
 
 
 def resample(source: Source, x: Axis, y: Axis, into: Pixels, *, quick: bool) -> None:
-    """Bicubic, or with `quick` and a scale near 1, close to it and several times faster."""
+    """Fills `into` with the pixels of `source` that the two axes ask for.
+
+    Bicubic, or with `quick` and a scale near 1, close to it and several times faster.
+    """
     columns, rows = x.needed(), y.needed()
     pixels = source(columns.start, rows.start, len(columns), len(rows))
     (left, right), (top, bottom) = (

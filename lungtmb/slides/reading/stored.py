@@ -40,15 +40,20 @@ Size = tuple[int, int]  # width and height, in pixels
 
 
 class Codec(Protocol):
+    """What decodes the stored tiles of a level."""
+
     @property
     def shape(self) -> tuple[int, int]:
         """The rows and columns of a tile or strip."""
 
-    def most_halvings(self, tile: bytes) -> int: ...
+    def most_halvings(self, tile: bytes) -> int:
+        """How many times the size of this tile can be halved while it is decoded."""
 
-    def shift_px(self, halvings: int) -> float: ...
+    def shift_px(self, halvings: int) -> float:
+        """How far so many halvings move the picture, in the reduced pixels."""
 
-    def decode(self, tile: bytes, halvings: int, number: int) -> NDArray[np.uint8]: ...
+    def decode(self, tile: bytes, halvings: int, number: int) -> NDArray[np.uint8]:
+        """The pixels of the tile `number`, halved so many times. Raises `ValueError` for damage."""
 
 
 class StoredLevel:
@@ -97,7 +102,7 @@ class StoredLevel:
     def region(
         self, left: int, top: int, width: int, height: int, halvings: int
     ) -> NDArray[np.uint8]:
-        """The arguments are in the pixels of this level, halved so many times."""
+        """RGB of a rectangle in the pixels of this level, halved so many times."""
         tile_height, tile_width = (side >> halvings for side in self.codec.shape)
         rows, columns = _spans(top, height, tile_height), _spans(left, width, tile_width)
         if not self._present[

@@ -25,7 +25,10 @@ def glass_color(rgb: NDArray[np.uint8]) -> Color | None:
 
 
 def is_dark_field(rgb: NDArray[np.uint8]) -> bool:
-    """Fluorescence glows on black. A scan that is only padded with black also shows lit glass."""
+    """Whether the picture is of a fluorescence or other dark-field scan.
+
+    Fluorescence glows on black. A scan that is only padded with black also shows lit glass.
+    """
     pixels = _Sample(rgb).pixels
     black, lit = pixels.max(axis=1) < BLACK_LEVEL, pixels.min(axis=1) > LIT_LEVEL
     return bool(black.sum() > len(pixels) / 4 and lit.sum() < len(pixels) / 50)

@@ -31,7 +31,7 @@ Absorbance = Callable[[slice], NDArray[np.float32]]  # of some rows, with the ch
 
 
 def ink_mask(absorbance: Absorbance, smooth: Mask, um_per_px: float) -> Mask:
-    """`smooth` comes from `smooth_mask`."""
+    """True where a pen has marked the slide. `smooth` comes from `smooth_mask`."""
 
     def where(rule: Callable[[NDArray[np.float32], Mask], Mask]) -> Mask:
         return by_bands(smooth.shape, lambda rows: rule(absorbance(rows), smooth[rows]))
@@ -47,7 +47,10 @@ def ink_mask(absorbance: Absorbance, smooth: Mask, um_per_px: float) -> Mask:
 
 
 def smooth_mask(grey: NDArray[np.uint8], um_per_px: float) -> Mask:
-    """Grain is measured from the local median, which unlike a mean follows slopes and edges."""
+    """True where the picture has no grain.
+
+    Grain is measured from the local median, which unlike a mean follows slopes and edges.
+    """
     side = max(3, 2 * int(GRAIN_WINDOW_UM / um_per_px / 2) + 1)
 
     def smooth(rows: slice) -> Mask:

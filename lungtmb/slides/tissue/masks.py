@@ -23,10 +23,12 @@ def by_bands(shape: tuple[int, ...], rule: Callable[[slice], Mask], reach_px: in
 
 
 def widened(mask: Mask, by_px: float) -> Mask:
+    """The mask, grown outwards by so many pixels."""
     return _morph(mask, cv2.MORPH_DILATE, 2 * by_px + 1)
 
 
 def without_gaps(mask: Mask, narrower_than_px: float) -> Mask:
+    """The mask, with its narrow gaps filled."""
     # Without a margin, the glass between tissue and the picture's edge would count as a gap.
     margin = int(narrower_than_px) + 1
 
@@ -38,6 +40,7 @@ def without_gaps(mask: Mask, narrower_than_px: float) -> Mask:
 
 
 def without_threads(mask: Mask, narrower_than_px: float) -> Mask:
+    """The mask, less its narrow parts."""
     return _morph(mask, cv2.MORPH_OPEN, narrower_than_px)
 
 

@@ -1,4 +1,4 @@
-"""A first look at a slide: where its tissue is, and why it cannot be scored, if so."""
+"""A first look at a slide: where its tissue is, and whether its light and stain can be scored."""
 
 import math
 from dataclasses import dataclass
@@ -17,47 +17,6 @@ from lungtmb.slides.tissue.masks import Mask
 # These reach Git, so they are fixed words that name no slide.
 NO_TISSUE = "no H&E tissue found"
 DARK_FIELD = "not a bright-field H&E slide"
-
-
-@dataclass(frozen=True)
-class Survey:
-    """The arrays have one value a cell."""
-
-    overview: NDArray[np.uint8]
-    tissue: Mask
-    unusable: str | None
-
-
-def survey(slide: Slide) -> Survey:
-    """Raises `InputError` if the file's colours are wrong, as no mask could then be right."""
-    overview = slide.overview()
-    if is_dark_field(overview):
-        return Survey(overview, np.zeros(slide.cell_shape, bool), DARK_FIELD)
-    if fault := color_fault(overview):
-        raise InputError(f"{slide.path.name}: {fault}")
-    tissue = without_damage(tissue_mask(overview, PATCH_PX), slide)
-    return Survey(overview, tissue, why_not_h_and_e(slide, tissue) if tissue.any() else NO_TISSUE)
-
-
-def without_damage(tissue: Mask, slide: Slide) -> Mask:
-    """Raises `InputError` if what is missing could have been a large share of the tissue."""
-    if not slide.missing.any():
-        return tissue
-    share = slide.missing.sum() / max((tissue | slide.missing).sum(), 1)
-    if share > MAX_MISSING_SHARE:
-        raise slide.damaged(
-            f"up to {share:.0%} of the tissue cannot be read; the limit is {MAX_MISSING_SHARE:.0%}"
-        )
-    return tissue & ~slide.missing
-
-
-def in_sight_of(tissue: Mask) -> Mask:
-    """The cells that a network can see from some cell of tissue."""
-    span = 2 * math.ceil(WIDEST_CONTEXT_PX / 2 / PATCH_PX) + 1
-    return np.asarray(cv2.dilate(tissue.view(np.uint8), np.ones((span, span), np.uint8))).view(bool)
-
-
-# These reach Git, so they are fixed words that name no slide.
 BROWN = "not H&E: its stain is brown, as in immunohistochemistry"
 NOT_PINK = "not H&E: most of its stain is neither pink nor purple"
 
@@ -69,6 +28,50 @@ CLEAREST_SHARE = 0.02  # of the pixels, which show the colour of the mountant
 DARKEST_MOUNTANT = 150  # grey levels; what is darker is stain
 
 Pixels = NDArray[np.uint8]  # rows of red, green and blue
+
+
+@dataclass(frozen=True)
+class Survey:
+    """A slide's overview and tissue, with one value a patch, and why it is unusable, if so."""
+
+    overview: NDArray[np.uint8]
+    tissue: Mask
+    unusable: str | None
+
+
+def survey(slide: Slide) -> Survey:
+    """Finds a slide's tissue, and judges whether it is bright-field H&E.
+
+    Raises `InputError` if the file's colours are wrong, as no mask could then be right.
+    """
+    overview = slide.overview()
+    if is_dark_field(overview):
+        return Survey(overview, np.zeros(slide.cell_shape, bool), DARK_FIELD)
+    if fault := color_fault(overview):
+        raise InputError(f"{slide.path.name}: {fault}")
+    tissue = without_damage(tissue_mask(overview, PATCH_PX), slide)
+    return Survey(overview, tissue, why_not_h_and_e(slide, tissue) if tissue.any() else NO_TISSUE)
+
+
+def without_damage(tissue: Mask, slide: Slide) -> Mask:
+    """The tissue, less the patches that are damaged in the file.
+
+    Raises `InputError` if what is missing could have been a large share of the tissue.
+    """
+    if not slide.missing.any():
+        return tissue
+    share = slide.missing.sum() / max((tissue | slide.missing).sum(), 1)
+    if share > MAX_MISSING_SHARE:
+        raise slide.damaged(
+            f"up to {share:.0%} of the tissue cannot be read; the limit is {MAX_MISSING_SHARE:.0%}"
+        )
+    return tissue & ~slide.missing
+
+
+def in_sight_of(tissue: Mask) -> Mask:
+    """The patches that a network can see from some patch of tissue."""
+    span = 2 * math.ceil(WIDEST_CONTEXT_PX / 2 / PATCH_PX) + 1
+    return np.asarray(cv2.dilate(tissue.view(np.uint8), np.ones((span, span), np.uint8))).view(bool)
 
 
 def why_not_h_and_e(slide: Slide, tissue: Mask) -> str | None:
@@ -86,9 +89,9 @@ def why_not_h_and_e(slide: Slide, tissue: Mask) -> str | None:
 
 def _sampled_pixels(slide: Slide, tissue: Mask) -> Pixels:
     """From fields spread over the tissue at 1 µm/px, as an overview blurs brown nuclei away."""
-    cells = np.flatnonzero(tissue)
-    fields = min(FIELDS, 1 + len(cells) // (FIELD_PX // PATCH_PX) ** 2)
-    chosen = np.random.default_rng(0).choice(cells, fields, replace=False)
+    patches = np.flatnonzero(tissue)
+    fields = min(FIELDS, 1 + len(patches) // (FIELD_PX // PATCH_PX) ** 2)
+    chosen = np.random.default_rng(0).choice(patches, fields, replace=False)
     corners = np.column_stack(np.unravel_index(chosen, tissue.shape)) * PATCH_PX - FIELD_PX // 2
     read = [slide.read(x, y, FIELD_PX, FIELD_PX, skip_damage=True) for y, x in corners.tolist()]
     return np.array(read)[:, ::2, ::2].reshape(-1, 3)
