@@ -87,7 +87,7 @@ def test_missing_inputs_are_all_named(tmp_path):
     (root / "marks/ben").symlink_to(tmp_path / "unmounted")
     with pytest.raises(InputError) as raised:
         inventory.take_inventory(root, named(tables=["a.csv", "b.csv"], annotations="marks"))
-    expected = ["a.csv does not exist", "b.csv, which is not there; link it by its full path"]
+    expected = ["a.csv: no such file", "b.csv, which is missing; link it by its full path"]
     expected += ["not a folder of slides", "is its disk mounted", "holds b.csv, marks, slides."]
     assert all(part in line for part, line in zip(expected, raised.value.problems, strict=True))
 
