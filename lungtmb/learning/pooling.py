@@ -9,7 +9,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.special import expit, softmax
 
 # One row a tile, one column a model, and along the last axis the numbers described above.
 # A study's models are those of its folds, followed by its final model.
@@ -37,6 +36,8 @@ def final_outputs(outputs: Outputs, has_final: bool) -> Outputs:
 
 def tile_probabilities(outputs: Outputs) -> NDArray[np.float64]:
     """Each tile's own score from 0 to 1, as if it were a whole case."""
+    from scipy.special import expit
+
     return np.asarray(expit(outputs[..., LOGIT::2].sum(axis=2).mean(axis=1)), float)
 
 
@@ -53,4 +54,6 @@ def attention_levels(slides: Sequence[Outputs]) -> list[NDArray[np.float64]]:
 def _shares(outputs: Outputs) -> NDArray[np.float64]:
     """Each tile's share of the attention of each model's each head."""
     scores = outputs[..., ATTENTION::2].astype(float)
+    from scipy.special import softmax
+
     return np.asarray(softmax(scores, axis=0)) if scores.size else scores

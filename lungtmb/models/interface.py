@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, Literal, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from PIL import Image
 from pydantic import Field
 
 from lungtmb.learning.settings import HISTORY_FILE
@@ -18,8 +17,10 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import Stage
 from lungtmb.settings import Settings
-from lungtmb.slides.embeddings.store import Embeddings
-from lungtmb.slides.tiles import TiledSlide
+
+if TYPE_CHECKING:  # reading params.yaml needs the models, and not the readers of slides
+    from lungtmb.slides.embeddings.store import Embeddings
+    from lungtmb.slides.tiles import TiledSlide
 
 ARCHITECTURE_FILE = "architecture.json"
 KERAS_SUFFIX = ".weights.h5"
@@ -29,8 +30,8 @@ KERAS_SUFFIX = ".weights.h5"
 class CaseImages:
     """One case's slides, as tiles of pixels and as tile embeddings. Either may be absent."""
 
-    slides: Sequence[TiledSlide] = ()
-    embeddings: Sequence[Embeddings] = ()
+    slides: Sequence["TiledSlide"] = ()
+    embeddings: Sequence["Embeddings"] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class PatternMap:
 
     def classes(self) -> NDArray[np.uint8]:
         """For each patch, its class's position in `patches`, or `NOT_TISSUE`."""
+        from PIL import Image
+
         with Image.open(self.file) as image:
             return np.asarray(image)
 
@@ -124,7 +127,7 @@ class ImageModel(ABC):
     def recorded_findings(cls, stage: Stage) -> dict[str, Findings]:
         """What the model found in each case of a study, read from `findings_in`."""
 
-    def layers(self, slides: Sequence[TiledSlide]) -> list[list[TileScores]]:
+    def layers(self, slides: Sequence["TiledSlide"]) -> list[list[TileScores]]:
         """For each slide of a case, what a prediction's page draws over it. By default, nothing."""
         return [[] for _ in slides]
 

@@ -22,9 +22,7 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.parallel import map_inference, map_training
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.embeddings.store import store_embeddings
 from lungtmb.slides.settings import TileSettings
-from lungtmb.slides.tiles import tiled_slides
 
 ADDED_STAGE = "added_models"
 LOGITS_FILE = "logits.json"
@@ -176,7 +174,11 @@ class WeaklySupervised(ImageModel):
     def slides_of(cls, stage: Stage, rows: pd.DataFrame) -> Slides:
         """Some `slide_rows`, from the work store."""
         if cls.reads == "slides":
+            from lungtmb.slides.tiles import tiled_slides
+
             return tiled_slides(rows, stage.inputs, stage.settings("tiles", TileSettings))
+        from lungtmb.slides.embeddings.store import store_embeddings
+
         return [store_embeddings(stage.inputs / row.path, row.md5) for row in rows.itertuples()]
 
     @classmethod

@@ -23,12 +23,11 @@ from lungtmb.models.interface import (
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.settings import Name
-from lungtmb.slides.annotations.labels import annotated_classes, annotated_slides, uncontested
 from lungtmb.slides.settings import ClassSettings, TileSettings
-from lungtmb.slides.tiles import TiledSlide, tile_slide
 
 if TYPE_CHECKING:
     from lungtmb.models.histology.ensemble import Ensemble
+    from lungtmb.slides.tiles import TiledSlide
 
 PATTERNS_BLOCK, SPATIAL_BLOCK = "patterns", "spatial"
 
@@ -56,6 +55,13 @@ class LungCnnHisto(ImageModel):
 
     @classmethod
     def train(cls, stage: Stage, folder: Path) -> None:
+        from lungtmb.slides.annotations.labels import (
+            annotated_classes,
+            annotated_slides,
+            uncontested,
+        )
+        from lungtmb.slides.tiles import tile_slide
+
         stage.output_of("tiles")
         classes = stage.settings("classes", ClassSettings)
         rows = read_frame(stage.output_of("split") / "histo_train.csv")
@@ -100,7 +106,7 @@ class LungCnnHisto(ImageModel):
         probe = [PROBE_FILE, *present & {PROBE_SHARES_FILE}] if architecture.network.probe else []
         return super().files(architecture, present) + probe
 
-    def pattern_map(self, slide: TiledSlide) -> PatternMap:
+    def pattern_map(self, slide: "TiledSlide") -> PatternMap:
         """The map of one slide."""
         return self.ensemble.map_slide(slide, self.block_cells)
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,7 +28,9 @@ from lungtmb.models.weakly_supervised import (
 )
 from lungtmb.settings import ShareBelowOne
 from lungtmb.slides.settings import PATCH_PX
-from lungtmb.slides.tiles import TiledSlide
+
+if TYPE_CHECKING:
+    from lungtmb.slides.tiles import TiledSlide
 
 
 class WsS1Network(NetworkSettings):
@@ -99,7 +102,7 @@ class WsS1(WeaklySupervised):
     def logits(self, slides: Slides) -> list[float]:
         return pooled_logits([self.tile_outputs(slide) for slide in slides])
 
-    def layers(self, slides: Sequence[TiledSlide]) -> list[list[TileScores]]:
+    def layers(self, slides: Sequence["TiledSlide"]) -> list[list[TileScores]]:
         network, final = self.architecture.network, self.architecture.final
         outputs = [final_outputs(self.tile_outputs(slide), final) for slide in slides]
         layers = {"WS-S1 score": list(map(tile_probabilities, outputs))}
@@ -114,7 +117,7 @@ class WsS1(WeaklySupervised):
         ]
 
 
-def tile_corners(slide: TiledSlide, settings: WsS1Network) -> NDArray[np.int32]:
+def tile_corners(slide: "TiledSlide", settings: WsS1Network) -> NDArray[np.int32]:
     """The y and x of each whole tile on a regular grid that holds enough tissue."""
     tissue, cells = slide.tissue(), settings.tile_px // PATCH_PX
     rows, columns = (side // cells for side in tissue.shape)
