@@ -16,6 +16,7 @@ from lungtmb.cohort.slide_list import read_slide_list, read_slide_sheet
 from lungtmb.cohort.slide_table import read_slides
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import is_embedding_file
+from lungtmb.slides.reading.header import HEADER_FAULTS
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
@@ -90,6 +91,11 @@ def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
     for name, rows in {"Cases": cohort.cases, "Slides": cohort.slides}.items():
         if len(rows):
             yield f"{name}: {_tally(rows.excluded.fillna('in use'))}."
+    if unusable := cohort.slides.excluded.isin(HEADER_FAULTS).sum():
+        yield (
+            f"Slides that are the manifest's own files, but no usable scans: {unusable}. "
+            "Downloading them again will not help; data/cohort/slides.csv names them."
+        )
     if len(cohort.set_aside):
         yield from tally(cohort.set_aside)
         yield "data/cohort/set_aside.csv lists those rows."
@@ -187,6 +193,8 @@ def _with_slides(
     lacks_file = cases.case_id.isin((in_manifest or set()) - _cases_with_a_file(slides))
     kind = "embeddings" if any(map(is_embedding_file, slides.path)) else "slide"
     reason[lacks_file & ~lacks_primary] = f"no {kind} file"
+    unusable = slides[slides.excluded.isin(HEADER_FAULTS)].groupby("case_id").excluded.min()
+    reason = cases.case_id.map(unusable.to_dict()).astype(object).fillna(reason)
     return cases.drop(columns="table_split").assign(
         split=cases.split.astype(object).fillna(cases.table_split),
         site=cases.site.astype(object).fillna(cases.case_id.map(tcga.site_of)),

@@ -21,8 +21,8 @@ class Manifest:
     """The slides of a GDC manifest, which pick a cohort out of a larger folder."""
 
     def __init__(self, path: Path) -> None:
-        self._slides = set(tcga.read_manifest(path))
-        self._embeddings = set(map(embedding_name, self._slides))
+        self.md5s = tcga.read_manifest(path)  # by the name of a slide's file
+        self._embeddings = set(map(embedding_name, self.md5s))
 
     def leaves_out(self, file_name: str) -> bool:
         """Whether this is a TCGA slide that it does not list, or such a slide's embeddings."""
@@ -30,7 +30,7 @@ class Manifest:
             return False
         if is_embedding_file(file_name):
             return embedding_name(file_name) not in self._embeddings
-        return file_name not in self._slides
+        return file_name not in self.md5s
 
 
 class EmbeddingIndex:

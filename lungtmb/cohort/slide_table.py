@@ -13,6 +13,7 @@ from lungtmb.cohort.slide_list import Entry, listed_file
 from lungtmb.errors import InputError
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import bare_name
+from lungtmb.slides.reading.header import header_fault
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
 from lungtmb.tables.faults import capped, composed, lookalikes, loose_name
@@ -54,6 +55,7 @@ def read_slides(
     """
     listed, problems = _entries_by_path(root, inputs, digests, entries)
     manifest = Manifest(root / inputs.manifest) if inputs.manifest else None
+    listed_md5s = manifest.md5s if manifest else {}
 
     def exclusion(path: str, entry: Entry, case_id: str) -> str | None:
         name = PurePosixPath(path).name
@@ -70,7 +72,7 @@ def read_slides(
         file, entry = root / path, listed.get(path, Entry(place="", slide=path))
         case_id, named_case = entry.case_of(file), composed(bare_name(file))
         excluded = exclusion(path, entry, case_id or named_case)
-        mpp, source = None, entry.source or inputs.source
+        mpp, source, md5 = None, entry.source or inputs.source, digests.get(path)
         try:
             if not excluded:
                 check_barcode(case_id, file)
@@ -79,12 +81,12 @@ def read_slides(
                 unclaimed.append(file.name)
                 excluded = "faulty"
             if not excluded and not is_embedding_file(path):
-                mpp = _scale(file, entry)
+                mpp, excluded = _scale_or_fault(file, entry, md5, listed_md5s.get(file.name))
         except InputError as error:
             problems += [": ".join(filter(None, [entry.place, each])) for each in error.problems]
             excluded = "faulty"
         source = sources.setdefault(loose_name(source), source)
-        place, md5 = ": ".join(filter(None, [entry.place, path])), digests.get(path)
+        place = ": ".join(filter(None, [entry.place, path]))
         slide_id, case_id = entry.slide_id or file.stem, case_id or named_case
         rows.append((slide_id, case_id, source, entry.split, path, md5, mpp, place, excluded))
 
@@ -122,11 +124,48 @@ def overridden_mpp(file: Path, given_mpp: float | None) -> float | None:
     return None
 
 
-def _scale(file: Path, entry: Entry) -> float:
-    mpp = Slide(file, entry.mpp).mpp
+def gdc_header_fault(file: Path, given_mpp: float | None) -> str | None:
+    """Why a study would exclude this slide by its header, where there is no manifest to ask.
+
+    A file with the GDC's own name is taken for the GDC's. A scale that the user gives wins.
+    """
+    if given_mpp is None and tcga.is_gdc_slide(file.name):
+        with suppress(InputError):  # whoever opens the slide reports damage
+            return header_fault(file)
+    return None
+
+
+def open_given_slide(file: Path, given_mpp: float | None) -> Slide:
+    """A slide that the user names. Raises `InputError`, also for one that a study would exclude."""
+    if fault := gdc_header_fault(file, given_mpp):
+        raise InputError(
+            f"{file.name}: is not a usable scan ({fault}), as is true of a few of TCGA's files; "
+            "use another diagnostic slide of this case, if it has one"
+        )
+    return Slide(file, given_mpp)
+
+
+def _scale_or_fault(
+    file: Path, entry: Entry, md5: str | None, manifest_md5: str | None
+) -> tuple[float | None, str | None]:
+    """A slide's microns per pixel, or else the fault in its header for which it is excluded.
+
+    Only the very file that the manifest lists is excluded so, as its user can do nothing about it.
+    """
+    if manifest_md5 and md5 == manifest_md5 and entry.mpp is None and (fault := header_fault(file)):
+        return None, fault
+    try:
+        mpp = Slide(file, entry.mpp).mpp
+    except InputError as error:
+        if manifest_md5 and md5 and md5 != manifest_md5:
+            raise InputError(
+                f"{file.name}: cannot be used, and its MD5 is not the manifest's, so the download "
+                "is damaged or incomplete; delete it and fetch it again"
+            ) from error
+        raise
     if stated := overridden_mpp(file, entry.mpp):
         print(f"Warning: {entry.place}: mpp {mpp:g} overrides the file's own {stated:g}.")
-    return mpp
+    return mpp, None
 
 
 def _entries_by_path(

@@ -10,6 +10,9 @@ _BARCODE = re.compile(
     r"(-(?P<sample_type>\d\d)[A-Z]?(-[A-Z0-9]{2}-(?P<slide_type>[A-Z]{2}))?)?",
     re.IGNORECASE,
 )
+_GDC_SLIDE_NAME = re.compile(
+    r"TCGA-[A-Z0-9-]+\.[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}\.svs", re.IGNORECASE
+)
 PRIMARY_TUMOUR = "01"
 _FROZEN_SECTIONS = {"TS", "BS", "MS"}
 
@@ -43,10 +46,15 @@ def slide_exclusion(file_name: str) -> str | None:
     return "frozen section" if slide_type.upper() in _FROZEN_SECTIONS else "not a diagnostic slide"
 
 
-def read_manifest(path: Path) -> list[str]:
-    """The file names in a GDC manifest."""
-    rows = read_sheet(path, {"file": ["filename"]}, key="file").rows
-    return [row["file"] for row in rows.values() if row["file"]]
+def is_gdc_slide(file_name: str) -> bool:
+    """Whether a file is named as the GDC names a TCGA slide: `<barcode>.<UUID>.svs`."""
+    return bool(_GDC_SLIDE_NAME.fullmatch(file_name))
+
+
+def read_manifest(path: Path) -> dict[str, str]:
+    """The MD5 of each file in a GDC manifest, by its name. It is "" if the manifest has none."""
+    rows = read_sheet(path, {"file": ["filename"], "md5": ["md5"]}, key="file").rows
+    return {row["file"]: row.get("md5", "").lower() for row in rows.values() if row["file"]}
 
 
 def _is_other_sample(name: str) -> bool:
