@@ -6,7 +6,12 @@ from itertools import combinations
 from pathlib import Path
 
 from lungtmb.cohort.inventory import parts_of
-from lungtmb.cohort.slide_table import check_barcode, overridden_mpp
+from lungtmb.cohort.slide_table import (
+    check_barcode,
+    gdc_header_fault,
+    open_given_slide,
+    overridden_mpp,
+)
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.checksums import joined_md5
 from lungtmb.pipeline.files import distinct, file_md5, safe_name
@@ -16,7 +21,7 @@ from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.embeddings.files import open_embeddings
 from lungtmb.slides.formats import one_file_per_slide
 from lungtmb.slides.reading.opening import open_file
-from lungtmb.slides.reading.reader import Slide, SlideFile
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.synthetic.scanner import MARK
 from lungtmb.tables import tcga
 from lungtmb.tables.records import CLINICAL_PARSERS, Value
@@ -52,8 +57,14 @@ class Case:
         return [*(slide.path for slide in self.slides), *self.embeddings]
 
     def diagnostic_only(self) -> "Case":
-        """The case without the files whose TCGA barcode rules them out, if any others remain."""
-        aside = {path: why for path in self.paths if (why := tcga.slide_exclusion(path.name))}
+        """The case without the files that a study would set aside, if any others remain."""
+        # By this name, so that a slide's embeddings go with it.
+        faults = {embedding_name(s.path.name): gdc_header_fault(s.path, s.mpp) for s in self.slides}
+        aside = {
+            path: why
+            for path in self.paths
+            if (why := tcga.slide_exclusion(path.name) or faults.get(embedding_name(path.name)))
+        }
         if len(aside) == len(set(self.paths)):
             return self
         told = [f"{printable(path.name)} is set aside: {why}." for path, why in aside.items()]
@@ -181,7 +192,7 @@ def open_embedding_files(
 
 def _open(given: GivenSlide, output_stem: str, known_md5s: Mapping[Path, str]) -> OpenedSlide:
     try:
-        slide = Slide(given.path, given.mpp)
+        slide = open_given_slide(given.path, given.mpp)
         md5 = joined_md5(known_md5s.get(part) or file_md5(part) for part in parts_of(given.path))
     except OSError as error:
         raise InputError(f"{given.path.name}: cannot be read: {error.strerror}") from error
