@@ -1,26 +1,31 @@
 """The package as users install it, and the studies that it makes and upgrades."""
 
 import os
+import re
 import shutil
 import site
 import subprocess
 import sys
 import tarfile
+from io import StringIO
 from pathlib import Path
 
+import pandas as pd
 import pytest
+from ruamel.yaml import YAML
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.params import lookup, parse, read_yaml
+from lungtmb.pipeline.params import flattened, lookup, parse, read_yaml
 from lungtmb.study import upgrade
 from lungtmb.study.creation import create_study
-from lungtmb.study.merging import merge
+from lungtmb.study.new_parameters import with_new_keys
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import set_params
 from lungtmb.study.release import RECORD, pack, running_release
 
 CHECKOUT = Path(__file__).parents[1]
 FIRST_PARAMS = Path(__file__).with_name("params-0.3.0.yaml")
+RELEASE_0_3_0 = "fb60b9a5a921f9ccb489b24ae0ad8b8ad7632734"
 UV = Path(sys.executable).with_name("uv")
 COMMAND = (sys.executable, "-c", "from lungtmb.cli.app import main; main()")
 OWN_DATA = {
@@ -51,10 +56,10 @@ def lungtmb(folder, *arguments, code=CHECKOUT, **options):
     return call(folder, *COMMAND, *arguments, PYTHONPATH=str(code), PYTHONSAFEPATH="1", **options)
 
 
-def commit(folder, *options, message="Work", name="user"):
+def commit(folder):
     call(folder, "git", "add", "--all")
-    identity = ("-c", f"user.name={name}", "-c", "user.email=", "-c", "commit.gpgsign=false")
-    call(folder, "git", *identity, "commit", "--message", message, *options)
+    identity = ("-c", "user.name=user", "-c", "user.email=", "-c", "commit.gpgsign=false")
+    call(folder, "git", *identity, "commit", "--message", "Work")
 
 
 def contents(folder):
@@ -163,7 +168,7 @@ def test_a_study_installs_itself_and_hands_on_its_edits_as_edits(study, tmp_path
 
     assert "import  " in (tmp_path / "second/stages/check.py").read_text()
     assert not list(tmp_path.glob("second/*/ward.*"))
-    assert not upgrade.upgrade_study(tmp_path / "second").changes
+    assert not upgrade.upgrade_study(tmp_path / "second").changed
     assert "nothing newer" in call(study, programs / "lungtmb", "init", "--upgrade", fails=True)
 
 
@@ -192,14 +197,6 @@ def test_the_default_inputs_are_the_first_releases(fresh):
     for section in ("inputs", "tables", "thresholds", "classes", "split"):
         for key, value in first[section].items():
             assert lookup(now, f"{section}.{key}") == value
-
-
-def test_the_first_releases_parameters_are_still_valid():
-    params = read_yaml(FIRST_PARAMS)
-    parse(Parameters, params)
-    stages = read_yaml(CHECKOUT / "dvc.yaml")["stages"].values()
-    # DVC refuses a stage that lists a key which the file lacks.
-    assert [key for stage in stages for key in stage["params"] if lookup(params, key) is None] == []
 
 
 @pytest.mark.parametrize("target", ["new/study", "empty"])
@@ -245,27 +242,18 @@ def upgrade_to(monkeypatch):
 
 
 @pytest.fixture
-def old_study(tmp_path):
-    """Laid out and committed as version 0.1.0 did."""
+def old_study(fresh, tmp_path):
+    """A study of five files, whose parameters are up to date."""
     study = tmp_path / "old"
-    files = {f"stages/{name}.py": LINES for name in "abcde"}
-    write(study, files | {"params.yaml": FIRST_PARAMS.read_bytes(), ".dvc/config": b""})
+    files = version("0.3", {f"stages/{name}.py": LINES for name in "abcde"})
+    write(study, files | {RECORD: pack(files), "params.yaml": (fresh / "params.yaml").read_bytes()})
     call(study, "git", "init")
-    commit(study, message="Start the study", name="lungtmb")
+    commit(study)
     return study
-
-
-def test_a_first_release_study_gets_the_code_of_a_new_one(old_study, fresh):
-    own = {"params.yaml": b"mine", ".dvc/config": REMOTE.encode(), "README.md": b"Our ward"}
-    write(old_study, own)
-    assert "from lungtmb 0.1.0" in lungtmb(old_study, "init", "--upgrade")
-    assert contents(old_study) == contents(fresh) | own
-    assert not upgrade.upgrade_study(old_study).changes
 
 
 def test_edits_survive_repeated_upgrades_in_clones(old_study, upgrade_to, tmp_path):
     edit(old_study / "stages/a.py", "line 1", "committed")
-    edit(old_study / "stages/c.py", "line 1", "still wanted")
     (old_study / "stages/d.py").unlink()
     commit(old_study)
     call(tmp_path, "git", "clone", "old", "clone")
@@ -278,9 +266,13 @@ def test_edits_survive_repeated_upgrades_in_clones(old_study, upgrade_to, tmp_pa
     done = upgrade_to(study, version("0.9", files))
 
     merged = second.replace(b"line 1", b"committed").replace(b"line 3", b"uncommitted")
-    kept = {"c.py": LINES.replace(b"line 1", b"still wanted"), "mine.py": b"mine"}
+    kept = {"mine.py": b"mine"}
     assert contents(study / "stages") == kept | {"a.py": merged, "b.py": second, "f.py": b"added"}
-    assert done.notes.keys() == {"stages/a.py", "stages/c.py", "stages/d.py"}
+    assert done.notes == [
+        "stages/a.py: merged with your edits",
+        "stages/d.py: changed in the new version, but you deleted it; still deleted",
+    ]
+    assert not done.tasks
 
     commit(study)
     call(tmp_path, "git", "clone", "--depth", "1", study.as_uri(), "shallow")
@@ -299,42 +291,65 @@ def test_edits_follow_a_file_that_has_moved(old_study, upgrade_to, last_line):
 
     edited = moved.replace(b"line 1", b"mine")
     assert contents(old_study / "stages") == {"a/z.py": edited, "f.py": b"added"}
-    assert done.notes["stages/a.py"] == "moved to stages/a/z.py, with your edits"
+    assert done.notes == ["stages/a.py: moved to stages/a/z.py, with your edits"]
+
+
+@pytest.mark.parametrize("stays", [False, True])
+def test_an_edit_to_code_that_joined_another_file_is_reported_with_that_file(
+    old_study, upgrade_to, stays
+):
+    code = b"def area(side):\n    return side * side\n"
+    old = version("0.3", {"stages/a.py": LINES + code, "stages/b.py": LINES})
+    edited = old["stages/a.py"].replace(b"side * side", b"side ** 2")
+    write(old_study, {RECORD: pack(old), "stages/a.py": edited})
+    new = version("0.9", {"stages/b.py": code + LINES} | ({"stages/a.py": LINES} if stays else {}))
+
+    [task] = upgrade_to(old_study, new).tasks
+
+    assert task.startswith("stages/a.py: ") and " stages/b.py" in task
+    assert b"side ** 2" in (old_study / "stages/a.py").read_bytes()
+    with pytest.raises(LungtmbError, match=r"not finished.\nstages/a\.py"):
+        upgrade_to(old_study, new)
 
 
 def test_a_conflict_keeps_both_sides_and_must_be_resolved(study):
     name, new = "stages/check.py", (study / "stages/check.py").read_bytes()
-    older = running_release() | {name: b"older = 1\n" + new}
+    older = running_release() | {name: b"older = 1\n" + new, "README.md": b"older"}
     del older["Makefile"]
-    write(study, {RECORD: pack(older), name: b"edited = 1\n" + new, "Makefile": b"mine:\n"})
+    own = {name: b"edited = 1\n" + new, "Makefile": b"mine:\n", "README.md": b"Our ward"}
+    write(study, own | {RECORD: pack(older)})
 
-    assert f"same lines of Makefile, {name}" in lungtmb(study, "init", "--upgrade", fails=True)
+    printed = lungtmb(study, "init", "--upgrade", fails=True)
 
-    conflict = (
-        b"<<<<<<< yours\nedited = 1\n||||||| before\nolder = 1\n=======\n>>>>>>> new lungtmb\n"
-    )
-    assert (study / name).read_bytes() == conflict + new
+    assert re.findall(r"- (.*): You and the new", printed) == ["Makefile", name]
+    conflict = rb"<{7} yours\nedited = 1\n\|{7} .*\nolder = 1\n={7}\n>{7} new-lungtmb\n"
+    assert re.fullmatch(conflict + re.escape(new), (study / name).read_bytes())
     assert {"mine:", "repro: venv"} <= set((study / "Makefile").read_text().splitlines())
-    with pytest.raises(LungtmbError, match=f"left conflicts in Makefile, {name}"):
+    assert (study / "README.md").read_text() == "Our ward"
+    with pytest.raises(LungtmbError, match=f"not finished.\nMakefile: .*\n{name}: "):
         upgrade.upgrade_study(study)
-    write(study, {name: b"edited = 1\n" + new, "Makefile": b"mine:\n"})
-    assert not upgrade.upgrade_study(study).changes
+    write(study, own)
+    assert "No code needed changing" in lungtmb(study, "init", "--upgrade")
 
 
-def test_neighbouring_changes_to_a_stages_deps_are_no_conflict():
-    def pipeline(modules):
-        deps = "".join(f"      - lungtmb/{module}.py\n" for module in modules)
-        return f"stages:\n  check:\n    deps:\n{deps}    outs: [data/check]\n".encode()
+def test_the_users_git_settings_do_not_reach_the_merge(old_study, upgrade_to, monkeypatch):
+    home = old_study.with_name("home")
+    settings = b"[core]\nautocrlf = true\n[merge]\nverifySignatures = true\n"
+    write(home, {".gitconfig": settings, ".config/git/attributes": b"* merge=union\n"})
+    monkeypatch.setenv("HOME", str(home))
+    edit(old_study / "stages/a.py", "line 1", "mine")
+    new = LINES.replace(b"line 1", b"new")
 
-    assert merge("dvc.yaml", pipeline("abdf"), pipeline("adef"), pipeline("acef")) == pipeline(
-        "abcf"
-    )
+    done = upgrade_to(old_study, version("0.9", {"stages/a.py": new, "stages/b.py": new}))
+
+    assert [task.partition(":")[0] for task in done.tasks] == ["stages/a.py"]
+    assert (old_study / "stages/b.py").read_bytes() == new
 
 
 def test_an_interrupted_upgrade_can_be_run_again(old_study, upgrade_to):
     edit(old_study / "stages/a.py", "line 1", "mine")
     new = LINES.replace(b"line 9", b"new")
-    release = version("0.2", {"stages/a.py": new, "tools/new.py": new})
+    release = version("0.9", {"stages/a.py": new, "tools/new.py": new})
     write(old_study, {"tools": b"a file where a folder must go"})
     with pytest.raises(LungtmbError, match="tools"):
         upgrade_to(old_study, release)
@@ -350,13 +365,187 @@ def test_an_interrupted_upgrade_can_be_run_again(old_study, upgrade_to):
         ({RECORD: pack(version("99", {}))}, "has lungtmb 99, and this command is the older"),
         ({RECORD: b"cut short"}, "is damaged"),
         ({RECORD: pack({"../outside": b""})}, "is damaged"),
-        ({"stages/a.py": b"edited in the first commit"}, "cannot be told from old code"),
+        ({RECORD: None}, "cannot be told from old code"),
+        ({"params.yaml": b"inputs: ["}, "params.yaml cannot be read"),
     ],
 )
 def test_a_refused_upgrade_changes_nothing(old_study, files, message):
-    write(old_study, files)
-    commit(old_study, "--amend", message="Start the study")
+    for name, content in files.items():
+        (old_study / name).write_bytes(content) if content else (old_study / name).unlink()
     before = contents(old_study)
     with pytest.raises(LungtmbError, match=message):
         upgrade.upgrade_study(old_study)
     assert contents(old_study) == before
+
+
+# New parameters
+
+RELEASED_PARAMS = (CHECKOUT / "params.yaml").read_text()
+load = YAML(typ="safe").load
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+def test_new_keys_leave_every_line_and_every_meaning_as_it_was(newline):
+    own = FIRST_PARAMS.read_text().replace("seed: 2 #", "seed:  7 # ours, not")
+    own = own.replace("    hybrid: [ws_s1, patterns, clinical]\n", "").replace("\n", newline)
+
+    text, keys = with_new_keys(own, RELEASED_PARAMS)
+
+    assert {"added_models", "tables.where", "stage_two.nested.cases"} <= set(keys)
+    lines = iter(text.splitlines(keepends=True))
+    assert all(line in lines for line in own.splitlines(keepends=True))
+    assert text.count("\n") == text.count(newline)
+    assert set(text.splitlines()) - set(own.splitlines()) <= set(RELEASED_PARAMS.splitlines())
+    assert parse(Parameters, load(text)) == parse(Parameters, load(own))
+    lacking = flattened(load(RELEASED_PARAMS)).keys() - flattened(load(text)).keys()
+    assert lacking == {"stage_two.models.hybrid"}
+    # DVC refuses a stage that lists a key which the file lacks.
+    stages = read_yaml(CHECKOUT / "dvc.yaml")["stages"].values()
+    assert all(lookup(load(text), key) is not None for stage in stages for key in stage["params"])
+    assert with_new_keys(text, RELEASED_PARAMS) == (text, [])
+
+
+@pytest.mark.parametrize("in_flow_style", [False, True])
+@pytest.mark.parametrize("key", ["stage_two.nested", "stage_two.nested.folds", "tables.where"])
+def test_a_new_key_means_what_its_absence_did_whatever_the_release_sets(key, in_flow_style):
+    released = RELEASED_PARAMS.replace("    folds: 5", "    folds: 9")
+    released = released.replace("where: {}", "where: {Ward: North}")
+    own, (section, _, name) = load(RELEASED_PARAMS), key.rpartition(".")
+    del lookup(own, section)[name]
+    yaml = YAML(typ="safe")
+    yaml.default_flow_style = in_flow_style
+    yaml.dump(own, text := StringIO())
+
+    upgraded, keys = with_new_keys(text.getvalue(), released)
+
+    assert keys == [key]
+    assert parse(Parameters, load(upgraded)) == parse(Parameters, own)
+
+
+# Upgrading a study that release 0.3.0 made
+
+OWN_STAGE = b'''"""Counts the cases."""
+
+from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.stage import Stage, run_stage
+
+
+def count(stage: Stage) -> None:
+    cases = read_frame(stage.output_of("split") / "cases.csv")
+    (stage.folder / "count.txt").write_text(str(len(cases)))
+
+
+if __name__ == "__main__":
+    run_stage(count)
+'''
+OWN_ENTRY = """  # For the ward
+  count:
+    cmd: python -m stages.count
+    deps:
+      - data/split
+    params: [inputs.source]
+    outs: [data/count]
+
+"""
+
+
+@pytest.fixture(scope="module")
+def made_by_0_3_0(tmp_path_factory):
+    if subprocess.run(["git", "cat-file", "-e", RELEASE_0_3_0], cwd=CHECKOUT).returncode:
+        pytest.skip("this clone lacks release 0.3.0: run `git fetch --unshallow`")
+    folder = tmp_path_factory.mktemp("released")
+    call(CHECKOUT, "git", "archive", "--output", folder / "code.zip", RELEASE_0_3_0)
+    shutil.unpack_archive(folder / "code.zip", folder / "code")
+    lungtmb(folder, "init", "study", "--profile", "smoke", code=folder / "code")
+    return folder / "study"
+
+
+@pytest.fixture
+def released_study(made_by_0_3_0, tmp_path):
+    return shutil.copytree(made_by_0_3_0, tmp_path / "released")
+
+
+@pytest.mark.slow
+def test_an_unedited_0_3_0_study_gets_the_code_of_a_new_one(released_study, fresh):
+    write(released_study, {".dvc/config": REMOTE.encode()})
+    assert "from lungtmb 0.3.0" in lungtmb(released_study, "init", "--upgrade")
+    upgraded = contents(released_study)
+    own = {".dvc/config": REMOTE.encode(), "params.yaml": upgraded["params.yaml"]}
+    assert upgraded == contents(fresh) | own
+    assert not (released_study / "lungtmb/weak").exists()
+
+
+@pytest.mark.slow
+def test_a_0_3_0_study_keeps_its_edits_its_own_stage_and_its_split(released_study, run):
+    study = released_study
+    edit(study / "params.yaml", "seed: 2 #", "seed: 11 # ours, not")
+    edit(study / "params.yaml", "slide_um: 448", "slide_um: 256")
+    write(study, {"stages/count.py": OWN_STAGE})
+    edit(study / "dvc.yaml", "  features:\n", OWN_ENTRY + "  features:\n")  # where new stages go
+    edit(
+        study / "dvc.yaml",
+        "      - data/score_weak\n",
+        "      - data/score_weak\n      - data/count\n",
+    )
+    run(study, "python", "-m", "lungtmb.pipeline.deps")
+    commit(study)
+    # Uncommitted edits: one to a file that stays, which moves cases, and one to a file that moves.
+    edit(
+        study / "lungtmb/cohort/splits.py",
+        "(external | hashed)",
+        "(external | hashed | (cases.age > 75))",
+    )
+    edit(study / "lungtmb/histology/network.py", "MIN_FILTERS = 8", "MIN_FILTERS = 12")
+    run(study, "dvc", "repro", "count")
+    before = pd.read_csv(study / "data/split/cases.csv")
+    head = call(study, "git", "rev-parse", "HEAD")
+
+    lungtmb(study, "init", "--upgrade")
+
+    assert call(study, "git", "rev-parse", "HEAD") == head
+    assert call(study, "git", "diff", "--cached") == ""
+    assert "MIN_FILTERS = 12" in (study / "lungtmb/models/histology/network.py").read_text()
+    assert "seed: 11 # ours" in (study / "params.yaml").read_text()
+    assert "  # For the ward\n  count:" in (study / "dvc.yaml").read_text()
+    stages, released = (read_yaml(each / "dvc.yaml")["stages"] for each in (study, CHECKOUT))
+    assert stages.pop("count")["deps"][:2] == ["data/split", "stages/count.py"]
+    stages["features"]["deps"].remove("data/count")
+    assert stages == released
+
+    assert "Running stage 'split'" in run(study, "dvc", "repro", "count")
+    after = pd.read_csv(study / "data/split/cases.csv")
+    assert set(after.held_out[after.age <= 75]) == {False, True}
+    assert set(after.held_out[after.age > 75]) == {True}
+    # WS-S1's folds within the development cases are dealt anew, by site.
+    kept = before.columns.drop("weak_fold")
+    pd.testing.assert_frame_equal(after[kept], before[kept])
+    assert (study / "data/count/count.txt").read_text() == str(len(before))
+
+
+@pytest.mark.slow
+def test_a_0_3_0_study_is_told_where_the_code_that_it_edits_and_imports_has_gone(released_study):
+    study, gone = released_study, "lungtmb/tmb/design.py"
+    old, new = "over / (over + within)", "(over + 1) / (over + within + 2)"
+    edit(study / gone, old, new)
+    edited = (study / gone).read_text()
+    mine = b"from lungtmb.histology.settings import HistologySettings\n\nHistologySettings()\n"
+    write(study, {"stages/mine.py": mine})
+    edit(study / "dvc.yaml", "  features:\n", OWN_ENTRY.replace("count", "mine") + "  features:\n")
+
+    printed = lungtmb(study, "init", "--upgrade", fails=True)
+
+    [home] = re.findall(rf"{gone}: Your edit has no effect.* is now in (\S+)\. ", printed)
+    assert old in (study / home).read_text()
+    assert (study / gone).read_text() == edited
+    diff = study / f"{gone}.unmerged.diff"
+    assert re.search(rf"^\+.*{re.escape(new)}", diff.read_text(), re.MULTILINE)
+    assert re.search("mine.py: .*HistologySettings.*lungtmb/models/histology/settings.py", printed)
+    assert "dvc.yaml: Its `deps` cannot" in printed
+
+    edit(study / home, old, new)
+    edit(study / "stages/mine.py", "lungtmb.histology", "lungtmb.models.histology")
+    diff.unlink()
+    (study / gone).unlink()
+    lungtmb(study, "init", "--upgrade")
+    deps = read_yaml(study / "dvc.yaml")["stages"]["mine"]["deps"]
+    assert "lungtmb/models/histology" in deps

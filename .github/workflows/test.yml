@@ -18,6 +18,7 @@ jobs:
     steps:
       - uses: actions/checkout@v5
         with:
+          fetch-depth: 0 # a test upgrades a study made by an earlier release
           persist-credentials: false
       - uses: actions/setup-python@v6
         with:

@@ -27,6 +27,7 @@ for command in (init, profile, fetch, cohort, inspect, predict, compare, review,
 
 
 def main() -> None:
+    """Runs the command line, with the study's own copy of the code where a command needs that."""
     own_copy = Path("lungtmb/cli/app.py")
     in_a_study = Path("dvc.yaml").exists() and own_copy.exists()
     if NEED_OWN_CODE & set(sys.argv[1:2]) and in_a_study and not own_copy.samefile(__file__):

@@ -11,8 +11,8 @@ import typer
 
 from lungtmb.errors import InputError, LungtmbError
 
-PROFILE_HELP = "smoke, demo, paper or improved."
-DEFAULT_PROFILE = "demo"
+_PROFILE_HELP = "smoke, demo, paper or improved."
+_DEFAULT_PROFILE = "demo"
 
 
 def init(
@@ -21,7 +21,7 @@ def init(
         typer.Argument(help="A new or empty folder. With --upgrade, a study: by default this one."),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(help=PROFILE_HELP, show_default=DEFAULT_PROFILE)
+        str | None, typer.Option(help=_PROFILE_HELP, show_default=_DEFAULT_PROFILE)
     ] = None,
     upgrade: Annotated[
         bool,
@@ -30,16 +30,16 @@ def init(
 ) -> None:
     """Make a study: a Git and DVC repository in which `dvc repro` works."""
     if upgrade and profile is not None:
-        raise LungtmbError("--upgrade leaves params.yaml alone. Use `lungtmb profile` for that.")
+        raise LungtmbError("--upgrade changes no value in params.yaml. Use `lungtmb profile`.")
     if upgrade:
         _upgrade(folder or Path())
     elif folder is None:
         raise LungtmbError("Name the new study's folder, as in `lungtmb init study`.")
     else:
-        _create(folder, DEFAULT_PROFILE if profile is None else profile)
+        _create(folder, _DEFAULT_PROFILE if profile is None else profile)
 
 
-def profile(name: Annotated[str, typer.Argument(help=PROFILE_HELP)]) -> None:
+def profile(name: Annotated[str, typer.Argument(help=_PROFILE_HELP)]) -> None:
     """Set this study's params.yaml to a profile, keeping comments and inputs."""
     from lungtmb.study.profiles import switch_profile
 
@@ -47,49 +47,6 @@ def profile(name: Annotated[str, typer.Argument(help=PROFILE_HELP)]) -> None:
     print(f"params.yaml now has the {name} profile.")
     for key, value in replaced.items():
         print(f"It replaced your own {key}: {value}")
-
-
-def _create(folder: Path, profile: str) -> None:
-    from lungtmb.study.creation import create_study
-
-    create_study(folder, profile)
-    print(f"Made {folder} with the {profile} profile.")
-    print("Its cohort is synthetic until `inputs` in params.yaml names your own.")
-    if profile == DEFAULT_PROFILE:
-        print("Its networks are small. `lungtmb profile paper` sets the sizes for whole slides.")
-    print("To run it:")
-    print(f"  cd {shlex.quote(str(folder))}", *_commands_to_run(), sep="\n  ")
-
-
-def _commands_to_run() -> list[str]:
-    """DVC starts each stage as `python`, so both must come from this environment."""
-    programs, needed = Path(sys.executable).parent, ("python", "dvc")
-    if all(Path(shutil.which(name) or "") == programs / name for name in needed):
-        return ["dvc repro"]
-    if all((programs / name).exists() for name in needed):
-        return [f'export PATH={shlex.quote(str(programs))}{os.pathsep}"$PATH"', "dvc repro"]
-    return ["make repro"]
-
-
-def _upgrade(study: Path) -> None:
-    from lungtmb.study.upgrade import CONFLICT_ADVICE, upgrade_study
-
-    done = upgrade_study(study)
-    for name, note in done.notes.items():
-        print(f"{name}: {note}")
-    if not done.changes:
-        print(f"The study has lungtmb {done.new_version}. No code needed changing.")
-        return
-    print(
-        f"Upgraded from lungtmb {done.old_version} to {done.new_version}; files changed: "
-        f"{len(done.changes)}. Review and commit them.\n"
-        "`dvc status` lists the stages that will run again, which may include training."
-    )
-    if done.conflicts:
-        raise LungtmbError(
-            f"You and the new version changed the same lines of {', '.join(done.conflicts)}. "
-            + CONFLICT_ADVICE
-        )
 
 
 def fetch(
@@ -166,3 +123,46 @@ def store(
     for kind, some in [*sorted(kinds.items()), ("all", entries)]:
         table.add_row(kind, str(len(some)), size(some), size([e for e in some if not e.in_use]))
     show(table)
+
+
+def _create(folder: Path, profile: str) -> None:
+    from lungtmb.study.creation import create_study
+
+    create_study(folder, profile)
+    print(f"Made {folder} with the {profile} profile.")
+    print("Its cohort is synthetic until `inputs` in params.yaml names your own.")
+    if profile == _DEFAULT_PROFILE:
+        print("Its networks are small. `lungtmb profile paper` sets the sizes for whole slides.")
+    print("To run it:")
+    print(f"  cd {shlex.quote(str(folder))}", *_commands_to_run(), sep="\n  ")
+
+
+def _commands_to_run() -> list[str]:
+    """The commands that run a study, with this environment's `python` and `dvc` on PATH."""
+    programs, needed = Path(sys.executable).parent, ("python", "dvc")
+    if all(Path(shutil.which(name) or "") == programs / name for name in needed):
+        return ["dvc repro"]
+    if all((programs / name).exists() for name in needed):
+        return [f'export PATH={shlex.quote(str(programs))}{os.pathsep}"$PATH"', "dvc repro"]
+    return ["make repro"]
+
+
+def _upgrade(study: Path) -> None:
+    from lungtmb.study.upgrade import upgrade_study
+
+    done = upgrade_study(study)
+    for note in done.notes:
+        print(note)
+    if done.changed:
+        print(
+            f"Upgraded from lungtmb {done.old_version} to {done.new_version}; files changed: "
+            f"{len(done.changed)}. Review and commit them.\n"
+            "`dvc status` lists the stages that will run again, which may include training."
+        )
+    elif not done.tasks:
+        print(f"The study has lungtmb {done.new_version}. No code needed changing.")
+    if done.tasks:
+        raise InputError(
+            "The upgrade is not finished. See to these, then run `lungtmb init --upgrade` again:",
+            *(f"- {task}" for task in done.tasks),
+        )

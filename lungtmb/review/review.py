@@ -21,12 +21,13 @@ from lungtmb.review.scratch import (
 )
 
 LOG_FILE = Path("local/review.log")
-BLOCK_CHARACTERS = 10_000  # six of these fit in a GitHub comment, which holds 65,536
-REMOTE_ROUTE = (
+_BLOCK_CHARACTERS = 10_000  # six of these fit in a GitHub comment, which holds 65,536
+_METRICS_DIFF = ("metrics", "diff", "--all")  # so that each AUC's count shows, changed or not
+_REMOTE_ROUTE = (
     "Stage two and its evaluation were rerun on the per-case tables in the DVC remote, before and "
     "after the change."
 )
-SYNTHETIC_ROUTE = (
+_SYNTHETIC_ROUTE = (
     "The smoke profile was run on a synthetic cohort before and after the change, as {reason}. "
     "That shows whether the pipeline works and which figures move, not whether the change helps."
 )
@@ -34,6 +35,8 @@ SYNTHETIC_ROUTE = (
 
 @dataclass
 class Review:
+    """What a review found. It names no case and no path, so it may be published."""
+
     base: str
     head: str
     synthetic: bool = False  # the data, by either route
@@ -47,6 +50,7 @@ class Review:
     tables: dict[str, str] = field(default_factory=dict)  # DVC's output, by command
 
     def markdown(self) -> str:
+        """The review as a GitHub comment."""
         label = " (SYNTHETIC DATA)" if self.synthetic else ""
         parts = [f"## Review of {self.head[:7]} against {self.base[:7]}{label}", self.route]
         parts += [f"**Failed.** {failure}." for failure in self.failures]
@@ -62,28 +66,18 @@ class Review:
             parts.append("The committed metrics and `dvc.lock` match the code and parameters.")
         if self.validated:
             parts.append("The cohort and its splits pass validation.")
-        parts += [*self.notes, _cut(self.comparison, 2 * BLOCK_CHARACTERS)]
+        parts += [*self.notes, _cut(self.comparison, 2 * _BLOCK_CHARACTERS)]
         for command, table in self.tables.items():
             body = _block(table) if table.strip() else "No change."
             parts.append(f"<details><summary>{command}</summary>\n\n{body}\n\n</details>")
         return "\n\n".join(filter(None, parts)) + "\n"
 
 
-def _block(text: str) -> str:
-    fence = "``" + more_backticks_than(text)
-    return f"{fence}text\n{_cut(text, BLOCK_CHARACTERS).rstrip()}\n{fence}"
-
-
-def _cut(text: str, characters: int) -> str:
-    if len(text) <= characters:
-        return text
-    return text[:characters].rpartition("\n")[0] + "\n\n(The rest is too long to show.)"
-
-
-METRICS_DIFF = ("metrics", "diff", "--all")  # so that each AUC's count shows, changed or not
-
-
 def review_branch(study: Path, base: str, use_remote: bool = True) -> Review:
+    """The review of HEAD against the commit at which it left `base`.
+
+    Both are rerun outside the study: from the DVC remote if there is one, else on synthetic data.
+    """
     review = Review(*commits_to_review(study, base))
     if has_uncommitted_changes(study):
         review.notes.append("**Changes that are not committed were left out.**")
@@ -113,10 +107,10 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
 
     route: Route
     if has_remote and has_results:
-        route, review.route = FromRemote(scratch), REMOTE_ROUTE
+        route, review.route = FromRemote(scratch), _REMOTE_ROUTE
     else:
         reason = "no results are committed" if has_remote else "this run has no DVC remote"
-        review.synthetic, review.route = True, SYNTHETIC_ROUTE.format(reason=reason)
+        review.synthetic, review.route = True, _SYNTHETIC_ROUTE.format(reason=reason)
         route = OnSyntheticData(scratch, base or review.head, review.head)
         print("This runs the smoke profile, which takes some minutes.", file=sys.stderr)
 
@@ -125,7 +119,7 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
         review.tables["dvc params diff"] = scratch.dvc("params", "diff", "--no-path", *commits)
         if has_results and isinstance(route, OnSyntheticData):
             title = "dvc metrics diff of the study's committed results, which were not rerun"
-            review.tables[title] = scratch.dvc(*METRICS_DIFF, *commits)
+            review.tables[title] = scratch.dvc(*_METRICS_DIFF, *commits)
     comparable = base and _rerun_base(review, scratch, route)
     print("Rerunning the head.", file=sys.stderr)
     route.rerun(review.head)
@@ -149,7 +143,7 @@ def _passes_check(review: Review, scratch: Scratch) -> bool:
 
 
 def _rerun_base(review: Review, scratch: Scratch, route: Route) -> bool:
-    """A broken base does not fail the review, or nothing could repair it."""
+    """Whether the base ran. A broken one does not fail the review, or nothing could repair it."""
     print("Rerunning the base.", file=sys.stderr)
     try:
         route.rerun(review.base)
@@ -165,8 +159,19 @@ def _no_comparison(error: StepError) -> str:
 
 
 def _compare(review: Review, scratch: Scratch) -> None:
-    review.tables["dvc metrics diff"] = scratch.dvc(*METRICS_DIFF, BEFORE, AFTER)
+    review.tables["dvc metrics diff"] = scratch.dvc(*_METRICS_DIFF, BEFORE, AFTER)
     # -P keeps the scratch folder's copy of the package off the path.
     command = (sys.executable, "-P", "-m", "lungtmb.review.paired", BEFORE, AFTER)
     paired = json.loads(scratch.run(*command, failure="The paired comparison failed"))
     review.comparison, review.regressed = paired["markdown"], paired["regressed"]
+
+
+def _block(text: str) -> str:
+    fence = "``" + more_backticks_than(text)
+    return f"{fence}text\n{_cut(text, _BLOCK_CHARACTERS).rstrip()}\n{fence}"
+
+
+def _cut(text: str, characters: int) -> str:
+    if len(text) <= characters:
+        return text
+    return text[:characters].rpartition("\n")[0] + "\n\n(The rest is too long to show.)"

@@ -16,13 +16,22 @@ from dvc.config import Config, ConfigError
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, WORK_VARIABLE
 from lungtmb.pipeline.params import read_yaml
-from lungtmb.study.git import git
+from lungtmb.study.git import AS_LUNGTMB, git
 
-ANY_STATUS = range(256)
+_ANY_STATUS = range(256)
+_DVC_FAILURE = re.compile(r"failed to reproduce '(\w+)'")
+_STAGE_FAILED = "The stage `{}` failed"
+
+
+class StepError(LungtmbError):
+    """A command failed. The message may be published; the command's output may not."""
 
 
 def commits_to_review(study: Path, base: str) -> tuple[str, str]:
-    """From where HEAD left `base`, so that later work there is not credited to this branch."""
+    """The commit at which HEAD left `base`, and HEAD.
+
+    Later work on `base` is thus not credited to the branch.
+    """
     if not (study / "dvc.yaml").is_file() or not (study / ".git").exists():
         raise InputError("Run this in the top folder of a study's Git repository.")
     tip = _git(study, "rev-parse", "--verify", "--end-of-options", f"{base}^{{commit}}")
@@ -37,11 +46,12 @@ def commits_to_review(study: Path, base: str) -> tuple[str, str]:
 
 
 def has_uncommitted_changes(study: Path) -> bool:
+    """Whether a file that Git tracks differs from HEAD."""
     return bool(_git(study, "--no-optional-locks", "status", "--porcelain", "--untracked-files=no"))
 
 
 def default_remote(study: Path) -> dict[str, Any] | None:
-    """Its settings, with credentials and with relative paths resolved."""
+    """The settings of DVC's default remote, credentials included, or None if there is none."""
     try:
         config = Config(str(study / ".dvc")).read()
     except ConfigError as error:  # its message would quote the line, which may be a password
@@ -52,24 +62,9 @@ def default_remote(study: Path) -> dict[str, Any] | None:
     return dict(config["remote"][name]) if name else None
 
 
-def _git(study: Path, *arguments: str) -> str:
-    """Empty if Git has no answer."""
-    return git(study, *arguments, statuses=ANY_STATUS).decode(errors="replace").strip()
-
-
-GIT = [
-    *("git", "-c", "user.name=lungtmb", "-c", "user.email="),
-    *("-c", "commit.gpgsign=false", "-c", f"core.hooksPath={os.devnull}"),
-]
-STAGE_FAILED = "The stage `{}` failed"
-DVC_FAILURE = re.compile(r"failed to reproduce '(\w+)'")
-
-
-class StepError(LungtmbError):
-    """A command failed. The message may be published; the command's output may not."""
-
-
 class Scratch:
+    """A throwaway Git and DVC repository, whose commands print only to a log."""
+
     def __init__(self, parent: Path, log: TextIO) -> None:
         self.folder, self._log = parent / "study", log
         self.folder.mkdir()
@@ -87,6 +82,7 @@ class Scratch:
         }
 
     def run(self, *command: str, failure: str) -> str:
+        """What a command prints. If it fails, `StepError` names the stage or says `failure`."""
         done = subprocess.run(
             command,
             cwd=self.folder,
@@ -102,17 +98,20 @@ class Scratch:
         return done.stdout
 
     def git(self, *arguments: str) -> str:
-        return self.run(*GIT, *arguments, failure=f"`git {arguments[0]}` failed")
+        """What a Git command prints."""
+        return self.run("git", *AS_LUNGTMB, *arguments, failure=f"`git {arguments[0]}` failed")
 
     def dvc(self, *arguments: str) -> str:
+        """What a DVC command prints."""
         return self.run("dvc", *arguments, failure=f"`dvc {arguments[0]}` failed")
 
     def run_unrecorded(self, *stages: str) -> None:
-        """Without DVC, which takes longer to rewrite `dvc.lock` than these stages take to run."""
+        """Runs stages without DVC, which takes longer to rewrite `dvc.lock` than they take."""
         for stage in stages:
-            self.run("python", "-m", f"stages.{stage}", failure=STAGE_FAILED.format(stage))
+            self.run("python", "-m", f"stages.{stage}", failure=_STAGE_FAILED.format(stage))
 
     def fetch(self, study: Path, commits: list[str], remote: dict[str, Any] | None) -> None:
+        """Starts the repository with these commits of the study, and with its DVC remote."""
         self.git("init", "--quiet")
         self.git("fetch", "--quiet", "--depth=1", "--no-tags", str(study.resolve()), *commits)
         with Config(str(self.folder / ".dvc")).edit("local") as config:
@@ -121,17 +120,24 @@ class Scratch:
                 config["core"]["remote"], config["remote"]["review"] = "review", remote
 
     def checkout(self, commit: str) -> None:
+        """Makes the workspace that of a commit, keeping only what Git ignores."""
         self.git("checkout", "--quiet", "--force", "--detach", commit)
         self.git("clean", "--quiet", "--force", "-d", "--exclude=.dvc")
 
     def keep_as(self, branch: str) -> None:
+        """Commits the workspace as a new branch."""
         self.git("add", "--all")
         self.git("commit", "--quiet", "--allow-empty", "--message", branch)
         self.git("branch", branch)
 
     def _failed_stage(self, errors: str) -> str | None:
-        """Errors hold users' text, so only a name that dvc.yaml knows is repeated."""
-        named = DVC_FAILURE.findall(errors)
+        """A sentence that names the stage, if `dvc.yaml` has it: errors may hold users' text."""
+        named = _DVC_FAILURE.findall(errors)
         if named and named[-1] in read_yaml(self.folder / "dvc.yaml")["stages"]:
-            return STAGE_FAILED.format(named[-1])
+            return _STAGE_FAILED.format(named[-1])
         return None
+
+
+def _git(study: Path, *arguments: str) -> str:
+    """What Git prints, which is nothing if it has no answer."""
+    return git(study, *arguments, statuses=_ANY_STATUS).strip()

@@ -7,6 +7,8 @@ from hatchling.builders.hooks.plugin.interface import BuildHookInterface
 
 
 class StudyFiles(BuildHookInterface):  # type: ignore[misc]
+    """The Hatch hook that adds the `study-files` of `pyproject.toml` to a build."""
+
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         # An editable install reads them in place, and a study may have deleted some.
         if version == "editable":

@@ -7,35 +7,27 @@ from pathlib import Path
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
-from lungtmb.study.git import git
+from lungtmb.study.git import AS_LUNGTMB, git
 from lungtmb.study.profiles import read_profile, set_params, synthetic_inputs
-from lungtmb.study.release import RECORD, pack, running_files, running_release
+from lungtmb.study.release import RECORD, pack, running_files, running_release, write_files
 
 # Not copied, since a checkout's may name its user's remote.
-DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
-# DVC experiments need a commit, and Git may not know the user's name yet.
-FIRST_COMMIT = [
-    *("-c", "user.name=lungtmb", "-c", "user.email=", "-c", "commit.gpgsign=false"),
-    *("commit", "--quiet", "--no-verify", "--message", "Start the study"),
-]
+_DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 
 
 def create_study(study: Path, profile: str) -> None:
-    files = running_files() | {".dvc/config": DVC_CONFIG, RECORD: pack(running_release())}
+    """Makes a study with the named profile in a new or empty folder. A failure leaves nothing."""
+    files = running_files() | {".dvc/config": _DVC_CONFIG, RECORD: pack(running_release())}
     try:
         with _all_or_nothing(study.resolve()):
-            for name, content in files.items():
-                (study / name).parent.mkdir(parents=True, exist_ok=True)
-                (study / name).write_bytes(content)
+            write_files(study, files)
             (study / "local" / "inputs").mkdir(parents=True)
             defaults = synthetic_inputs(read_yaml(study / PARAMS_FILE))
             set_params(study, defaults | read_profile(study, profile))
-            for command in (
-                ["init", "--quiet", "--initial-branch=main"],
-                ["add", "--all", "--force"],
-                FIRST_COMMIT,
-            ):
-                git(study, *command)
+            git(study, "init", "--quiet", "--initial-branch=main")
+            git(study, "add", "--all", "--force")
+            # DVC experiments need a commit.
+            git(study, *AS_LUNGTMB, "commit", "--quiet", "--message", "Start the study")
     except OSError as error:
         raise InputError(f"{study} cannot be made: {error.strerror}") from error
 

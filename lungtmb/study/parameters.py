@@ -37,6 +37,8 @@ RESERVED_MODEL_NAMES = {
 
 
 class Parameters(Settings):
+    """Every section of `params.yaml`, checked by itself and against the others."""
+
     inputs: InputSettings
     tables: TableSettings
     thresholds: Thresholds
@@ -66,7 +68,10 @@ class Parameters(Settings):
         }
         for name in self.inputs.features:
             if name in built_in and optional.get(name, True):
-                raise ValueError(f"inputs.features: the name {name} is taken")
+                raise ValueError(
+                    f"inputs.features: the name {name} is taken by a built-in block of features. "
+                    "Give your table another"
+                )
         known = dict.fromkeys([*built_in, *self.inputs.features])
         for model, blocks in self.stage_two.models.items():
             if model in RESERVED_MODEL_NAMES:

@@ -1,4 +1,7 @@
-"""Profiles: the few parameters in which a quick run differs from the full study."""
+"""Sets values in `params.yaml`: one by one, to a profile, or back to the synthetic cohort.
+
+A profile holds the few parameters in which a quick run differs from the full study.
+"""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -16,6 +19,7 @@ from lungtmb.tmb.blocks import CLINICAL_BLOCK
 
 
 def read_profile(study: Path, name: str) -> dict[str, Any]:
+    """The values of one of a study's profiles, by dotted key."""
     profiles = _profile_files(study)
     if name not in profiles:
         raise InputError(f"There is no profile {name!r}. Choose from {', '.join(profiles)}.")
@@ -23,7 +27,7 @@ def read_profile(study: Path, name: str) -> dict[str, Any]:
 
 
 def switch_profile(study: Path, name: str) -> dict[str, Any]:
-    """Returns the replaced values that no profile has, and so none can bring back."""
+    """Applies a profile, and returns the replaced values that no profile can bring back."""
     changes, params = read_profile(study, name), read_yaml(study / PARAMS_FILE)
     profiles = [read_yaml(path) for path in _profile_files(study).values()]
     set_params(study, changes)
@@ -32,15 +36,6 @@ def switch_profile(study: Path, name: str) -> dict[str, Any]:
         for key in changes
         if (value := lookup(params, key)) not in [None, *(each.get(key) for each in profiles)]
     }
-
-
-def _profile_files(study: Path) -> dict[str, Path]:
-    if not (paths := sorted((study / "profiles").glob("*.yaml"))):
-        raise InputError(
-            f"{study.resolve()} is not a study: it has no profiles folder. Go to a study's top "
-            "folder, or make one with `lungtmb init`."
-        )
-    return {path.stem: path for path in paths}
 
 
 def synthetic_inputs(params: Any) -> dict[str, Any]:
@@ -75,8 +70,17 @@ def set_params(study: Path, changes: Mapping[str, Any]) -> None:
         parse(Parameters, read_yaml(scratch))
 
 
+def _profile_files(study: Path) -> dict[str, Path]:
+    if not (paths := sorted((study / "profiles").glob("*.yaml"))):
+        raise InputError(
+            f"{study.resolve()} is not a study: it has no profiles folder. Go to a study's top "
+            "folder, or make one with `lungtmb init`."
+        )
+    return {path.stem: path for path in paths}
+
+
 def _on_one_line(value: Any) -> Any:
-    """A block would push the key's comment out of place."""
+    """The value in YAML's flow style, since a block would push the key's comment out of place."""
     if not isinstance(value, list | dict):
         return value
     collection = CommentedSeq(value) if isinstance(value, list) else CommentedMap(value)
