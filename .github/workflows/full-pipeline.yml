@@ -50,7 +50,7 @@ jobs:
             echo '~~~~'
           } >> "$GITHUB_STEP_SUMMARY"
       - name: Keep the results to commit
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v6
         with:
           name: results
           overwrite: true
