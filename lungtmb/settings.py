@@ -23,6 +23,9 @@ InputName = Annotated[str, AfterValidator(_relative)]
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys. A field has a default only if a released `params.yaml` lacks it."""
+    """A section of `params.yaml`, which refuses unknown keys and values of another type.
+
+    A field has a default only if a released `params.yaml` lacks it.
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True, strict=True, allow_inf_nan=False)

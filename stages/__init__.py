@@ -6,16 +6,16 @@ import os
 import signal
 import sys
 
-INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
-SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
+_INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
+_SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
 
 
 def _stop_at_once_on_ctrl_c() -> None:
-    """All work survives a kill. An exception would wait for threads, or surface in a library."""
+    """Makes Ctrl-C kill the stage, which loses no work. An exception would wait for threads."""
     stderr = os.dup(sys.stderr.fileno())  # the original is closed off while TensorFlow loads
 
     def stop(number: int, _frame: object) -> None:
-        os.write(stderr, (SHOW_CURSOR if os.isatty(stderr) else b"") + INTERRUPTED)
+        os.write(stderr, (_SHOW_CURSOR if os.isatty(stderr) else b"") + _INTERRUPTED)
         os._exit(128 + number)
 
     signal.signal(signal.SIGINT, stop)

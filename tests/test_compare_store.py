@@ -14,6 +14,7 @@ from lungtmb.pipeline.store import cached, list_entries, recording_uses, remove
 
 def test_an_edit_during_a_run_files_no_old_result_under_the_new_code(tmp_path):
     shutil.copytree(CODE_ROOT / "lungtmb/pipeline", tmp_path / "lungtmb/pipeline")
+    shutil.copy(CODE_ROOT / "lungtmb/errors.py", tmp_path / "lungtmb")
     (tmp_path / "lungtmb/__init__.py").touch()
     (tmp_path / "lungtmb/toy.py").write_text("def draw(to): (to / 'map').write_text('old')")
     program = """

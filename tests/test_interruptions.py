@@ -24,7 +24,7 @@ REPRO = "python -m lungtmb.pipeline.recovery && dvc repro"
 
 
 def stored_maps(study):
-    return {path: path.stat().st_mtime_ns for path in study.glob("local/work/maps/*/cells.json")}
+    return {path: path.stat().st_mtime_ns for path in study.glob("local/work/maps/*/counts.json")}
 
 
 @pytest.mark.slow

@@ -5,10 +5,7 @@ reversed. So one run shows repeatability, that workers change nothing, and that 
 """
 
 import io
-import os
 import shutil
-import subprocess
-import sys
 import threading
 import time
 from collections import Counter
@@ -24,6 +21,7 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.pipeline.store import list_entries
 from lungtmb.study.profiles import set_params
+from tests.dask_cluster import dask_cluster
 
 pytestmark = pytest.mark.slow
 
@@ -38,28 +36,9 @@ ANOTHER_QUESTION = {
 @pytest.fixture(scope="module")
 def cluster(tmp_path_factory):
     """A real scheduler on loopback, and its two worker processes."""
-    address_file = tmp_path_factory.mktemp("cluster") / "scheduler.json"
-    common = ["--host", "127.0.0.1", "--no-dashboard", "--scheduler-file", address_file]
-    common += ["--dashboard-address", "127.0.0.1:0"]
-    commands = [["scheduler", "--port", "0"], *2 * [["worker", "--no-nanny", "--nthreads", "1"]]]
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "dask", *command, *common],
-            cwd=address_file.parent,
-            env=os.environ | {"PYTHONPATH": str(CODE_ROOT)},
-            stderr=subprocess.DEVNULL,
-        )
-        for command in commands
-    ]
-    try:
-        while not (address_file.exists() and address_file.read_text().endswith("}")):
-            assert processes[0].poll() is None
-            time.sleep(0.1)
-        yield read_json(address_file)["address"], processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
+    with dask_cluster(tmp_path_factory.mktemp("cluster"), CODE_ROOT, workers=2) as started:
+        address, (_, *workers) = started
+        yield address, workers
 
 
 @pytest.fixture(scope="module")

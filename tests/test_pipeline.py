@@ -8,8 +8,8 @@ import pytest
 from ruamel.yaml import YAML
 
 from lungtmb.errors import InputError, LungtmbError
-from lungtmb.pipeline import cluster, code, store
-from lungtmb.pipeline.code import CODE_ROOT, source_files
+from lungtmb.pipeline import store
+from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.deps import code_deps, is_code
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.locations import work_folder
@@ -17,22 +17,16 @@ from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.params import lookup, read_yaml
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.pipeline.store import list_entries, remove
+from lungtmb.pipeline.syntax import parse_module
 from lungtmb.study.profiles import read_profile, set_params
 
 STAGES = read_yaml(CODE_ROOT / "dvc.yaml")["stages"]
 
 
 @pytest.mark.parametrize("name", STAGES)
-def test_a_stage_depends_on_all_that_it_imports_and_one_that_trains_on_nothing_else(name):
+def test_dvc_yaml_lists_the_code_of_each_stage(name):
     declared = [dep for dep in STAGES[name]["deps"] if is_code(dep)]
     assert declared == code_deps(name), "run `make deps`"
-    paths = [CODE_ROOT / dep for dep in declared]
-    covered = {file for path in paths for file in (path, *path.rglob("*.py")) if file.is_file()}
-    imported = source_files(f"stages.{name}")
-    assert {path.name for path in imported - covered} <= {"__init__.py"}
-    assert not [path for path in covered if "cli" in path.relative_to(CODE_ROOT).parts]
-    if name.startswith(("train_", "search_", "titration")):
-        assert {path.name for path in covered - imported} <= {"__init__.py"}
 
 
 @pytest.mark.slow
@@ -43,7 +37,7 @@ def test_no_stage_loads_tensorflow_before_it_knows_that_it_will_run():
     assert loaded.strip() == "set()"
 
 
-def test_the_store_computes_once_for_each_key_and_version_of_the_code(monkeypatch):
+def test_the_store_computes_once_for_each_key():
     calls = []
 
     def compute(folder):
@@ -53,9 +47,7 @@ def test_the_store_computes_once_for_each_key_and_version_of_the_code(monkeypatc
         (first,) = set(threads.map(lambda _: store.cached("kind", "a", compute), range(4)))
     assert len(calls) == 1
     assert store.cached("kind", "b", compute) != first
-    monkeypatch.setattr(store, "code_digests", lambda module: ["edited"])
-    assert store.cached("kind", "a", compute) != first
-    assert len(calls) == 3
+    assert len(calls) == 2
 
 
 def test_interrupted_work_is_no_result_but_can_be_continued():
@@ -158,8 +150,9 @@ from lungtmb.pipeline.store import cached
 for key in range(20):
     print(cached("kind", key, lambda folder: (time.sleep(0.02), print("computed"))).name)
 """
+    (script := tmp_path / "share.py").write_text(program)
     runs = [
-        subprocess.Popen([sys.executable, "-c", program], stdout=subprocess.PIPE, text=True)
+        subprocess.Popen([sys.executable, script], stdout=subprocess.PIPE, text=True)
         for _ in range(2)
     ]
     first, second = (run.communicate()[0].split() for run in runs)
@@ -184,14 +177,7 @@ def test_pruning_keeps_what_the_last_run_and_a_failed_one_used():
     assert [entry.exists() for entry in (old, kept, interrupted)] == [False, True, True]
 
 
-def test_a_worker_with_other_code_is_refused(monkeypatch):
-    task = cluster.portable(abs)
-    monkeypatch.setattr(cluster, "LOADED_CODE", ["edited"])
-    with pytest.raises(LungtmbError, match="runs other code"):
-        task(-1)
-
-
-def test_threads_may_digest_code_at_the_same_time():
+def test_threads_may_parse_code_at_the_same_time():
     class Yielding:
         """Lets another thread in when it is collected, as in the middle of a parse."""
 
@@ -201,15 +187,12 @@ def test_threads_may_digest_code_at_the_same_time():
         def __del__(self):
             time.sleep(0.001)
 
-    def digests(depth):
+    def names(depth):
         if depth:
-            return digests(depth - 1)
+            return names(depth - 1)
         Yielding()
-        return code.code_digests("lungtmb.slides.annotations.labels")
+        return set(parse_module(source, bool).statements)
 
-    for _ in range(3):
-        code.code_digests.cache_clear()
-        code._imported_names.cache_clear()
-        with ThreadPoolExecutor(2) as threads:
-            first, second = threads.map(digests, [0, 7])
-        assert first == second
+    source = (CODE_ROOT / "lungtmb/pipeline/code.py").read_bytes()
+    with ThreadPoolExecutor(2) as threads:
+        assert all("code_digest" in each for each in threads.map(names, [0, 7] * 20))

@@ -1,12 +1,11 @@
 """Runs a stage's tasks on a Dask cluster whose workers share the study's file system."""
 
-import hashlib
 import os
 import uuid
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import chdir, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -15,18 +14,20 @@ import cloudpickle
 from distributed import Client, KilledWorker
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.code import CODE_ROOT, SOURCES
+from lungtmb.pipeline.code import LIBRARY_DIGEST, adopt_script, running_script
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_VARIABLE
 
-CONNECT_TIMEOUT_S = 15
-SHARED_VARIABLES = [
+_CONNECT_TIMEOUT_S = 15
+_SHARED_VARIABLES = [
     *("DVC_ROOT", WORK_VARIABLE, STAGE_VARIABLE),
     *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS"),
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
-# A worker goes on running the code that it first loaded.
-LIBRARY = [SOURCES[path] for path in sorted(SOURCES) if CODE_ROOT / "lungtmb" in path.parents]
-LOADED_CODE = hashlib.sha256(b"".join(LIBRARY)).hexdigest()
+# A worker goes on running the modules that it first loaded.
+_OTHER_CODE = (
+    "A Dask worker runs other code than this study. "
+    "Start the workers afresh, with PYTHONPATH set to the study's folder."
+)
 # Tasks take turns: the working directory and GPU are the process's, Keras's precision a thread's.
 _ONE_THREAD = ThreadPoolExecutor(1)
 
@@ -37,44 +38,50 @@ class _AsInTheStage:
 
     pickled: bytes
     folder: Path
-    variables: dict[str, str]
-    code: str
+    variables: dict[str, str] = field(hash=False)
+    library_digest: str
+    script: dict[Path, bytes] = field(hash=False)  # its functions travel whole, even if edited
     batch: uuid.UUID  # as files may change between two batches of the same function
 
     def __call__(self, item: Any) -> Any:
-        if self.code != LOADED_CODE:
-            raise LungtmbError(
-                "A Dask worker runs other code than this study. "
-                "Start the workers afresh, with PYTHONPATH set to the study's folder."
-            )
+        if self.library_digest != LIBRARY_DIGEST:
+            raise LungtmbError(_OTHER_CODE)
         if not self.folder.is_dir():
             raise LungtmbError(f"A Dask worker cannot see {self.folder}; share it under that path.")
         return _ONE_THREAD.submit(self._run, item).result()
 
     def _run(self, item: Any) -> Any:
         with chdir(self.folder):
-            for name in [SCHEDULER_VARIABLE, *SHARED_VARIABLES]:
+            for name in [SCHEDULER_VARIABLE, *_SHARED_VARIABLES]:
                 os.environ.pop(name, None)
             os.environ.update(self.variables)
-            return _unpickled(self.pickled, self.batch)(item)
+            return _unpickled(self)(item)
 
 
 @lru_cache(maxsize=1)
-def _unpickled(pickled: bytes, _batch: uuid.UUID) -> Any:
-    """Once a worker, because a function may bring networks that take long to load."""
-    return cloudpickle.loads(pickled)
+def _unpickled(task: _AsInTheStage) -> Any:
+    """The function, loaded once a worker because it may bring networks that take long to load."""
+    if not adopt_script(task.script):
+        raise LungtmbError(_OTHER_CODE)
+    function = cloudpickle.loads(task.pickled)
+    adopt_script(task.script)  # which notes the source of any module that has just been imported
+    return function
 
 
 def portable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    variables = {name: os.environ[name] for name in SHARED_VARIABLES if name in os.environ}
+    """`function` in a form that a worker runs as this process would."""
+    variables = {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
     pickled = cloudpickle.dumps(function)
-    return _AsInTheStage(pickled, Path.cwd(), variables, LOADED_CODE, uuid.uuid4())
+    return _AsInTheStage(
+        pickled, Path.cwd(), variables, LIBRARY_DIGEST, running_script(), uuid.uuid4()
+    )
 
 
 @contextmanager
 def cluster_executor(address: str) -> Iterator[Executor]:
+    """An executor on the cluster whose scheduler is at `address`."""
     try:
-        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
+        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise LungtmbError(
             f"No Dask scheduler answers at {address}. Start it, or unset {SCHEDULER_VARIABLE}."

@@ -2,46 +2,58 @@
 
 The unit is a top-level definition: a function, class or constant. From one, every name leads to
 the definitions that it stands for, through imports, in the study's own files. Comments, docstrings,
-layout, type hints, messages and the file in which a definition lies are no part of its meaning.
+layout, messages and the file in which a definition lies are no part of its meaning. A type hint
+counts only by leading to a class, whose methods the code may call.
 """
 
 import ast
 import hashlib
+import inspect
 import re
 import sys
-import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
-from types import FunctionType, MethodType
+from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
 from lungtmb.errors import LungtmbError
+from lungtmb.pipeline import syntax
+from lungtmb.pipeline.syntax import ON_IMPORT, DottedName, Import
 
 CODE_ROOT = Path(__file__).resolve().parents[2]
-OWN_PACKAGES = ("lungtmb", "stages")
+_OWN_PACKAGES = ("lungtmb", "stages")
 # Read on import: after an edit during a long run, the files no longer say what is running.
-SOURCES = {
+_SOURCES = {
     path: path.read_bytes()
-    for package in OWN_PACKAGES
-    for path in (CODE_ROOT / package).rglob("[!.]*.py")  # not an editor's lock files
+    for pattern in ["lungtmb/**/", "stages/**/", *([""] if (CODE_ROOT / "stages").exists() else [])]
+    for path in sorted(CODE_ROOT.glob(f"{pattern}[!.]*.py"))  # not an editor's lock files
 }
-# These decide where and when work is done, and must never shape its result.
-PLUMBING = (CODE_ROOT / "lungtmb/pipeline", CODE_ROOT / "lungtmb/errors.py")
-ON_IMPORT, AS_SCRIPT = "<on import>", "<as a script>"  # names for statements that define none
-_PARSING = threading.Lock()  # Python 3.11 raises SystemError if two threads build a syntax tree
+_LIBRARY = [path for path in _SOURCES if CODE_ROOT / "lungtmb" in path.parents]
+LIBRARY_DIGEST = hashlib.sha256(b"".join(map(_SOURCES.__getitem__, _LIBRARY))).hexdigest()
+# These decide where and when work is done, and must never shape its result. Reading a table can.
+_PLUMBING = {path for path in _LIBRARY if path.parent.name == "pipeline" and path.stem != "frames"}
+_PLUMBING.add(CODE_ROOT / "lungtmb/errors.py")
+_ADOPTED: dict[str, Path] = {}  # on a Dask worker, the file that `__main__` stands for
 
 
-class Definition(NamedTuple):
+class _Definition(NamedTuple):
     """All the top-level statements of a file that give `name` its value."""
 
     file: Path
     name: str
+
+
+class _Meaning(NamedTuple):
+    text: str  # empty if it does nothing
+    links: list[tuple[DottedName, _Definition]]  # what the names in `text` stand for
+    uses: list[_Definition]  # those, and what its type hints and messages name
+    data_files: list[Path]
+    messages: list[str]  # of the errors that it raises
+    reads_errors: bool  # whether it does more with an error that it catches than raise another
 
 
 def code_digest(code: Callable[..., Any]) -> str:
@@ -49,196 +61,234 @@ def code_digest(code: Callable[..., Any]) -> str:
 
     Raises `LungtmbError` if some of that code cannot be found, as in a notebook.
     """
-    digest, data_files = _digest(frozenset(_definitions_of(code, set())))
-    whole = hashlib.sha256(digest)
-    for file in data_files:  # read each time, as the code that uses them does
-        whole.update(hashlib.sha256(file.read_bytes()).digest())
-    return whole.hexdigest()
+    found = set(_behind(code, "", {}))
+    digest, data_files = _digest(frozenset(each for each in found if not isinstance(each, str)))
+    facts = sorted(each for each in found if isinstance(each, str))
+    # Data files are read each time, as the code that uses them does.
+    return _sha256(digest, facts, [_sha256(file.name, file.read_bytes()) for file in data_files])
 
 
 def files_behind(script: Path) -> set[Path]:
     """The files with code that a script can run, plumbing included."""
-    reached = _reached(_whole(script), ())
-    return {script} | {each.file for each in reached if _meaning(each).text}
+    files = {each.file for each in _reached(_whole(script), set())}
+    return {script} | {file for file in files if _parsed(file).statements or _parsed(file).imports}
 
 
-def _definitions_of(value: Any, seen: set[int]) -> Iterator[Definition]:
-    """The definitions behind a value, and behind the functions and objects that it holds."""
+def running_script() -> dict[Path, bytes]:
+    """The file that Python was started with and its source, or nothing if it is not the study's."""
+    file = _file_of_module("__main__")
+    return {file: _source(file)} if _is_own(file) else {}
+
+
+def adopt_script(script: dict[Path, bytes]) -> bool:
+    """Readies a Dask worker to digest the functions of another process's `running_script`.
+
+    Returns False if the worker has imported a helper module that was edited afterwards.
+    """
+    loaded = {file for file in map(_file_of_module, list(sys.modules)) if _is_own(file)}
+    now = {file: file.read_bytes() for file in {*_SOURCES, *loaded} - {*_LIBRARY} if file.exists()}
+    if any(_source(file) != now[file] for file in loaded - script.keys() if file in now):
+        return False
+    _SOURCES.update(now | script)
+    for file in script:
+        _ADOPTED["__main__"] = file
+    for remembering in (_digest, _meaning, _parsed, _file_of, _root_of):
+        remembering.cache_clear()
+    return True
+
+
+# From a value to definitions
+
+
+def _behind(
+    value: Any, place: str, seen: dict[int, Any], is_bound: bool = False
+) -> Iterator[_Definition | str]:
+    """The definitions behind a value and all that it holds, and facts that no definition shows.
+
+    A fact says which function is held at a `place`, or which number or text `is_bound` to one.
+    """
+    if isinstance(value, int | float | str | None):
+        yield from [f"{place}={value!r}"] if is_bound else []
+        return
     if id(value) in seen:
         return
-    is_root, held = not seen, list[Any]()
-    seen.add(id(value))
+    seen[id(value)] = value  # kept, so that no other value takes its id
+    if callable(value) and isinstance(name := getattr(value, "__name__", None), str):
+        yield f"{place}={name}"
+    held: dict[Any, Any] = {}
     if isinstance(value, partial):
-        held = [*value.args, *value.keywords.values()]
-        yield from _definitions_of(value.func, set() if is_root else seen)
+        yield from _behind(value.func, place, seen)
+        held, is_bound = dict(enumerate(value.args)) | value.keywords, True
     elif isinstance(value, MethodType):
-        held = [value.__func__, value.__self__]
+        held, is_bound = {"function": value.__func__, "self": value.__self__}, False
     elif isinstance(value, FunctionType):
-        file = Path(value.__code__.co_filename).resolve()
-        if is_root or _is_own(file):
-            yield Definition(file, _parsed(file).name_at(value.__code__.co_firstlineno))
-        held = [*(value.__defaults__ or ())]
-        for cell in value.__closure__ or ():
+        # Not `co_filename`, which a function loses on its way to a Dask worker.
+        file = _real_path(value.__globals__.get("__file__") or "")
+        is_own = _is_own(file) or value.__globals__.get("__name__") == "__main__"
+        if is_own or not place:
+            yield _Definition(file, _parsed(file).name_at(value.__code__.co_firstlineno))
+        held = dict(enumerate(value.__defaults__ or ())) | (value.__kwdefaults__ or {})
+        for name, cell in zip(value.__code__.co_freevars, value.__closure__ or (), strict=True):
             with suppress(ValueError):  # a variable that has no value yet
-                held.append(cell.cell_contents)
+                held[name] = cell.cell_contents
+        is_bound = is_own and bool(place)  # the outermost function's variables are the key's job
+    elif isinstance(value, ModuleType):
+        yield from _whole(file) if _is_own(file := _file_of_module(value.__name__)) else []
     else:
+        held = _items(value)
         kind = value if isinstance(value, type) else type(value)
-        file = Path(getattr(sys.modules.get(kind.__module__), "__file__", None) or "").resolve()
-        if is_root or _is_own(file):
-            _parsed(file)
+        if _is_own(file := _file_of_module(kind.__module__)) or kind.__module__ == "__main__":
             yield from _named(file, kind.__qualname__.partition(".")[0])
-    for each in held:
-        yield from _definitions_of(each, seen)
+            if kind is not value:  # an object's data is the key's job too
+                held, is_bound = held | getattr(value, "__dict__", {}), False
+        elif callable(value):  # as `functools.cache` and `tf.function` make
+            held["wrapped"] = inspect.getattr_static(value, "__wrapped__", None)
+    for name, each in held.items():
+        yield from _behind(each, f"{place}/{name}", seen, is_bound)
+
+
+def _items(value: Any) -> dict[Any, Any]:
+    if isinstance(value, dict):
+        return {str(name): each for name, each in list(value.items())}
+    return dict(enumerate(value)) if isinstance(value, list | tuple) else {}
+
+
+# What definitions mean
 
 
 @cache
-def _digest(roots: frozenset[Definition]) -> tuple[bytes, list[Path]]:
-    meanings = [_meaning(each) for each in _reached(roots, PLUMBING)]
-    texts = sorted({each.text for each in meanings if each.text})
-    if any(each.reads_errors for each in meanings):  # whose messages may then end up in the result
-        texts += sorted({message for each in meanings for message in each.messages})
-    data_files = sorted({file for each in meanings for file in each.data_files})
-    return hashlib.sha256("\n".join(texts).encode()).digest(), data_files
+def _digest(roots: frozenset[_Definition]) -> tuple[str, list[Path]]:
+    meanings = {each: _meaning(each) for each in _reached(roots, _PLUMBING)}
+    labels = {each: meaning.text for each, meaning in meanings.items() if meaning.text}
+    # Two files may define the same name, so a label takes in those of the definitions that it
+    # links to, until that tells no more of them apart.
+    distinct = 0
+    while distinct < (distinct := len(set(labels.values()))):
+        labels = {
+            each: _sha256(
+                label, sorted({(n, labels[to]) for n, to in meanings[each].links if to in labels})
+            )
+            for each, label in labels.items()
+        }
+    messages = set()
+    if any(each.reads_errors for each in meanings.values()):  # so one may end up in the result
+        messages = {message for each in meanings.values() for message in each.messages}
+    data_files = sorted({file for each in meanings.values() for file in each.data_files})
+    return _sha256(sorted(set(labels.values())), sorted(messages)), data_files
 
 
-def _reached(roots: Iterable[Definition], left_out: tuple[Path, ...]) -> set[Definition]:
-    found, waiting = set[Definition](), list(roots)
+def _reached(roots: Iterable[_Definition], left_out: set[Path]) -> set[_Definition]:
+    found, waiting = set[_Definition](), list(roots)
     while waiting:
         each = waiting.pop()
-        if each not in found and not any(map(each.file.is_relative_to, left_out)):
+        if each not in found and each.file not in left_out:
             found.add(each)
-            waiting += [*_meaning(each).uses, Definition(each.file, ON_IMPORT)]
+            waiting += [*_meaning(each).uses, _Definition(each.file, ON_IMPORT)]
     return found
 
 
-# What one definition means
-
-
-class _Meaning(NamedTuple):
-    text: str  # empty if it does nothing
-    uses: list[Definition]
-    data_files: list[Path]
-    messages: list[str]  # of the errors that it raises
-    reads_errors: bool  # whether it does more with an error that it catches than raise another
-
-
 @cache
-def _meaning(definition: Definition) -> _Meaning:
+def _meaning(definition: _Definition) -> _Meaning:
     file, module = definition.file, _parsed(definition.file)
     statements = module.statements.get(definition.name, [])
-    uses, bindings, data_files = list[Definition](), set[str](), list[Path]()
-    names = {name for statement in statements for name in _dotted_names(statement)}
-    for first, *attributes in names:
-        uses += [Definition(file, first)] if first in module.statements else []
-        for imported in module.imports.get(first, []) + module.imports.get("*", []):
-            parts = [first if part == "*" else part for part in imported.parts]
-            uses += _resolved(imported.root, (*parts, *attributes), "*" not in imported.parts)
-            # Which library, or which of our names, stands behind an imported one.
-            if imported.root is None or parts[-1] != first:
-                bindings.add(f"{first}={parts[-1] if imported.root else '.'.join(parts)}")
-    if any(
-        name[-1] == "__path__" for name in names
-    ):  # it finds the modules of its package by itself
-        uses += [each for path in SOURCES if file.parent in path.parents for each in _whole(path)]
-    if any(name[0] == "__file__" for name in names):
-        data_files = list(_data_files(statements, file))
     reduced = module.reduced.get(definition.name, [])
-    text = "".join(map(ast.dump, reduced))
-    if text:  # a name that only a type hint mentions binds nothing
-        text += " ".join(sorted(each for each in bindings if repr(each.split("=")[0]) in text))
-    messages = [ast.dump(node) for node in _nodes(statements) if isinstance(node, ast.Raise)]
+    inner_imports, in_text = syntax.imports_in(statements), set(syntax.dotted_names(reduced))
+    links, uses, libraries = list[tuple[DottedName, _Definition]](), [], set[str]()
+    for name in set(syntax.dotted_names(statements)):
+        first, attributes = name[0], name[1:]
+        found = _whole(file) if first in ("globals", "eval") else _named(file, first, attributes)
+        for imported in inner_imports.get(first, []):
+            found += _resolved(file, imported, attributes)
+        uses += found
+        if name in in_text:
+            links += [(name, each) for each in found]
+            every = module.imports.get(first, []) + inner_imports.get(first, [])
+            libraries |= {f"{first}={each.parts}" for each in every if _is_library(each)}
     reads_errors = any(
         isinstance(node, ast.ExceptHandler) and f"Name(id={node.name!r}" in ast.dump(node)
-        for node in _nodes(reduced)
+        for node in syntax.nodes(reduced)
     )
-    return _Meaning(text, uses, data_files, messages, reads_errors)
+    return _Meaning(
+        "".join([*map(ast.dump, reduced), *sorted(libraries)]),
+        links,
+        uses,
+        list(_data_files(reduced, file, ("__file__",) in in_text)),
+        [ast.dump(node) for node in syntax.nodes(statements) if isinstance(node, ast.Raise)],
+        reads_errors,
+    )
 
 
-def _nodes(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (node for tree in trees for node in ast.walk(tree))
-
-
-def _dotted_names(node: ast.AST) -> Iterator[tuple[str, ...]]:
-    """Each name with the attributes that follow it, type hints included."""
-    attributes: tuple[str, ...] = ()
-    while isinstance(node, ast.Attribute):
-        attributes = node.attr, *attributes
-        node = node.value
-    if isinstance(node, ast.Name):
-        yield node.id, *attributes
-    hint = getattr(node, "annotation", None) or getattr(node, "returns", None)
-    if isinstance(hint, ast.Constant) and isinstance(hint.value, str):
-        yield from ((name,) for name in re.findall(r"\w+", hint.value))
-    for child in ast.iter_child_nodes(node):
-        yield from _dotted_names(child)
-
-
-def _data_files(statements: list[ast.stmt], file: Path) -> Iterator[Path]:
-    """The files, or those in the folders, that statements name beside their own file."""
-    for node in _nodes(statements):
-        name = node.value if isinstance(node, ast.Constant) else None
-        if isinstance(name, str) and re.fullmatch(r"\w[\w./-]{0,200}", name):
+def _data_files(statements: list[ast.stmt], file: Path, with_folders: bool) -> Iterator[Path]:
+    """The files that statements name beside their own file, if that one looks there."""
+    for name in syntax.strings(statements) if b"__file__" in _source(file) else []:
+        if re.fullmatch(r"(?!(data|local)(/|$))\w[\w./-]{0,200}", name):  # a study's are inputs
             named = file.parent / name
-            yield from (each for each in (named, *named.rglob("[!.]*")) if each.is_file())
+            for each in [named, *(named.rglob("[!.]*") if with_folders else [])]:
+                if each.is_file() and each.suffix not in (".py", ".pyc"):
+                    yield each
+
+
+def _sha256(*values: object) -> str:
+    return hashlib.sha256(repr(values).encode()).hexdigest()
 
 
 # From names to definitions
 
 
-class _Import(NamedTuple):
-    root: Path | None  # the folder in which the dotted name starts; None for a library
-    parts: tuple[str, ...]
-
-
-def _resolved(root: Path | None, parts: tuple[str, ...], required: bool) -> list[Definition]:
-    file, rest = _file_of(root, parts)
-    if file is None or root is None:
-        return []
-    if not rest:  # the module itself is handed on
-        return _whole(file)
-    module = _parsed(file)
-    if rest[0].startswith("__") and rest[0] not in module.statements:
-        return []
-    found = _named(file, rest[0], rest[1:])
-    if found or rest[0] in module.imports or "*" in module.imports or not required:
-        return found
-    if "__getattr__" in module.statements:  # a package that exports its names lazily
-        value = getattr(import_module(".".join(parts[: -len(rest)])), rest[0], None)
-        if callable(value):
-            return list(_definitions_of(value, set()))
-    raise LungtmbError(f"{file} does not define {rest[0]}, so its results cannot be stored.")
-
-
-def _named(file: Path, name: str, attributes: tuple[str, ...] = ()) -> list[Definition]:
+def _named(file: Path, name: str, attributes: DottedName = ()) -> list[_Definition]:
     """What a name stands for in a file, which may itself have imported it."""
     module = _parsed(file)
-    found = [Definition(file, name)] if name in module.statements else []
-    for root, parts in module.imports.get(name, []):
-        found += _resolved(root, (*parts, *attributes), True)
-    for root, parts in module.imports.get("*", []):
-        found += _resolved(root, (*parts[:-1], name), False)
+    found = [_Definition(file, name)] if name in module.statements else []
+    for imported in module.imports.get(name, []):
+        found += _resolved(file, imported, attributes)
+    for level, parts in module.imports.get("*", []):
+        source, rest = _file_of(file, Import(level, parts[:-1]))
+        found += _named(source, name, attributes) if source and not rest else []
     return found
 
 
-def _whole(file: Path) -> list[Definition]:
-    return [Definition(file, name) for name in _parsed(file).statements]
+def _resolved(importer: Path, imported: Import, attributes: DottedName) -> list[_Definition]:
+    parts = imported.parts + attributes
+    file, rest = _file_of(importer, Import(imported.level, parts))
+    if file is None:
+        return []
+    module = _parsed(file)
+    if rest and ((found := _named(file, rest[0], rest[1:])) or rest[0] in module.imports):
+        return [*found, _Definition(file, ON_IMPORT)]
+    if rest and "__getattr__" in module.statements and not imported.level:  # exported lazily
+        value = getattr(import_module(".".join(parts[: -len(rest)])), rest[0], None)
+        if isinstance(value, FunctionType | type):
+            return [each for each in _behind(value, "lazy", {}) if not isinstance(each, str)]
+    return _whole(file)  # the module itself is handed on, or searched
+
+
+def _whole(file: Path) -> list[_Definition]:
+    """Every definition of a module, or of a package with its modules."""
+    files = file.parent.rglob("[!.]*.py") if file.name == "__init__.py" else [file]
+    return [_Definition(each, name) for each in files for name in _parsed(each).statements]
 
 
 @cache
-def _file_of(root: Path | None, parts: tuple[str, ...]) -> tuple[Path | None, tuple[str, ...]]:
-    """The module that a dotted name starts with, and the rest of the name."""
-    for length in range(len(parts), -1, -1) if root else ():
-        stem = Path(root or "", *parts[:length])
-        for file in (stem / "__init__.py", stem.with_suffix(".py")):
-            if file in SOURCES or file.is_file():
-                return file, parts[length:]
+def _file_of(importer: Path, imported: Import) -> tuple[Path | None, DottedName]:
+    """The study's own module that a dotted name starts with, and the rest of the name."""
+    level, parts = imported
+    if root := importer.parents[level - 1] if level else _root_of(parts[0]):
+        for length in range(len(parts), -1 if level else 0, -1):
+            stem = root.joinpath(*parts[:length])
+            for file in (stem / "__init__.py", stem.with_suffix(".py")):
+                if _is_own(file):
+                    return file, parts[length:]
     return None, parts
+
+
+def _is_library(imported: Import) -> bool:
+    return not imported.level and _root_of(imported.parts[0]) is None
 
 
 @cache
 def _root_of(package: str) -> Path | None:
     """The folder that holds a top-level module or package, unless that is an installed library."""
-    if package in OWN_PACKAGES:
+    if package in _OWN_PACKAGES:
         return CODE_ROOT
     spec = None if package in {*sys.stdlib_module_names, "__main__"} else find_spec(package)
     for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:
@@ -247,94 +297,39 @@ def _root_of(package: str) -> Path | None:
     return None
 
 
-def _is_own(file: Path) -> bool:
-    return file in SOURCES or (file.suffix == ".py" and file.is_file() and not _is_installed(file))
+# Files
 
 
-def _is_installed(path: Path) -> bool:
-    in_python = path.is_relative_to(Path(ast.__file__).resolve().parent)
-    return in_python or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
-
-
-# Reading a file
-
-
-@dataclass(frozen=True)
-class _Module:
-    statements: dict[str, list[ast.stmt]]  # by the name that they define
-    reduced: dict[str, list[ast.stmt]]  # the same, reduced to their meaning
-    imports: dict[str, list[_Import]]  # by the name that they give, in any scope
-
-    def name_at(self, line: int) -> str:
-        """The name of the definition that holds a line, or follows its decorator."""
-        ends = ((s.end_lineno or 0, name) for name, own in self.statements.items() for s in own)
-        return min(end for end in ends if end[0] >= line)[1]
+def _file_of_module(name: str) -> Path:
+    file = inspect.getattr_static(sys.modules.get(name), "__file__", None)
+    return _ADOPTED.get(name) or _real_path(file if isinstance(file, str) else "")
 
 
 @cache
-def _parsed(file: Path) -> _Module:
-    if file not in SOURCES and not (file.suffix == ".py" and file.is_file()):
+def _real_path(name: str) -> Path:
+    return Path(name).resolve()
+
+
+def _is_own(file: Path) -> bool:
+    return file in _SOURCES or (file.suffix == ".py" and not _is_installed(file) and file.is_file())
+
+
+def _is_installed(path: Path) -> bool:
+    in_python = path.is_relative_to(_real_path(ast.__file__).parent)
+    return in_python or not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+
+
+def _source(file: Path) -> bytes:
+    if file not in _SOURCES and not (file.suffix == ".py" and file.is_file()):
         raise LungtmbError(
-            f"The work store needs a function's source code, and {file.name} is no Python file. "
-            "Move the function into a module."
+            "The work store cannot find the source of some code, as happens in a notebook, and so "
+            "would not notice an edit to it. Move that code into a .py file, and import it."
         )
-    source = SOURCES[file] if file in SOURCES else file.read_bytes()
-    with _PARSING:
-        tree, copy = ast.parse(source), ast.parse(source)
-    module = _Module(defaultdict(list), defaultdict(list), _imports(tree, file))
-    for statement, duplicate in zip(tree.body, copy.body, strict=True):
-        if (reduced := _Reducer().visit(duplicate)) is not None:
-            for name in _names_defined(statement):
-                module.statements[name].append(statement)
-                module.reduced[name].append(reduced)
-    return module
+    if file not in _SOURCES and _is_own(file):
+        _SOURCES[file] = file.read_bytes()
+    return _SOURCES[file] if file in _SOURCES else file.read_bytes()
 
 
-def _imports(tree: ast.Module, file: Path) -> dict[str, list[_Import]]:
-    imports = defaultdict(list)
-    for node in ast.walk(tree):
-        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
-            start, level = getattr(node, "module", None) or "", getattr(node, "level", 0)
-            parts = tuple(filter(None, f"{start}.{alias.name}".split(".")))
-            root = file.parents[level - 1] if level else _root_of(parts[0])
-            if isinstance(node, ast.Import) and not alias.asname:  # `import a.b` gives the name a
-                imports[alias.name].append(_Import(root, parts))
-                parts = parts[:1]
-            imports[alias.asname or parts[-1]].append(_Import(root, parts))
-    return dict(imports)
-
-
-def _names_defined(statement: ast.stmt) -> list[str]:
-    match statement:
-        case ast.FunctionDef(name) | ast.AsyncFunctionDef(name) | ast.ClassDef(name):
-            return [name]
-        case ast.If(test=ast.Compare(left=ast.Name("__name__"))):
-            return [AS_SCRIPT]
-    nodes = list(ast.walk(statement))
-    stores = [node for node in nodes if isinstance(getattr(node, "ctx", None), ast.Store)]
-    names = [node.id for node in stores if isinstance(node, ast.Name)]
-    names += [node.name for node in nodes if isinstance(node, ast.FunctionDef | ast.ClassDef)]
-    changes_objects = any(isinstance(node, ast.Attribute | ast.Subscript) for node in stores)
-    only_names = isinstance(statement, ast.Assign | ast.AnnAssign) and not changes_objects
-    return names if only_names else [*names, ON_IMPORT]
-
-
-class _Reducer(ast.NodeTransformer):
-    """Removes what cannot alter a result. A statement that is left with nothing becomes None."""
-
-    def visit(self, node: ast.AST) -> Any:
-        match node:
-            case ast.Import() | ast.ImportFrom() | ast.If(test=ast.Name("TYPE_CHECKING")):
-                return None
-            case ast.Expr(ast.Constant()) | ast.Pass():
-                return None
-            case ast.Expr(ast.Call(ast.Name("print"), shown, [])):
-                if not any(isinstance(each, ast.Call | ast.NamedExpr) for each in _nodes(shown)):
-                    return None
-            case ast.Raise(exc=ast.Call() as error):
-                error.args, node.cause = [], None
-            case ast.FunctionDef():
-                node.returns = None
-            case ast.arg():
-                node.annotation = None
-        return self.generic_visit(node)
+@cache
+def _parsed(file: Path) -> syntax.Module:
+    return syntax.parse_module(_source(file), _is_library)

@@ -15,9 +15,11 @@ from ruamel.yaml.comments import CommentedSeq
 from lungtmb.pipeline.code import CODE_ROOT, files_behind
 from lungtmb.pipeline.files import replacing
 
-MODELS = Path("lungtmb/models")
-LINE_LENGTH = 100
-DEPS_LINE = re.compile(r"^(?P<data>(?P<indent> +)deps: \[.*?,) (?P<code>stages/[\w/., ]+\])$", re.M)
+_MODELS = Path("lungtmb/models")
+_LINE_LENGTH = 100
+_DEPS_LINE = re.compile(
+    r"^(?P<data>(?P<indent> +)deps: \[.*?,) (?P<code>stages/[\w/., ]+\])$", re.M
+)
 
 
 def code_deps(stage: str) -> list[str]:
@@ -26,7 +28,7 @@ def code_deps(stage: str) -> list[str]:
     behind = (file for file in files_behind(script) - {script} if CODE_ROOT in file.parents)
     files = {file.relative_to(CODE_ROOT) for file in behind}
     # Only a stage that uses the registry needs every image model.
-    apart = [Path("stages")] if MODELS / "registry.py" in files else [Path("stages"), MODELS]
+    apart = [Path("stages"), *([] if _MODELS / "registry.py" in files else [_MODELS])]
     packages = {
         Path(*file.parts[: 3 if any(map(file.is_relative_to, apart)) else 2]) for file in files
     }
@@ -46,18 +48,21 @@ def update_deps(pipeline_file: Path) -> None:
     pipeline = yaml.load(pipeline_file)
     for name, stage in pipeline["stages"].items():
         if stage.get("cmd") == f"python -m stages.{name}":  # not a user's own kind of stage
-            others = [dep for dep in stage.get("deps", []) if not is_code(dep)]
-            stage["deps"] = CommentedSeq(dict.fromkeys(others + code_deps(name)))
+            code = code_deps(name)
+            others = [dep for dep in stage.get("deps", []) if not is_code(dep) and dep not in code]
+            stage["deps"] = CommentedSeq(others + code)
             stage["deps"].fa.set_flow_style()
     yaml.dump(pipeline, text := StringIO())
     with replacing(pipeline_file) as scratch:
-        scratch.write_text(DEPS_LINE.sub(_wrapped, text.getvalue()), encoding="utf-8")
+        scratch.write_text(_DEPS_LINE.sub(_wrapped, text.getvalue()), encoding="utf-8")
 
 
 def _wrapped(deps: re.Match[str]) -> str:
     """The data on the first line, and the code below it."""
     indent = deps["indent"] + "  "
-    code = textwrap.fill(deps["code"], LINE_LENGTH, initial_indent=indent, subsequent_indent=indent)
+    code = textwrap.fill(
+        deps["code"], _LINE_LENGTH, initial_indent=indent, subsequent_indent=indent
+    )
     return f"{deps['data']}\n{code}"
 
 

@@ -10,7 +10,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.*"
+SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.*"  # what `replacing` leaves if it is killed
+_LONGEST_NAME = 80
+_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -26,45 +28,46 @@ def replacing(path: Path) -> Iterator[Path]:
 
 
 def write_json(path: Path, content: object) -> None:
+    """Writes a JSON file, whole or not at all. NaN raises `ValueError`."""
     with replacing(path) as scratch:
         scratch.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def read_json(path: Path) -> Any:
+    """The content of a JSON file."""
     return json.loads(path.read_bytes())
 
 
 def file_md5(path: Path) -> str:
+    """The MD5 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, lambda: hashlib.md5(usedforsecurity=False)).hexdigest()
 
 
 def file_sha256(path: Path) -> str:
+    """The SHA-256 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def array_digest(arrays: Iterable[Any]) -> str:
+    """The SHA-256 of some arrays' values, end to end. Their shapes are no part of it."""
     digest = hashlib.sha256()
     for array in arrays:
         digest.update(array.tobytes())
     return digest.hexdigest()
 
 
-LONGEST_NAME = 80
-WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
-
-
 def safe_name(text: str) -> str:
     """`text` if every file system takes it; otherwise its plain letters and a digest of it."""
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:LONGEST_NAME].strip(".-")
-    if plain == text and plain and not WINDOWS_DEVICE.fullmatch(plain):
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:_LONGEST_NAME].strip(".-")
+    if plain == text and plain and not _WINDOWS_DEVICE.fullmatch(plain):
         return plain
     return f"{plain.replace('.', '_')}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """Numbers the repeats, counting those that differ only in capitals."""
+    """The names, with a number added to each repeat, even one that differs in capitals."""
     taken: dict[str, str] = {}
     for name in names:
         choices = (f"{name}_{number}" if number > 1 else name for number in count(1))

@@ -27,11 +27,13 @@ TEXT_COLUMNS = [
 
 
 def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Writes a table as CSV without its index, whole or not at all."""
     with replacing(path) as scratch:
         frame.to_csv(scratch, index=False)
 
 
 def read_frame(path: Path) -> pd.DataFrame:
+    """A table that `write_frame` wrote. Only an empty cell is a missing value."""
     return pd.read_csv(
         path,
         dtype=dict.fromkeys(TEXT_COLUMNS, "str"),

@@ -14,10 +14,11 @@ from lungtmb.errors import InputError
 Model = TypeVar("Model")
 
 PARAMS_FILE = Path("params.yaml")
-PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "missing"}
+_PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "missing"}
 
 
 def read_yaml(path: Path) -> Any:
+    """The content of a YAML file. Raises `InputError` if it cannot be read."""
     try:
         return YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it
     except (OSError, YAMLError) as error:
@@ -25,6 +26,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def lookup(params: Any, dotted_key: str, absent: Any = None) -> Any:
+    """The value under a key such as `tiles.size_px`, or `absent` if there is none."""
     for key in dotted_key.split("."):
         if not isinstance(params, dict) or key not in params:
             return absent
@@ -33,6 +35,7 @@ def lookup(params: Any, dotted_key: str, absent: Any = None) -> Any:
 
 
 def assign(params: dict[str, Any], dotted_key: str, value: Any) -> None:
+    """Sets the value under a key such as `tiles.size_px`, making any section on the way."""
     *parents, key = dotted_key.split(".")
     for parent in parents:
         params = params.setdefault(parent, {})
@@ -40,7 +43,7 @@ def assign(params: dict[str, Any], dotted_key: str, value: Any) -> None:
 
 
 def flattened(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """By dotted key. An empty section has none."""
+    """Every value by its dotted key. An empty section has none."""
     flat: dict[str, Any] = {}
     for key, value in params.items():
         if isinstance(value, Mapping):
@@ -51,6 +54,7 @@ def flattened(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def parse(model: type[Model], values: object, *section: str) -> Model:
+    """`values` as a `model`. Raises `InputError`, naming each bad key within `section`."""
     try:
         return TypeAdapter(model).validate_python(values)
     except ValidationError as error:
@@ -59,7 +63,7 @@ def parse(model: type[Model], values: object, *section: str) -> Model:
 
 
 def _with_misspellings_paired(faults: list[Any]) -> list[Any]:
-    """An unknown key beside a missing one like it is one mistake."""
+    """The faults, with an unknown key beside a missing one like it counted as one."""
     for unknown in [fault for fault in faults if fault["type"] == "extra_forbidden"]:
         missing = {
             str(fault["loc"][-1]): fault
@@ -73,8 +77,8 @@ def _with_misspellings_paired(faults: list[Any]) -> list[Any]:
 
 
 def _describe(fault: Any, section: tuple[str, ...]) -> str:
-    message = PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-    if fault["type"] not in PLAIN_WORDS and not isinstance(fault["input"], dict):
+    message = _PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    if fault["type"] not in _PLAIN_WORDS and not isinstance(fault["input"], dict):
         message += f" (found {fault['input']!r})"
     if fault["type"] == "string_type":
         message += "; put it in quotes"

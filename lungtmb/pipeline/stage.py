@@ -51,14 +51,15 @@ class Stage:
         return output_folder(stage)
 
     def write_metrics(self, content: dict[str, Any]) -> None:
-        """Every figure, in the stage's file under `metrics/`."""
+        """Writes every figure to the stage's file under `metrics/`."""
         self._write(self._metrics_files(), content)
 
     def write_summary(self, content: dict[str, Any]) -> None:
-        """The few figures that `dvc metrics` shows. None may come from a test set."""
+        """Writes the few figures that `dvc metrics` shows. None may come from a test set."""
         self._write(declared_paths(self._declared.get("metrics", [])), content)
 
     def run(self, work: Callable[["Stage"], None]) -> None:
+        """Calls `work`, and records in `status.json` whether it ran or why not."""
         self.folder.mkdir(parents=True, exist_ok=True)
         status = {"source": self.source}
         try:
@@ -83,7 +84,7 @@ class Stage:
             declared = declared_paths(self._declared["deps"])
             if not all(any(map(Path(d).is_relative_to, declared)) for d in code_deps(self.name)):
                 update_deps(Path("dvc.yaml"))
-                print(f"`{self.name}` uses code that dvc.yaml did not list. It does now.")
+                print(f"Added the code that `{self.name}` uses to its deps in dvc.yaml.")
 
     def _metrics_files(self) -> list[Path]:
         return [
@@ -119,4 +120,5 @@ def run_stage(work: Callable[[Stage], None]) -> None:
 
 
 def declared_paths(entries: list[str | dict[str, Any]]) -> list[Path]:
+    """The paths in a stage's `deps` or `outs`, without their options."""
     return [Path(entry if isinstance(entry, str) else next(iter(entry))) for entry in entries]

@@ -47,7 +47,7 @@ def cached(
 
 @contextmanager
 def recording_uses(stage: str) -> Iterator[None]:
-    """Once the stage has finished, it no longer lays claim to what earlier runs of it used."""
+    """Notes which entries a stage uses. If it finishes, those replace its earlier claims."""
     claimant = _claimant(stage)
     start = _note_use(claimant, "start")
     started_ns = start.stat().st_mtime_ns  # by the file system's clock, which workers share
@@ -63,7 +63,7 @@ def recording_uses(stage: str) -> Iterator[None]:
 
 
 def _claimant(stage: str) -> str:
-    """Neither another study nor an experiment in a copy may give up a workspace's claims."""
+    """The name under which a stage claims entries, unlike that of any other study or copy."""
     study = local_folder().parent.resolve()
     if os.environ.get(WORK_VARIABLE):  # which several studies may share
         stage += f".{hashlib.sha256(bytes(study)).hexdigest()[:8]}"
@@ -79,16 +79,20 @@ def _note_use(stage: str, name: str) -> Path:
 
 @dataclass(frozen=True)
 class Entry:
+    """One result in the work store, finished or not."""
+
     folder: Path
     size_bytes: int
     in_use: bool  # by the last finished run of some stage, or by a run since
 
     @property
     def kind(self) -> str:
+        """What it holds, such as `tiles` or `maps`."""
         return self.folder.parent.name
 
 
 def list_entries(store: Path) -> list[Entry]:
+    """Every entry of a work store, with its size."""
     used = {use.name for use in store.glob(f"{USES_FOLDER}/*/*")}
     return [
         Entry(folder, _size_bytes(folder), _use_name(folder) in used)
@@ -98,7 +102,7 @@ def list_entries(store: Path) -> list[Entry]:
 
 
 def remove(entry: Entry) -> bool:
-    """False if it is being computed, or a run has asked for it since it was listed."""
+    """Deletes an entry. Returns False if it is being computed, or a run has just asked for it."""
     if any(entry.folder.parents[1].glob(f"{USES_FOLDER}/*/{_use_name(entry.folder)}")):
         return False
     try:

@@ -1,0 +1,134 @@
+"""Splits Python source into its top-level definitions, and reduces each to what it does."""
+
+import ast
+import builtins
+import re
+import threading
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple
+
+ON_IMPORT = "<on import>"  # the name of statements that may act on anything in their file
+_AS_SCRIPT = "<as a script>"
+_DEFINES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+_PARSING = threading.Lock()  # Python 3.11 raises SystemError if two threads build a syntax tree
+
+DottedName = tuple[str, ...]
+
+
+class Import(NamedTuple):
+    """What an imported name stands for."""
+
+    level: int  # the number of leading dots
+    parts: DottedName
+
+
+class Module(NamedTuple):
+    """The top-level statements of one file."""
+
+    statements: dict[str, list[ast.stmt]]  # by the name that they define
+    reduced: dict[str, list[ast.stmt]]  # the same, without what cannot alter a result
+    imports: dict[str, list[Import]]  # by the name that they give to the whole file
+
+    def name_at(self, line: int) -> str:
+        """The name of the definition that holds a line, or follows its decorator."""
+        ends = ((s.end_lineno or 0, name) for name, own in self.statements.items() for s in own)
+        return min((end, name == ON_IMPORT, name) for end, name in ends if end >= line)[-1]
+
+
+def parse_module(source: bytes, is_library: Callable[[Import], bool]) -> Module:
+    """The definitions in a file's source. `is_library` tells others' code from the study's."""
+    with _PARSING:
+        tree, copy = ast.parse(source), ast.parse(source)
+    imports = imports_in(each for each in tree.body if not isinstance(each, _DEFINES))
+    libraries = {name for name, found in imports.items() if all(map(is_library, found))}
+    statements, reduced = defaultdict(list), defaultdict(list)
+    for statement, duplicate in zip(tree.body, copy.body, strict=True):
+        if (meaning := _Reducer().visit(duplicate)) is not None:
+            for name in set(_names_defined(statement, libraries)):
+                statements[name].append(statement)
+                reduced[name].append(meaning)
+    return Module(dict(statements), dict(reduced), imports)
+
+
+def imports_in(statements: Iterable[ast.stmt]) -> dict[str, list[Import]]:
+    """The imports at any depth of some statements, by the name that they give."""
+    imports = defaultdict(list)
+    for node in nodes(statements):
+        for alias in node.names if isinstance(node, ast.Import | ast.ImportFrom) else []:
+            start = getattr(node, "module", None) or ""
+            parts = tuple(filter(None, f"{start}.{alias.name}".split(".")))
+            if isinstance(node, ast.Import) and not alias.asname:  # `import a.b` gives the name a
+                parts = parts[:1]
+            imports[alias.asname or parts[-1]].append(Import(getattr(node, "level", 0), parts))
+    return dict(imports)
+
+
+def nodes(trees: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node of some syntax trees."""
+    return (node for tree in trees for node in ast.walk(tree))
+
+
+def dotted_names(trees: Iterable[ast.AST]) -> Iterator[DottedName]:
+    """Each name in some syntax trees with the attributes that follow it, type hints included."""
+    for node in trees:
+        attributes: DottedName = ()
+        while isinstance(node, ast.Attribute):
+            attributes = node.attr, *attributes
+            node = node.value
+        if isinstance(node, ast.Name):
+            yield node.id, *attributes
+        hint = getattr(node, "annotation", None) or getattr(node, "returns", None)
+        for text in strings([hint] if hint else []):
+            yield from ((name,) for name in re.findall(r"\w+", text))
+        yield from dotted_names(ast.iter_child_nodes(node))
+
+
+def strings(trees: Iterable[ast.AST]) -> list[str]:
+    """The string literals in some syntax trees."""
+    values = (node.value for node in nodes(trees) if isinstance(node, ast.Constant))
+    return [value for value in values if isinstance(value, str)]
+
+
+def _names_defined(statement: ast.stmt, libraries: set[str]) -> list[str]:
+    inner = list(ast.walk(statement))
+    if isinstance(statement, _DEFINES):
+        names = [name for node in inner if isinstance(node, ast.Global) for name in node.names]
+        # A decorator of the study's own may put the function in a table, where no name leads to it.
+        decorators = [getattr(each, "func", each) for each in statement.decorator_list]
+        if {name[0] for name in dotted_names(decorators)} - libraries - set(dir(builtins)):
+            names.append(ON_IMPORT)
+        return [statement.name, *names]
+    stores = [node for node in inner if isinstance(getattr(node, "ctx", None), ast.Store)]
+    names = [node.id for node in stores if isinstance(node, ast.Name)]
+    names += [node.name for node in inner if isinstance(node, _DEFINES)]
+    changes_objects = any(isinstance(node, ast.Attribute | ast.Subscript) for node in stores)
+    match statement:
+        case ast.Assign() | ast.AnnAssign() if not changes_objects:
+            return names
+        case ast.If(test=ast.Compare(left=ast.Name("__name__"))) if not changes_objects:
+            return [*names, _AS_SCRIPT]
+    return [*names, ON_IMPORT]
+
+
+class _Reducer(ast.NodeTransformer):
+    """Removes what cannot alter a result. A statement that is left with nothing becomes None."""
+
+    def visit(self, node: ast.AST) -> Any:
+        match node:
+            case ast.Import() | ast.ImportFrom() | ast.Expr(ast.Constant()) | ast.Pass():
+                return None
+            case ast.If(test=ast.Name("TYPE_CHECKING"), orelse=[]):
+                return None
+            case ast.Expr(ast.Call(ast.Name("print"), shown, [])):
+                if not any(isinstance(each, ast.Call | ast.NamedExpr) for each in nodes(shown)):
+                    return None
+            case ast.Raise(exc=ast.Call() as error):
+                error.args, node.cause = [], None
+            case ast.FunctionDef():
+                node.returns = None
+            case ast.arg():
+                node.annotation = None
+            case ast.Constant():
+                node.kind = None  # the u of u"text"
+        return self.generic_visit(node)
