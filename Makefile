@@ -14,8 +14,10 @@ export PATH := $(BIN):$(PATH)
 .PHONY: repro test quick-test lint deps venv lock
 
 repro: venv
+	$(if $(GPU),@"$(BIN)/python" -m lungtmb.learning.device)
 	@"$(BIN)/python" -m lungtmb.pipeline.recovery
-	"$(BIN)/dvc" repro
+	LUNGTMB_TIMINGS_FOLLOW=1 "$(BIN)/dvc" repro
+	@"$(BIN)/python" -m lungtmb.pipeline.timings
 
 test: venv
 	"$(BIN)/pytest" $(TWO_CORES)

@@ -5,6 +5,7 @@ import gc
 import os
 import signal
 import sys
+from importlib import import_module
 
 _INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
 _SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
@@ -26,3 +27,4 @@ if sys.argv[0] == "-m":  # `python -m stages.NAME`, and not an import
     # Libraries make millions of lasting objects, which the collector would search again and again.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
+    import_module("lungtmb.pipeline.timings")  # which starts the clock

@@ -1,9 +1,11 @@
 """Runs a stage's tasks on a Dask cluster whose workers share the study's file system."""
 
+import asyncio
+import logging
 import os
 import uuid
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Executor, ThreadPoolExecutor
 from contextlib import chdir, contextmanager
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -11,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import cloudpickle
-from distributed import Client, KilledWorker
+from distributed import Client, KilledWorker, Security, rpc
 
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.code import LIBRARY_DIGEST, adopt_script, running_script
@@ -20,7 +22,7 @@ from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_
 _CONNECT_TIMEOUT_S = 15
 _SHARED_VARIABLES = [
     *("DVC_ROOT", WORK_VARIABLE, STAGE_VARIABLE),
-    *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS"),
+    *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTEROP_THREADS"),
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
 # A worker goes on running the modules that it first loaded.
@@ -80,18 +82,38 @@ def portable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
 @contextmanager
 def cluster_executor(address: str) -> Iterator[Executor]:
     """An executor on the cluster whose scheduler is at `address`."""
+    # Dask would add tracebacks of its own to the messages below.
+    for name in ("distributed", "distributed.client"):
+        logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
+        asyncio.run(asyncio.wait_for(_greet_scheduler(address), _CONNECT_TIMEOUT_S))
         client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise LungtmbError(
-            f"No Dask scheduler answers at {address}. Start it, or unset {SCHEDULER_VARIABLE}."
+            f"No Dask scheduler answers at {address}. Start one, and set {SCHEDULER_VARIABLE} to "
+            "the tcp:// address that it prints (usually port 8786, and not the dashboard's 8787). "
+            "Or unset it, to work on this machine."
         ) from error
     with client:  # closing it cancels whatever is left
-        if not client.nthreads():
-            print(f"Waiting for a worker to join {address}.")
         try:
+            if not client.nthreads():
+                print(f"Waiting for a worker to join {address}.")
             yield client.get_executor(pure=False)
         except KilledWorker as error:
             raise LungtmbError(
                 "Dask workers keep dying on one task. Give them more memory, and run again."
             ) from error
+        except Exception as error:
+            if client.status == "running" and not isinstance(error, CancelledError):
+                raise
+            raise LungtmbError(
+                f"The Dask scheduler at {address} stopped answering. Start it and its workers, "
+                "and run again: the work that was finished is kept."
+            ) from error
+
+
+async def _greet_scheduler(address: str) -> None:
+    """Returns once a scheduler has answered. A `Client` would wait on any other port for ever."""
+    async with rpc(address, connection_args=Security().get_connection_args("client")) as server:
+        if (await server.identity())["type"] != "Scheduler":
+            raise ValueError("another part of Dask answers")

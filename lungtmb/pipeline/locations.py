@@ -33,3 +33,21 @@ def data_docs_folder(stage: str) -> Path:
 def inputs_folder(source: str) -> Path:
     """The folder that the names under `inputs` in `params.yaml` are relative to."""
     return output_folder("synthesize") if source == SYNTHETIC else local_folder() / "inputs"
+
+
+def warn_if_experiments_would_hang(study: Path) -> None:
+    """Prints a warning if DVC cannot run experiments in copies of the study, as its queue does.
+
+    DVC writes the path of its cache into each copy as ASCII, and its queue hides the error.
+    """
+    if str(study.resolve()).isascii():
+        return
+    from dvc.config import Config
+
+    cache = Config(str(study / ".dvc"))["cache"].get("dir")
+    if not (cache and cache.isascii()):
+        print(
+            f"The path {study.resolve()} has an accent or another character outside ASCII. There "
+            "`dvc exp run --queue` hangs and `--temp` fails, though `dvc repro` and plain "
+            "`dvc exp run` work. To use them, move the study to a path without such characters."
+        )

@@ -2,34 +2,53 @@
 
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import partial
 
 from rich.console import Console
-from rich.progress import track
+from rich.progress import BarColumn, Progress, TextColumn
 
 from lungtmb.errors import InputError, Item, Result, each_or_all_faults
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE
+from lungtmb.pipeline.timings import duration
 
-LOG_INTERVAL_S = 20
 THREADS_VARIABLE = "LUNGTMB_THREADS"
 MOST_THREADS = 16
+LOG_INTERVAL_S = 20
+_BAR_INTERVAL_S = 0.25
+_PACE_INTERVALS = 30  # the time left follows the pace over this many intervals of the log
 
 
-def with_progress(items: Iterable[Item], total: int, description: str) -> Iterator[Item]:
-    """Yields `items` under a bar in a terminal, or with an occasional line in a log."""
-    console = Console(stderr=True, markup=False, highlight=False)
-    if console.is_terminal:
-        yield from track(items, description, total, console=console)
-        return
-    logged_at = time.monotonic()
-    for done, item in enumerate(items, start=1):
-        yield item
-        if done == total or time.monotonic() - logged_at > LOG_INTERVAL_S:
-            console.print(f"{description}: {done}/{total}")
-            logged_at = time.monotonic()
+def with_progress(
+    items: Iterable[Item], total: int, description: str, note: Callable[[], str] | None = None
+) -> Iterator[Item]:
+    """Yields `items` under a bar in a terminal, or with an occasional line in a log.
+
+    Both give the time left, and what `note` returns, such as the latest loss. It is called only
+    when it is shown, after an item has been dealt with.
+    """
+    console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
+    interval_s = _BAR_INTERVAL_S if console.is_terminal else LOG_INTERVAL_S
+    shown_at = time.monotonic()
+    # Only the recent pace counts, since a resumed run finds its first items in the work store.
+    marks = deque([(shown_at, 0)], _PACE_INTERVALS)
+    with _display(console, total, description) as show:
+        for done, item in enumerate(items, start=1):
+            yield item
+            now = time.monotonic()
+            if done == total or now - shown_at > interval_s:
+                since, done_then = marks[0]
+                left_s = (total - done) * (now - since) / (done - done_then)
+                left = f"about {duration(left_s)} left" if done < total else ""
+                show(done, ", ".join(filter(None, [f"{done}/{total}", note and note(), left])))
+                shown_at = now
+            if now - marks[-1][0] > LOG_INTERVAL_S:
+                if not marks[0][1]:  # the start, with its compiling and its stored items
+                    marks.clear()
+                marks.append((now, done))
 
 
 def map_with_progress(
@@ -59,10 +78,29 @@ def map_with_progress(
 
 
 def thread_count() -> int:
-    wanted = os.environ.get(THREADS_VARIABLE) or str(os.cpu_count() or 1)
+    """$LUNGTMB_THREADS, or else the cores that this job's affinity and cgroup quota allow."""
+    from dask.system import cpu_count  # here, since small stages need not wait for Dask
+
+    wanted = os.environ.get(THREADS_VARIABLE) or str(cpu_count())
     if not wanted.isdecimal() or not int(wanted):
         raise InputError(f"{THREADS_VARIABLE} must be a whole number above 0, not {wanted!r}.")
     return int(wanted)
+
+
+@contextmanager
+def _display(
+    console: Console, total: int, description: str
+) -> Iterator[Callable[[int, str], None]]:
+    """A function that shows how many items are done, and a status."""
+    if not console.is_terminal:
+        yield lambda _, status: console.print(f"{description}: {status}")
+        return
+    name, text = (
+        TextColumn(f"{{task.{x}}}", markup=False) for x in ("description", "fields[text]")
+    )
+    with Progress(name, BarColumn(), text, console=console) as bar:
+        task = bar.add_task(description, total=total, text=f"0/{total}")
+        yield lambda done, status: bar.update(task, completed=done, text=status)
 
 
 @contextmanager

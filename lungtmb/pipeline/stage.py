@@ -1,6 +1,7 @@
 """The wrapper around every DVC stage: its parameters, its folder, and skipping."""
 
 import errno
+import os
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -10,11 +11,18 @@ from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.deps import code_deps, update_deps
 from lungtmb.pipeline.files import file_md5, read_json, write_json
-from lungtmb.pipeline.locations import SYNTHETIC, inputs_folder, output_folder
+from lungtmb.pipeline.locations import (
+    SYNTHETIC,
+    inputs_folder,
+    output_folder,
+    warn_if_experiments_would_hang,
+)
 from lungtmb.pipeline.params import PARAMS_FILE, Model, lookup, parse, read_yaml
 from lungtmb.pipeline.store import recording_uses
+from lungtmb.pipeline.timings import record_timing, timings_table
 
 STATUS_FILE = "status.json"
+_TABLE_VARIABLE = "LUNGTMB_TIMINGS_FOLLOW"  # set by `make repro`, which shows them itself
 
 
 class NotRun(Exception):  # noqa: N818 - an outcome, not an error
@@ -106,11 +114,17 @@ class Stage:
 
 
 def run_stage(work: Callable[[Stage], None]) -> None:
-    """Runs the stage that `work` is named after."""
+    """Runs the stage that `work` is named after, and notes its time and memory."""
     try:
         stage = Stage(work.__name__)
+        every_stage = list(read_yaml(Path("dvc.yaml"))["stages"])
+        if stage.name == every_stage[0]:
+            warn_if_experiments_would_hang(Path())
         stage.run(work)
         stage.complete_deps()
+        record_timing(stage.name)
+        if stage.name == every_stage[-1] and _TABLE_VARIABLE not in os.environ:
+            print(timings_table(every_stage))
     except LungtmbError as error:
         sys.exit(str(error))
     except OSError as error:

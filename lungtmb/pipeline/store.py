@@ -6,7 +6,9 @@ Deleting the store costs only time.
 import hashlib
 import os
 import shutil
+import sys
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +17,12 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from lungtmb.pipeline.code import code_digest
+from lungtmb.pipeline.files import flush
 from lungtmb.pipeline.locations import STAGE_VARIABLE, WORK_VARIABLE, local_folder, work_folder
 
 USES_FOLDER = "uses"  # for each stage, an empty file for every entry that its last run asked for
+_QUIET_WAIT_S = 2
+_FLUSHING_THREADS = 16  # they only wait, and the file system serves them in one go
 
 
 def cached(
@@ -36,11 +41,14 @@ def cached(
     if entry.exists():
         return entry
     entry.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(entry.with_suffix(".lock")):
+    with _locked(entry):
         if not entry.exists():  # another experiment may have finished it while we waited
             unfinished = entry.with_suffix(".partial")
             unfinished.mkdir(exist_ok=True)
             compute(unfinished)
+            # Or a power cut could leave damaged files under the name of a finished result.
+            with ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+                list(threads.map(flush, [*unfinished.rglob("*"), unfinished]))
             unfinished.rename(entry)
     return entry
 
@@ -60,6 +68,18 @@ def recording_uses(stage: str) -> Iterator[None]:
         with suppress(FileNotFoundError):  # another experiment got there first
             if use.stat().st_mtime_ns < started_ns:
                 use.unlink()
+
+
+@contextmanager
+def _locked(entry: Path) -> Iterator[None]:
+    lock = FileLock(entry.with_suffix(".lock"))
+    try:
+        held = lock.acquire(_QUIET_WAIT_S)
+    except Timeout:
+        print(f"Waiting for another run, which is computing {entry}.", file=sys.stderr)
+        held = lock.acquire()
+    with held:
+        yield
 
 
 def _claimant(stage: str) -> str:
