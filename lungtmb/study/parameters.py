@@ -18,9 +18,10 @@ from lungtmb.slides.settings import ClassSettings, TileSettings
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.synthetic.settings import SyntheticSettings
 from lungtmb.tables.settings import TableSettings
-from lungtmb.tmb.blocks import CLINICAL_BLOCK, Feature, Kind
+from lungtmb.tmb.blocks import CLINICAL_BLOCK, can_name_a_score
 from lungtmb.tmb.settings import (
     SELECTED_MODEL,
+    WITH_CLINICAL,
     AnalysisSettings,
     ChosenFeatureSettings,
     StageTwoSettings,
@@ -92,11 +93,17 @@ class Parameters(Settings):
             raise ValueError(f"added_models: lungtmb/models has no model named {unknown.pop()}")
         for name, model in models.items():
             is_taken = name in {*RESERVED_MODEL_NAMES, CLINICAL_BLOCK, *LungCnnHisto.blocks}
-            if is_taken or Feature.of(name).kind is not Kind.SCORE or not re.fullmatch(NAME, name):
+            if is_taken or not can_name_a_score(name) or not re.fullmatch(NAME, name):
                 raise ValueError(
                     f"the image model {name!r} needs another name: in small letters, digits and "
                     "underscores, and unlike any column of the study's tables"
                 )
+            for own in (name, name + WITH_CLINICAL):
+                if name not in self.stage_two.models.get(own, [name]):
+                    raise ValueError(
+                        f"the image model {name!r} needs another name, as stage_two.models.{own} "
+                        "is a regression that does not use it"
+                    )
             parse(model.settings_type, self.added_models.get(name, {}), model.settings_key)
         return self
 
