@@ -4,6 +4,8 @@
 # for an edit finds in the work store whatever that edit cannot have changed.
 
 stages:
+  # The cohort: read, check and split the inputs
+
   check:
     desc: Refuse unknown keys and impossible values
     cmd: python -m stages.check
@@ -69,6 +71,8 @@ stages:
     params: [inputs.source, tiles]
     outs: [data/tiles]
 
+  # LungCNN-Histo: from annotations to a map of patterns on each slide
+
   train_histology:
     desc: Train the replicas of LungCNN-Histo
     cmd: python -m stages.train_histology
@@ -96,6 +100,8 @@ stages:
     params: [inputs.source, classes, tiles, map_slides]
     outs: [data/map_slides]
 
+  # The image models that learn from the cases' labels
+
   train_weak:
     desc: Train WS-S1 for each fold, and on all of them
     cmd: python -m stages.train_weak
@@ -109,7 +115,7 @@ stages:
   score_weak:
     desc: Score every case with WS-S1
     cmd: python -m stages.score_weak
-    deps: [data/split/slides.csv, data/train_weak,
+    deps: [data/split/slides.csv, data/tiles/status.json, data/train_weak,
       stages/score_weak.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning,
       lungtmb/models/embeddings, lungtmb/models/interface.py, lungtmb/models/weakly_supervised.py,
       lungtmb/models/ws_s1, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
@@ -136,13 +142,15 @@ stages:
     outs: [data/added_models]
 
   cross_validate:
-    desc: Deal the folds of nested cross-validation, and train the networks again in each
+    desc: Deal the folds of nested cross-validation, and train the image models again in each
     cmd: python -m stages.cross_validate
     deps: [data/split, data/tiles, data/train_weak/status.json, data/train_attention, data/added_models,
       stages/cross_validate.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
       lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, tables, thresholds.primary, tiles, train_weak, added_models, stage_two.nested]
     outs: [data/cross_validate]
+
+  # Stage two: regressions on image features and clinical values
 
   features:
     desc: Gather one row of features a case
@@ -162,6 +170,8 @@ stages:
       lungtmb/tmb]
     params: [inputs.source, tables, thresholds, stage_two]
     outs: [data/stage_two]
+
+  # Measurements
 
   evaluate_cohort:
     desc: Count splits and exclusions
@@ -211,16 +221,6 @@ stages:
     metrics:
       - metrics/summary/tmb.json: {cache: false}
 
-  model:
-    desc: Save all that `lungtmb predict` needs in one folder
-    cmd: python -m stages.model
-    deps: [data/split, data/tiles, data/train_histology, data/calibrate, data/train_weak, data/train_attention, data/added_models, data/features/limits.json, data/stage_two, metrics/cohort.json, metrics/histology.json, metrics/tmb.json,
-      stages/model.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
-      lungtmb/models, lungtmb/pipeline, lungtmb/prediction, lungtmb/report, lungtmb/settings.py,
-      lungtmb/slides, lungtmb/tables, lungtmb/tmb]
-    params: [inputs.source, classes, tables, thresholds, tiles, map_slides]
-    outs: [data/model]
-
   analyze_tmb:
     desc: Coefficients, calibration, triage and subgroups
     cmd: python -m stages.analyze_tmb
@@ -229,6 +229,8 @@ stages:
       lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/stats, lungtmb/tmb]
     params: [inputs.source, classes.tumor, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
+
+  # The paper's two costly studies, which are off by default
 
   search_histology:
     desc: Cross-validate settings of LungCNN-Histo, if any are listed
@@ -261,6 +263,18 @@ stages:
       lungtmb/tables, lungtmb/tuning]
     params: [inputs.source, tables, thresholds.primary, split.weak_folds, tiles, train_weak, titration, statistics]
     outs: [data/titration]
+
+  # What a study hands on: the saved model, plots and the report
+
+  model:
+    desc: Save all that `lungtmb predict` needs in one folder
+    cmd: python -m stages.model
+    deps: [data/split, data/tiles, data/train_histology, data/calibrate, data/train_weak, data/train_attention, data/added_models, data/features/limits.json, data/stage_two, metrics/cohort.json, metrics/histology.json, metrics/tmb.json,
+      stages/model.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
+      lungtmb/models, lungtmb/pipeline, lungtmb/prediction, lungtmb/report, lungtmb/settings.py,
+      lungtmb/slides, lungtmb/tables, lungtmb/tmb]
+    params: [inputs.source, classes, tables, thresholds, tiles, map_slides]
+    outs: [data/model]
 
   plots:
     desc: Write the points that `dvc plots` draws
@@ -299,7 +313,7 @@ stages:
   report:
     desc: Write the report, with its figures and tables
     cmd: python -m stages.report
-    deps: [params.yaml, data/split, data/train_histology, data/map_slides, data/train_weak, data/train_attention, data/added_models, data/features, data/stage_two, data/evaluate_histology, data/evaluate_tmb, data/analyze_tmb, data/search_histology, data/search_weak, data/titration, metrics/cohort.json, metrics/histology.json, metrics/concordance.json, metrics/tmb.json, lungtmb/report/templates/report.html, lungtmb/report/templates/report.css,
+    deps: [params.yaml, data/split, data/tiles/status.json, data/train_histology, data/map_slides, data/train_weak, data/train_attention, data/added_models, data/features, data/stage_two, data/evaluate_histology, data/evaluate_tmb, data/analyze_tmb, data/search_histology, data/search_weak, data/titration, metrics/cohort.json, metrics/histology.json, metrics/concordance.json, metrics/tmb.json, lungtmb/report/templates/report.html, lungtmb/report/templates/report.css,
       stages/report.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
       lungtmb/models, lungtmb/pipeline, lungtmb/report, lungtmb/settings.py, lungtmb/slides,
       lungtmb/stats, lungtmb/tables, lungtmb/tmb]
@@ -310,4 +324,4 @@ artifacts:
   lungtmb:
     path: data/model
     type: model
-    desc: The networks and regressions that `lungtmb predict` loads
+    desc: The image models and regressions that `lungtmb predict` loads

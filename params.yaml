@@ -63,14 +63,14 @@ tiles:
 
 train_histology:
   network:
-    context_px: 143 # what one cell sees: 143, 239, 335, 431 or 527
+    context_px: 143 # what one 8 µm patch sees: 143, 239, 335, 431 or 527
     width: 0.1 # times Inception V3's filters
     pretrained: null # or starting weights, which need width 1.0; see docs/method.md
     dropout: 0.1
     orientations: 1 # or 8: maps average over turns and flips, in eight times the time
     probe: null # or a linear model that sees further, averaged in; see docs/method.md
   replicas: 2
-  window_cells: 16 # a training window labels this many cells squared
+  window_cells: 16 # a training window labels this many patches squared
   class_balance: 1.0 # 1 centres as many windows on each class; 0 follows their areas
   fit:
     seed: 0
@@ -80,7 +80,7 @@ train_histology:
     learning_rate: 0.01 # AdamW's peak, between a warm-up and a cosine decay
     weight_decay: 0.01
     normalization_batches: 20 # from which batch-norm statistics are measured afresh
-    perturbation: # the largest change of each kind, besides the eight orientations
+    perturbation: # augmentation: the largest change of each kind, besides the eight orientations
       brightness: 0.06
       contrast: 0.19
       saturation: 0.06
@@ -92,7 +92,7 @@ calibrate:
   shrinkage: 0.01 # pulls the class weights towards 1
 
 map_slides:
-  block_cells: 128 # the side of one pass; changes only speed and memory
+  block_cells: 128 # the side of one pass, in patches; changes only speed and memory
 
 train_weak:
   network:
@@ -142,6 +142,7 @@ train_weak:
       weight_decay: 0.05
 
 # The settings of each image model that you add to lungtmb/models, under its name.
+# See docs/adding-a-model.md.
 added_models: {}
 
 # A case with less than this over all its slides gets no image-based score.

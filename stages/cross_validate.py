@@ -28,13 +28,13 @@ def cross_validate(stage: Stage) -> None:
     repeats = []
     for dealt in outer_folds(cases.assign(high=primary_target(stage).is_high(cases)), plan):
         columns = dealt.set_index("case_id").drop(columns="high")
-        for block, scores in retrained_scores(stage, dealt, plan):
+        for block, scores in _retrained_scores(stage, dealt, plan):
             columns = columns.join(scores.rename(columns=partial(fold_column, block)))
         repeats.append(columns.reset_index())
     write_frame(stage.folder / "folds.csv", pd.concat(repeats))
 
 
-def retrained_scores(
+def _retrained_scores(
     stage: Stage, dealt: pd.DataFrame, plan: NestedSettings
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """For each image model that is to be trained again, its name and its scores in each fold."""

@@ -32,12 +32,12 @@ def evaluate_histology(stage: Stage) -> None:
     metrics, confusions = zip(*map(measure, files), strict=True)
     stage.write_metrics({file.stem: each for file, each in zip(files, metrics, strict=True)})
     write_frame(stage.folder / "confusion.csv", pd.concat(confusions))
-    mean, cases, cells = None, 0, 0
+    mean, cases, patches = None, 0, 0
     if (calibration := stage.output_of("calibrate") / "cells.npz").exists():
         found, _ = measure(calibration)
-        mean, cases, cells = found["auc"]["mean"]["value"], found["cases"], found["cells"]
+        mean, cases, patches = found["auc"]["mean"]["value"], found["cases"], found["cells"]
     stage.write_summary(
-        {"calibration_auc": mean, "calibration_cases": cases, "calibration_cells": cells}
+        {"calibration_auc": mean, "calibration_cases": cases, "calibration_cells": patches}
     )
 
 

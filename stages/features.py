@@ -30,10 +30,10 @@ def features(stage: Stage) -> None:
     not_run = {name: stage.why_not_run(model.findings_in) for name, model in models.items()}
     found = {name: models[name].recorded_findings(stage) for name in models if not not_run[name]}
     cases = cases[cases.excluded.isna()]
-    cases = cases.join(measure_cases(cases.case_id, tissue, found, classes, limits), on="case_id")
+    cases = cases.join(_measure_cases(cases.case_id, tissue, found, classes, limits), on="case_id")
     for reason, count in cases.unscored.value_counts().items():
         print(f"Cases without a score ({reason}): {count}.")
-    write_frame(stage.folder / "replicas.csv", replica_fractions(found, classes))
+    write_frame(stage.folder / "replicas.csv", _replica_fractions(found, classes))
 
     declared = read_frame(stage.output_of("cohort") / "features.csv").set_index("case_id")
     cases = with_out_of_fold_scores(cases.join(declared, on="case_id"))
@@ -47,7 +47,7 @@ def features(stage: Stage) -> None:
     write_frame(stage.folder / "nested.csv", dealt)
 
 
-def measure_cases(
+def _measure_cases(
     cases: pd.Series,
     tissue: pd.DataFrame,
     found: Found,
@@ -67,8 +67,8 @@ def measure_cases(
     return pd.DataFrame(rows, index=cases)
 
 
-def replica_fractions(found: Found, classes: ClassSettings) -> pd.DataFrame:
-    """What each replica alone finds, from which a comparison learns how much retraining matters."""
+def _replica_fractions(found: Found, classes: ClassSettings) -> pd.DataFrame:
+    """The fractions that each replica alone finds, which show how much retraining matters."""
     rows = [
         {"case_id": case, "replica": replica} | fractions(patches, classes)
         for case, findings in found.get(LungCnnHisto.name, {}).items()

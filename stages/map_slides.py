@@ -1,4 +1,4 @@
-"""Maps every slide, and scores the consensus cells of Histo-Test."""
+"""Maps every slide, and scores the consensus patches of Histo-Test."""
 
 from typing import Any
 
@@ -20,11 +20,10 @@ from lungtmb.slides.tiles import tile_slide
 
 def map_slides(stage: Stage) -> None:
     class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
-
     block_cells = stage.settings("map_slides", MapSettings).block_cells
     setup = MapSetup(class_weights, block_cells)
     model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in), setup)
-    from lungtmb.models.histology.reference import score_consensus
+    from lungtmb.models.histology.reference import score_consensus  # needs TensorFlow
 
     classes = stage.settings("classes", ClassSettings)
     tiles = stage.settings("tiles", TileSettings)
@@ -50,9 +49,9 @@ def map_slides(stage: Stage) -> None:
 
     for source, rows in read_frame(stage.output_of("split") / "histo_test.csv").groupby("source"):
         annotated = annotated_slides(rows, stage.inputs, classes)
-        cells = score_consensus(annotated, model.ensemble, tiles, block_cells)
+        patches = score_consensus(annotated, model.ensemble, tiles, block_cells)
         file = stage.folder / "test_cells" / f"{source}.npz"
-        cells.save(file, classes.names, model.ensemble.classes)
+        patches.save(file, classes.names, model.ensemble.classes)
 
 
 if __name__ == "__main__":

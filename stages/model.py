@@ -60,9 +60,8 @@ def model(stage: Stage) -> None:
         "target": tables.target,
     }
     if EmbeddingsModel in ran:
-        content["encoder"] = EmbeddingsModel.read_architecture(
-            trained[EmbeddingsModel.name]
-        ).encoder
+        architecture = EmbeddingsModel.read_architecture(trained[EmbeddingsModel.name])
+        content["encoder"] = architecture.encoder
     description = Description.model_validate(content, strict=False)
     save_model(stage.folder, description, model_card(description, cohort, histology, tmb), trained)
 

@@ -39,8 +39,8 @@ def search_histology(stage: Stage) -> None:
         estimate = Estimate.undefined("the annotated cases fall in one fold")
         if len(set(folds)) > 1:
             print(f"Cross-validating LungCNN-Histo ({changes})")
-            cells = out_of_fold(slides, fold_of_case, settings, classes.names, tiles, block_cells)
-            estimate = cells.mean_auc(stage.settings("statistics", StatisticsSettings))
+            patches = out_of_fold(slides, fold_of_case, settings, classes.names, tiles, block_cells)
+            estimate = patches.mean_auc(stage.settings("statistics", StatisticsSettings))
         results.append(
             {"changes": changes, "cases": len(fold_of_case), **estimate_columns(estimate)}
         )

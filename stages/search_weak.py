@@ -10,7 +10,7 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.tuning.settings import Changes, candidates
-from lungtmb.tuning.weak import DEVELOPMENT, weak_aucs
+from lungtmb.tuning.weak import DEVELOPMENT, ws_s1_aucs
 
 
 def search_weak(stage: Stage) -> None:
@@ -32,7 +32,7 @@ def search_weak(stage: Stage) -> None:
         print(f"Cross-validating WS-S1 ({changes})")
         cases = list(WsS1.labelled_cases(stage, rows, settings).values())
         *sets, _final = training_sets(cases, folds)
-        auc = weak_aucs(sets, {DEVELOPMENT: cases}, settings, statistics)[DEVELOPMENT]
+        auc = ws_s1_aucs(sets, {DEVELOPMENT: cases}, settings, statistics)[DEVELOPMENT]
         results.append({"changes": changes, "cases": len(cases), **estimate_columns(auc)})
     write_frame(stage.folder / "aucs.csv", pd.DataFrame(results).assign(source=stage.source))
 

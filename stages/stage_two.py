@@ -13,10 +13,8 @@ from lungtmb.tmb.training import fit_at_thresholds
 
 def stage_two(stage: Stage) -> None:
     features = stage.output_of("features")
-    cases, blocks = (
-        read_frame(features / "cases.csv"),
-        blocks_from_json(read_json(features / "blocks.json")),
-    )
+    cases = read_frame(features / "cases.csv")
+    blocks = blocks_from_json(read_json(features / "blocks.json"))
     column = stage.settings("tables", TableSettings).target
     if not cases.tmb_train.any():
         raise NotRun(f"no development case has a {'target' if column else 'TMB'} value")

@@ -11,9 +11,9 @@ from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.tuning.settings import TitrationSettings
-from lungtmb.tuning.weak import DEVELOPMENT, share_of, weak_aucs
+from lungtmb.tuning.weak import DEVELOPMENT, share_of, ws_s1_aucs
 
-SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
+_SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 
 
 def titration(stage: Stage) -> None:
@@ -29,7 +29,7 @@ def titration(stage: Stage) -> None:
     settings = WsS1.settings(stage)
     subsets = {
         subset: [*WsS1.labelled_cases(stage, rows[rows[split]], settings).values()]
-        for subset, split in SPLIT_OF_SUBSET.items()
+        for subset, split in _SPLIT_OF_SUBSET.items()
     }
     results = []
     for share in sorted(set(shares)):
@@ -37,7 +37,7 @@ def titration(stage: Stage) -> None:
         kept = share_of(subsets[DEVELOPMENT], share, settings.fit.seed)
         sets = training_sets(kept, stage.settings("split.weak_folds", int))
         sizes = {"share": share, "cases_per_model": np.mean([len(each) for each in sets[:-1]])}
-        aucs = weak_aucs(sets, subsets, settings, stage.settings("statistics", StatisticsSettings))
+        aucs = ws_s1_aucs(sets, subsets, settings, stage.settings("statistics", StatisticsSettings))
         results += [
             {**sizes, "subset": name, "cases": len(subsets[name]), **estimate_columns(auc)}
             for name, auc in aucs.items()

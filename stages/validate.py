@@ -1,4 +1,4 @@
-"""The gate. Its output is only its status, so a cohort that passes again retrains nothing."""
+"""Checks the cohort. It writes only a status, so a cohort that passes again retrains nothing."""
 
 from lungtmb.cohort.expectations import cohort_suites, faults_of_thresholds
 from lungtmb.cohort.gate import enforce

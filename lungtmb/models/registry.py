@@ -1,6 +1,7 @@
 """The registry through which the rest of lungtmb finds the image models.
 
-To add one, put a file in this folder that defines a subclass of `WeaklySupervised`.
+To add one, put a file in this folder that defines a subclass of `WeaklySupervised`, as
+docs/adding-a-model.md shows.
 """
 
 import pkgutil
@@ -12,7 +13,7 @@ from lungtmb.errors import LungtmbError
 from lungtmb.models.interface import ImageModel
 from lungtmb.models.weakly_supervised import WeaklySupervised
 
-BUILT_IN = ["histology", "ws_s1", "embeddings"]
+_BUILT_IN = ["histology", "ws_s1", "embeddings"]
 
 
 @cache
@@ -25,10 +26,15 @@ def image_models() -> dict[str, type[ImageModel]]:
     for _, name, is_package in pkgutil.iter_modules(models.__path__):
         module = import_module(f".{name}.model" if is_package else f".{name}", models.__name__)
         for value in vars(module).values():
-            is_model = isinstance(value, type) and issubclass(value, ImageModel)
-            if is_model and "name" in vars(value) and found.setdefault(value.name, value) != value:
-                raise LungtmbError(f"Two image models are named {value.name}. Rename one.")
-    return {name: found[name] for name in BUILT_IN} | found
+            if isinstance(value, type) and issubclass(value, ImageModel) and "name" in vars(value):
+                if (first := found.setdefault(value.name, value)) is not value:
+                    raise LungtmbError(
+                        f"{first.__module__} and {value.__module__} each define an image model "
+                        f"named {value.name}. Give yours another name."
+                    )
+                if value.name not in _BUILT_IN:
+                    _check_complete(value)
+    return {name: found[name] for name in _BUILT_IN} | found
 
 
 def weakly_supervised_models() -> dict[str, type[WeaklySupervised]]:
@@ -40,4 +46,18 @@ def weakly_supervised_models() -> dict[str, type[WeaklySupervised]]:
 def added_models() -> dict[str, type[WeaklySupervised]]:
     """The image models that are not built in, by their names."""
     every = weakly_supervised_models().items()
-    return {name: model for name, model in every if name not in BUILT_IN}
+    return {name: model for name, model in every if name not in _BUILT_IN}
+
+
+def _check_complete(model: type[ImageModel]) -> None:
+    if not issubclass(model, WeaklySupervised):
+        raise LungtmbError(f"The image model {model.name} must be a subclass of WeaklySupervised.")
+    trains_itself = any(
+        "train_members" in vars(c) for c in model.mro() if c is not WeaklySupervised
+    )
+    needed = ["title", "summary"] + ([] if trains_itself else ["train_member"])
+    if lacking := [key for key in needed if not hasattr(model, key)] + [*model.__abstractmethods__]:
+        raise LungtmbError(
+            f"The image model {model.name} lacks {' and '.join(lacking)}. "
+            "See docs/adding-a-model.md."
+        )

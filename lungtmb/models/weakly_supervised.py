@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import combinations_with_replacement
-from math import nan
+from math import isfinite, nan
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import pandas as pd
 
 from lungtmb.cohort.folds import MIN_CASES_PER_CLASS
+from lungtmb.errors import LungtmbError
 from lungtmb.models.interface import Architecture, CaseImages, Findings, ImageModel, MapSetup
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame
@@ -24,7 +25,7 @@ from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.settings import TileSettings
 
-ADDED_STAGE = "added_models"
+_ADDED_STAGE = "added_models"
 LOGITS_FILE = "logits.json"
 
 Slides = Sequence[Any]  # of one case: each a `TiledSlide` or `Embeddings`, as the model `reads`
@@ -40,26 +41,33 @@ class LabelledCase:
 
 
 TrainingSets = Sequence[Sequence[LabelledCase]]
+Trainer = Callable[[Sequence[LabelledCase], Any, Path], None]  # from cases and settings to a file
 
 
 class FoldArchitecture(Architecture):
-    """A member for each fold. Without a final one, stage two averages their probabilities."""
+    """The architecture of a model with a member for each fold.
+
+    Without a final member, stage two averages the probabilities that the folds give.
+    """
 
     final: bool = False  # whether a last member was trained on all the folds
 
 
 class AddedArchitecture(FoldArchitecture):
-    """That of a model that defines none of its own."""
+    """The architecture of an added model that defines none of its own."""
 
     settings: dict[str, Any]  # its section of params.yaml, as it was trained
 
 
 class WeaklySupervised(ImageModel):
-    """The base of a new model, which needs a `name`, `title`, `summary` and two methods.
+    """An image model whose score is the block of stage two that bears its name.
 
-    Its score is the block of stage two that bears its name.
+    A new one needs a `name`, `title`, `summary`, `train_member` and `logits`. See
+    docs/adding-a-model.md.
     """
 
+    # A function outside the class, so that only an edit to what it runs trains the model again.
+    train_member: ClassVar[Trainer]
     member = "fold"
     architecture_type: ClassVar[type[Architecture]] = AddedArchitecture
     # Whether a study fits it alone and with clinical values, even if params.yaml does not say so.
@@ -67,9 +75,9 @@ class WeaklySupervised(ImageModel):
 
     def __init_subclass__(cls) -> None:
         if name := vars(cls).get("name"):
-            folder = f"{ADDED_STAGE}/{name}"
+            folder = f"{_ADDED_STAGE}/{name}"
             usual = {"trained_in": folder, "findings_in": folder, "blocks": (name,)}
-            for key, value in (usual | {"settings_key": f"{ADDED_STAGE}.{name}"}).items():
+            for key, value in (usual | {"settings_key": f"{_ADDED_STAGE}.{name}"}).items():
                 setattr(cls, key, vars(cls).get(key, value))
 
     def __init__(self, members: Sequence[Path], architecture: Any) -> None:
@@ -79,21 +87,24 @@ class WeaklySupervised(ImageModel):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.members, self.architecture)  # a Dask worker loads it anew
 
-    @classmethod
-    @abstractmethod
-    def train_members(cls, sets: TrainingSets, settings: Any) -> list[Path]:
-        """For each set of cases, the file of a member that learnt from it. Call `train_each`."""
-
     @abstractmethod
     def logits(self, slides: Slides) -> list[float]:
-        """A case's score from each member. Their scales must be alike, as log odds are."""
+        """A case's score from each member, or none at all if it has too little tissue.
+
+        The members' scales must be alike, as log odds are.
+        """
+
+    @classmethod
+    def train_members(cls, sets: TrainingSets, settings: Any) -> list[Path]:
+        """For each set of cases, the file of a member that learnt from it."""
+        return cls.train_each(sets, settings, cls.train_member)
 
     @classmethod
     def train_each(
         cls,
         sets: TrainingSets,
         settings: Any,
-        train: Callable[[Sequence[LabelledCase], Any, Path], None],
+        train: Trainer,
         environment: Callable[[], object] = tuple,
     ) -> list[Path]:
         """Calls `train(cases, settings, file)` for each set whose member the work store lacks.
@@ -137,7 +148,7 @@ class WeaklySupervised(ImageModel):
         return cls([folder / name for name in cls.files(architecture, set())], architecture)
 
     def examine(self, case: CaseImages) -> Findings:
-        logits = self._logits_if_readable(getattr(case, self.reads))
+        logits = self._checked_logits(getattr(case, self.reads))
         lacks_final = logits and not self.architecture.final
         return Findings(logits={self.name: [*logits, nan] if lacks_final else logits})
 
@@ -145,7 +156,7 @@ class WeaklySupervised(ImageModel):
         """Scores every case of a study, and writes `logits.json` into `folder`."""
 
         def score(rows: pd.DataFrame) -> list[float]:
-            return self._logits_if_readable(self.slides_of(stage, rows))
+            return self._checked_logits(self.slides_of(stage, rows))
 
         cases = dict(list(self.slide_rows(stage, "slides.csv").groupby("case_id")))
         logits = map_inference(score, list(cases.values()), f"{self.title}, scores")
@@ -214,13 +225,19 @@ class WeaklySupervised(ImageModel):
             task = f"{cls.title}, scores without folds {first} and {second}"
             unseen = {name: case for name, case in cases.items() if case.fold in (first, second)}
             slides = [case.slides for case in unseen.values()]
-            logits = map_inference(cls([member], architecture).logits, slides, task)
-            for (name, case), (logit,) in zip(unseen.items(), logits, strict=True):
-                scores.loc[name, second if case.fold == first else first] = logit
+            logits = map_inference(cls([member], architecture)._checked_logits, slides, task)
+            for (name, case), own in zip(unseen.items(), logits, strict=True):
+                scores.loc[name, second if case.fold == first else first] = own[0] if own else nan
         return scores
 
-    def _logits_if_readable(self, slides: Slides) -> list[float]:
-        return list(map(float, self.logits(slides))) if self._is_readable(slides) else []
+    def _checked_logits(self, slides: Slides) -> list[float]:
+        logits = list(map(float, self.logits(slides))) if self._is_readable(slides) else []
+        if len(logits) not in (0, len(self.members)) or not all(map(isfinite, logits)):
+            raise LungtmbError(
+                f"The image model {self.name} scored a case as {logits}. Its `logits` must give "
+                f"one finite number for each of its {len(self.members)} members."
+            )
+        return logits
 
     @classmethod
     def _is_readable(cls, slides: Slides) -> bool:
@@ -250,7 +267,7 @@ def why_untrainable(sets: TrainingSets) -> str | None:
 def _stored_member(
     kind: str,
     file_name: str,
-    train: Callable[[Sequence[LabelledCase], Any, Path], None],
+    train: Trainer,
     settings: Any,
     environment: Callable[[], object],
     cases: Sequence[LabelledCase],

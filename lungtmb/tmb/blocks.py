@@ -12,12 +12,19 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK
+from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK, LEVELS
 from lungtmb.models.histology.model import PATTERNS_BLOCK, SPATIAL_BLOCK, LungCnnHisto
 from lungtmb.models.registry import weakly_supervised_models
 
 CLINICAL_BLOCK = "clinical"
 _FRACTION_PREFIX, _SPATIAL_PREFIX = "fraction_", "spatial_"
+# Beside the features, in the tables of cases and of nested cross-validation.
+_OTHER_COLUMNS = {
+    *("burden", "split", "in_tables", "excluded", "held_out", "unscored", "tissue_mm2"),
+    *("histo_train", "histo_calibration", "histo_test", "ws_train", "weak_fold", "stage_two_fold"),
+    *("repeat", "fold", "by_site", "annotated", "model", "probability"),
+    *(f"{name}_{level}" for name, levels in LEVELS.items() for level in levels),
+}
 
 
 class Kind(Enum):
@@ -54,6 +61,7 @@ class Feature:
 
     @property
     def is_from_maps(self) -> bool:
+        """Whether it is measured on LungCNN-Histo's maps."""
         return self.kind in (Kind.FRACTION, Kind.SPATIAL)
 
 
@@ -85,6 +93,12 @@ def fold_columns(columns: Iterable[str]) -> dict[str, list[str]]:
         if match and Feature.of(match[1]).kind is Kind.SCORE:
             found.setdefault(match[1], []).append(column)
     return found
+
+
+def can_name_a_score(name: str) -> bool:
+    """Whether an image model of this name would have its columns to itself."""
+    is_taken = name in _OTHER_COLUMNS or fold_columns([name])
+    return not is_taken and Feature.of(name).kind is Kind.SCORE
 
 
 def with_out_of_fold_scores(cases: pd.DataFrame) -> pd.DataFrame:

@@ -13,6 +13,8 @@ from lungtmb.tmb.regression import Design, Regression
 
 @dataclass(frozen=True)
 class TmbModel:
+    """A fitted regression of stage two, with the probability at which it makes its call."""
+
     regression: Regression
     operating_point: float  # TMB-high is called at this probability and above
     training_cases: int
@@ -29,12 +31,13 @@ def score_case(features: Mapping[str, Any], models: Mapping[str, TmbModel]) -> d
 
 
 def missing_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
+    """The model's inputs for which the case has no value."""
     first = _versions(features)[0]
     return [name for name in model.regression.inputs if pd.isna(first.get(name))]
 
 
 def fold_probabilities(features: Mapping[str, Any], model: TmbModel) -> list[float]:
-    """The probability with each fold's networks in place of the final ones."""
+    """The probability with each fold's members of the image models in place of the final ones."""
     return _probabilities(_by_fold(features), model)
 
 
@@ -62,8 +65,9 @@ def _designs(versions: list[dict[str, Any]], model: TmbModel) -> list[Design]:
 
 def _versions(features: Mapping[str, Any]) -> list[dict[str, Any]]:
     """The features as they are; or for a model saved without final networks, each fold's."""
-    lacks_final = any(pd.isna(features.get(score)) for score in fold_columns(features))
-    return _by_fold(features) if lacks_final else [dict(features)]
+    # One final score is enough: a case may lack the images that another model reads.
+    has_final = any(pd.notna(features.get(score)) for score in fold_columns(features))
+    return [dict(features)] if has_final else _by_fold(features)
 
 
 def _by_fold(features: Mapping[str, Any]) -> list[dict[str, Any]]:

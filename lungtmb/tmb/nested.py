@@ -10,32 +10,25 @@ import pandas as pd
 from lungtmb.cohort.folds import Folds, Labels, case_folds, site_folds, smaller_class, units
 from lungtmb.cohort.target import Target
 from lungtmb.pipeline.parallel import with_progress
-from lungtmb.tmb.blocks import (
-    Available,
-    Blocks,
-    Kind,
-    fold_column,
-    fold_columns,
-    of_kind,
-)
+from lungtmb.tmb.blocks import Available, Blocks, Kind, fold_column, fold_columns, of_kind
 from lungtmb.tmb.regression import Design
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 from lungtmb.tmb.training import model_inputs, tune
 
-MIN_SITES = 3  # fewer give no interval worth having
-MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
-KEPT_COLUMNS = ["case_id", "site", "annotated", "tmb_test", "high", "by_site", "repeat", "fold"]
+_MIN_SITES = 3  # fewer give no interval worth having
+_MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
+_KEPT_COLUMNS = ["case_id", "site", "annotated", "tmb_test", "high", "by_site", "repeat", "fold"]
 
 
 def outer_folds(cases: pd.DataFrame, plan: NestedSettings) -> Iterator[pd.DataFrame]:
     """For each repeat, the cases that take part, with their `fold`. `cases` needs `high`."""
     cases = cases[cases.ws_train | (cases.tmb_test & (plan.cases == "all"))]
-    by_site = cases.site.nunique() >= MIN_SITES
+    by_site = cases.site.nunique() >= _MIN_SITES
     # With a fold for each site, every repeat would be the same.
     fixed = by_site and len(set(units(cases.site))) <= plan.folds
     for repeat in range(1 if fixed else plan.repeats or 0):
         rng = np.random.default_rng([plan.seed, repeat])
-        if repeat == 0 and _networks_folds_suit(cases, plan.folds, by_site):
+        if repeat == 0 and _own_folds_suit(cases, plan.folds, by_site):
             folds = cases.weak_fold.to_numpy(int)  # whose models are trained already
         elif by_site:
             folds = site_folds(cases.site, plan.folds, rng)
@@ -77,7 +70,7 @@ def nested_predictions(
 ) -> pd.DataFrame:
     """A row for each repeat, model and case that was dealt a fold and has the model's `inputs`.
 
-    `cases` needs `high`. `dealt` holds the `outer_folds`, and for each network its scores without
+    `cases` needs `high`. `dealt` holds the `outer_folds`, and each image model's scores without
     each fold. The probability is empty if the other folds held too few cases of a class.
     """
     own_scores = [name for names in fold_columns(cases).values() for name in names]
@@ -88,7 +81,7 @@ def nested_predictions(
         usable = cases.dropna(subset=inputs[model]).merge(folds, on="case_id")
         rng = np.random.default_rng([settings.nested.seed, repeat, 1])
         predicted = pd.concat(_out_of_fold(model, usable, inputs[model], settings, rng))
-        parts.append(usable[KEPT_COLUMNS].assign(model=model, probability=predicted))
+        parts.append(usable[_KEPT_COLUMNS].assign(model=model, probability=predicted))
     return pd.concat(parts)
 
 
@@ -104,7 +97,7 @@ def _out_of_fold(
         scored = cases.assign(**{block: cases.get(fold_column(block, fold)) for block in retrained})
         kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]
         labels = kept.high.to_numpy()
-        if smaller_class(labels) < MIN_CASES_PER_CLASS or scored[inputs].isna().any(axis=None):
+        if smaller_class(labels) < _MIN_CASES_PER_CLASS or scored[inputs].isna().any(axis=None):
             yield pd.Series(np.nan, tested.index)
             continue
         inner = _inner_folds(kept.site, labels, settings.nested.folds, rng)
@@ -116,11 +109,11 @@ def _inner_folds(sites: pd.Series, labels: Labels, count: int, rng: np.random.Ge
     """By site too, so that the penalty suits new sites, unless a fit would then lack a class."""
     folds = site_folds(sites, count, rng)
     fits = all(len(set(folds[labels == side])) > 1 for side in (False, True))
-    return folds if fits and sites.nunique() >= MIN_SITES else case_folds(labels, count, rng)
+    return folds if fits and sites.nunique() >= _MIN_SITES else case_folds(labels, count, rng)
 
 
-def _networks_folds_suit(cases: pd.DataFrame, count: int, by_site: bool) -> bool:
-    """Whether the networks' own folds are as many, cover every case, and treat sites alike."""
+def _own_folds_suit(cases: pd.DataFrame, count: int, by_site: bool) -> bool:
+    """Whether the image models' folds are as many, cover every case, and treat sites alike."""
     sites_are_whole = (cases.groupby("site").weak_fold.nunique() == 1).all()
     complete = cases.weak_fold.notna().all() and cases.weak_fold.nunique() == count
     return bool(complete and (sites_are_whole or not by_site))

@@ -13,13 +13,14 @@ from lungtmb.cohort.settings import LEVELS
 
 Matrix = NDArray[np.float64]
 
-INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
-OVER_15Y, WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
-UNTIMED = "smoking_former"
+_INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
+_OVER_15Y, _WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
+_UNTIMED = "smoking_former"
 
 
 def input_of(column: str) -> str:
-    return INPUT_OF_LEVEL.get(column, column)
+    """The input that a numeric column stands for, such as `sex` for `sex_male`."""
+    return _INPUT_OF_LEVEL.get(column, column)
 
 
 @dataclass(frozen=True)
@@ -31,9 +32,9 @@ class Design:
 
     @classmethod
     def of(cls, cases: Mapping[str, Any], inputs: Sequence[str]) -> "Design":
-        """`cases` maps each input to one case's value, or to a column of them.
+        """The design of these inputs, in which a reference level has no column.
 
-        A reference level has no column.
+        `cases` maps each input to one case's value, or to a column of them.
         """
         columns = {}
         for name in inputs:
@@ -48,37 +49,50 @@ class Design:
 
     @property
     def inputs(self) -> list[str]:
+        """The inputs that the columns stand for, each once."""
         return list(dict.fromkeys(map(input_of, self.columns)))
 
     def rows(self, index: NDArray[Any]) -> "Design":
+        """The design of some of the cases."""
         return Design(self.columns, self.values[index])
 
     def only(self, inputs: Collection[str]) -> "Design":
+        """The design of some of the inputs."""
         kept = [i for i, column in enumerate(self.columns) if input_of(column) in inputs]
         return Design([self.columns[i] for i in kept], self.values[:, kept])
 
     def over_15y_share(self) -> float | None:
-        """Among former smokers whose time is known; None unless both levels occur."""
+        """The share who quit over 15 years ago, among former smokers whose time is known.
+
+        It is None unless both levels occur.
+        """
         totals = dict(zip(self.columns, self.values.sum(axis=0), strict=True))
-        over, within = totals.get(OVER_15Y, 0), totals.get(WITHIN_15Y, 0)
+        over, within = totals.get(_OVER_15Y, 0), totals.get(_WITHIN_15Y, 0)
         return float(over / (over + within)) if over and within else None
 
     def with_former_smokers_resolved(self, over_15y_share: float | None) -> "Design":
-        """An untimed former smoker is a mixture of the timed levels; without both, all merge."""
-        if UNTIMED not in self.columns:
+        """The design in which an untimed former smoker is a mixture of the two timed levels.
+
+        Without a share, all former smokers merge into one level.
+        """
+        if _UNTIMED not in self.columns:
             return self
         columns = dict(zip(self.columns, self.values.T, strict=True))
         if over_15y_share is None:
-            columns[UNTIMED] = columns[UNTIMED] + columns.pop(OVER_15Y) + columns.pop(WITHIN_15Y)
+            columns[_UNTIMED] = (
+                columns[_UNTIMED] + columns.pop(_OVER_15Y) + columns.pop(_WITHIN_15Y)
+            )
         else:
-            untimed = columns.pop(UNTIMED)
-            columns[OVER_15Y] = columns[OVER_15Y] + over_15y_share * untimed
-            columns[WITHIN_15Y] = columns[WITHIN_15Y] + (1 - over_15y_share) * untimed
+            untimed = columns.pop(_UNTIMED)
+            columns[_OVER_15Y] = columns[_OVER_15Y] + over_15y_share * untimed
+            columns[_WITHIN_15Y] = columns[_WITHIN_15Y] + (1 - over_15y_share) * untimed
         return Design(list(columns), np.column_stack(list(columns.values())))
 
 
 @dataclass(frozen=True)
 class Regression:
+    """A fitted ridge logistic regression, with the scaling of its training cases."""
+
     inputs: list[str]
     inverse_penalty: float
     coefficients: dict[str, float]  # for each standard deviation of the training cases
@@ -89,6 +103,7 @@ class Regression:
 
     @classmethod
     def fit(cls, design: Design, labels: NDArray[np.bool_], inverse_penalty: float) -> "Regression":
+        """The regression of `labels` on `design`. `inverse_penalty` is scikit-learn's C."""
         share = design.over_15y_share()
         design = design.with_former_smokers_resolved(share)
         means, scales = design.values.mean(axis=0), design.values.std(axis=0)
@@ -106,15 +121,20 @@ class Regression:
         )
 
     def standardised(self, design: Design) -> Matrix:
-        """One column for each coefficient, found by name: a saved model outlives any order."""
+        """The standardised values, with one column for each coefficient.
+
+        Columns are found by name, as a saved model outlives any order.
+        """
         design = design.only(self.inputs).with_former_smokers_resolved(self.over_15y_share)
         values = design.values[:, [design.columns.index(name) for name in self.coefficients]]
         return (values - self.means) / self.scales
 
     def logits(self, design: Design) -> Matrix:
+        """Each case's log odds."""
         return self.standardised(design) @ list(self.coefficients.values()) + self.intercept
 
     def probabilities(self, design: Design) -> Matrix:
+        """Each case's probability."""
         return np.asarray(expit(self.logits(design)))
 
     def contributions(self, design: Design) -> dict[str, Matrix]:

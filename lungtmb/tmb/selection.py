@@ -14,6 +14,8 @@ MIN_FOLDS_PER_CLASS = 3  # nesting leaves two folds out, and a fit needs both cl
 
 @dataclass(frozen=True)
 class CrossValidation:
+    """The cross-validation of a regression with one penalty, which may also choose its inputs."""
+
     design: Design
     labels: NDArray[np.bool_]
     folds: NDArray[np.int64]
@@ -26,7 +28,7 @@ class CrossValidation:
         return list(self._candidates(self.folds >= 0))[self._best(absent=set())]
 
     def probabilities(self) -> Matrix:
-        """Each fold, predicted by a model whose inputs, scaling and fit never saw it."""
+        """Each case's probability from a model whose inputs, scaling and fit never saw its fold."""
         logits = np.empty(len(self.labels))
         for fold in set(self.folds):
             inside = self.folds == fold
@@ -34,7 +36,7 @@ class CrossValidation:
         return np.asarray(expit(logits))
 
     def log_likelihoods(self, absent: set[int]) -> Matrix:
-        """Cross-validated, for each candidate, as if the `absent` folds did not exist."""
+        """Each candidate's cross-validated log likelihood, without the `absent` folds."""
         signs = np.where(self.labels, 1, -1)
         by_fold = [
             log_expit(signs * self._predict({fold, *absent}))[:, self.folds == fold].sum(axis=1)
@@ -68,6 +70,8 @@ class CrossValidation:
 def best_penalty(
     design: Design, labels: NDArray[np.bool_], folds: NDArray[np.int64], candidates: Sequence[float]
 ) -> float:
+    """The inverse penalty among `candidates` with the highest cross-validated likelihood."""
+
     def merit(inverse_penalty: float) -> float:
         return CrossValidation(design, labels, folds, inverse_penalty).log_likelihoods(set()).item()
 

@@ -11,6 +11,8 @@ WITH_CLINICAL = "_tmb"  # after an image model's name, its regression with the c
 
 
 class SpatialSettings(Settings):
+    """`features.spatial` in `params.yaml`."""
+
     enabled: bool = False
     near_um: float = Field(default=50, ge=8, le=1000)
     leukocytes: Name | None = "leukocytes"
@@ -26,7 +28,7 @@ class ChosenFeatureSettings(Settings):
 
 
 class FeatureSettings(Settings):
-    """The same with both limits settled, as a saved model holds them."""
+    """`features` with both limits settled, as a saved model holds them."""
 
     min_tissue_mm2: NonNegativeFloat
     min_tumor_mm2: NonNegativeFloat
@@ -34,6 +36,8 @@ class FeatureSettings(Settings):
 
 
 class NestedSettings(Settings):
+    """`stage_two.nested` in `params.yaml`."""
+
     repeats: NonNegativeInt | None = None  # None is one in a study with embeddings, or else none
     folds: int = Field(default=5, ge=3, le=100)
     seed: Seed = 0
@@ -42,6 +46,8 @@ class NestedSettings(Settings):
 
 
 class StageTwoSettings(Settings):
+    """`stage_two` in `params.yaml`."""
+
     inverse_penalties: list[PositiveFloat] = Field(min_length=1)
     models: dict[Name, Annotated[list[Name], Field(min_length=1)]] = Field(min_length=1)
     select_features: bool
@@ -49,6 +55,8 @@ class StageTwoSettings(Settings):
 
 
 class AnalysisSettings(Settings):
+    """`analyze_tmb` in `params.yaml`."""
+
     calibration_bins: int = Field(ge=2)
     triage_sensitivities: list[Annotated[float, Field(gt=0, le=1)]]
     min_cases_per_class: int = Field(ge=2)

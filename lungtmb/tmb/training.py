@@ -16,18 +16,16 @@ from lungtmb.tmb.blocks import CLINICAL_BLOCK, Available, Block, Blocks, Feature
 from lungtmb.tmb.model import TmbModel, score_case
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
-from lungtmb.tmb.settings import (
-    SELECTED_MODEL,
-    WITH_CLINICAL,
-    StageTwoSettings,
-)
+from lungtmb.tmb.settings import SELECTED_MODEL, WITH_CLINICAL, StageTwoSettings
 
-SMALLEST_WEAK_SLOPE = 1e-3
-KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
+_SMALLEST_SCORE_SLOPE = 1e-3
+_KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
 
 
 @dataclass(frozen=True)
 class StageTwo:
+    """The fitted regressions at one threshold, and the reason for each that was not fitted."""
+
     models: dict[str, TmbModel]
     not_run: dict[str, str]
     probabilities: pd.DataFrame  # cases by models; cross-validated for TMB-Train
@@ -52,7 +50,7 @@ def fit_at_thresholds(
         result = fit_stage_two(known[known.unscored.isna()], high, blocks, settings)
         models = {model: asdict(saved) for model, saved in result.models.items()}
         fitted[name] = {**asdict(target), "models": models, "not_run": result.not_run}
-        labelled = known[KEPT_COLUMNS].assign(threshold=name, high=high)
+        labelled = known[_KEPT_COLUMNS].assign(threshold=name, high=high)
         predictions.append(labelled.join(result.probabilities))
     return fitted, pd.concat(predictions)
 
@@ -60,6 +58,7 @@ def fit_at_thresholds(
 def fit_stage_two(
     cases: pd.DataFrame, high: pd.Series, blocks: Blocks, settings: StageTwoSettings
 ) -> StageTwo:
+    """Fits each regression on TMB-Train, and predicts both TMB-Train and TMB-Test."""
     models, not_run, development = {}, {}, {}
     for name, offered in model_inputs(blocks, settings).items():
         if isinstance(offered, Unavailable):
@@ -74,7 +73,7 @@ def fit_stage_two(
             continue
         design, folds = Design.of(training, inputs), training.stage_two_fold.to_numpy()
         regression, validation = tune(name, design, labels.to_numpy(), folds, settings)
-        alone = _is_one_networks_score(inputs)  # which is out of fold already
+        alone = _is_one_score(inputs)  # which is out of fold already
         predicted = regression.probabilities(design) if alone else validation.probabilities()
         development[name] = pd.Series(predicted, training.index)
         operating_point = balanced_threshold(labels, development[name])
@@ -127,11 +126,11 @@ def tune(
     inverse_penalty = best_penalty(design, labels, folds, settings.inverse_penalties)
     validation = CrossValidation(design, labels, folds, inverse_penalty, name == SELECTED_MODEL)
     regression = validation.regression()
-    if _is_one_networks_score(design.inputs):  # only rescaled, so that it keeps its order
-        slope = max(regression.coefficients[design.inputs[0]], SMALLEST_WEAK_SLOPE)
+    if _is_one_score(design.inputs):  # only rescaled, so that it keeps its order
+        slope = max(regression.coefficients[design.inputs[0]], _SMALLEST_SCORE_SLOPE)
         regression = replace(regression, coefficients={design.inputs[0]: slope})
     return regression, validation
 
 
-def _is_one_networks_score(inputs: list[str]) -> bool:
+def _is_one_score(inputs: list[str]) -> bool:
     return len(inputs) == 1 and Feature.of(inputs[0]).kind is Kind.SCORE

@@ -20,7 +20,7 @@ from lungtmb.stats.roc import one_vs_rest_aucs
 
 
 class OutOfFold(NamedTuple):
-    """Every consensus cell, scored by the model that learnt the other folds."""
+    """Every consensus patch, scored by the model that learnt the other folds."""
 
     labels: Labels
     probabilities: NDArray[np.float32]
@@ -28,8 +28,9 @@ class OutOfFold(NamedTuple):
     folds: NDArray[np.int64]
 
     def mean_auc(self, statistics: StatisticsSettings) -> Estimate:
-        cells = self.labels, self.probabilities, self.groups
-        mean = one_vs_rest_aucs(*cells, **statistics.model_dump())[1]
+        """The mean of the classes' one-against-the-rest AUCs, with an interval over cases."""
+        patches = self.labels, self.probabilities, self.groups
+        mean = one_vs_rest_aucs(*patches, **statistics.model_dump())[1]
         return guarded_over_patches(mean, len(np.unique(self.groups)))
 
 
@@ -41,6 +42,7 @@ def out_of_fold(
     tiles: TileSettings,
     block_cells: int,
 ) -> OutOfFold:
+    """Trains LungCNN-Histo without each fold in turn, and scores that fold's consensus patches."""
     folds, parts = sorted(set(fold_of_case.values())), []
     for fold in folds:
         training = [slide for slide in slides if fold_of_case[slide.case_id] != fold]
@@ -55,9 +57,9 @@ def out_of_fold(
         )
 
         held = [slide for slide in slides if fold_of_case[slide.case_id] == fold]
-        cells = score_consensus(held, model, tiles, block_cells)
-        scores = np.zeros((len(cells.labels), len(names)), np.float32)
-        scores[:, learnt] = cells.probabilities
-        groups = cells.groups * (folds[-1] + 1) + fold
-        parts.append((cells.labels, scores, groups, np.full(len(scores), fold)))
+        patches = score_consensus(held, model, tiles, block_cells)
+        scores = np.zeros((len(patches.labels), len(names)), np.float32)
+        scores[:, learnt] = patches.probabilities
+        groups = patches.groups * (folds[-1] + 1) + fold
+        parts.append((patches.labels, scores, groups, np.full(len(scores), fold)))
     return OutOfFold(*map(np.concatenate, zip(*parts, strict=True)))

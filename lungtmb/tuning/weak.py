@@ -15,7 +15,7 @@ from lungtmb.stats.estimate import Estimate, StatisticsSettings
 DEVELOPMENT = "development"
 
 
-def weak_aucs(
+def ws_s1_aucs(
     sets: Sequence[Sequence[LabelledCase]],
     subsets: Mapping[str, Sequence[LabelledCase]],
     settings: TrainWeakSettings,

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
+_SMALLEST_PROBABILITY = 1e-7
+
 
 def renumbered(
     labels: NDArray[Any], names: Sequence[str], new_names: Sequence[str]
@@ -17,22 +19,20 @@ def renumbered(
     return np.asarray(pd.Index(new_names).get_indexer(names)[labels])
 
 
-SMALLEST_PROBABILITY = 1e-7
-
-
 def fit_class_weights(
     labels: NDArray[np.integer], probabilities: NDArray[np.floating], shrinkage: float
 ) -> NDArray[np.float64]:
-    """Maximises class-balanced likelihood. A class absent from `labels` keeps weight 1.
+    """The weight of each class that maximises the class-balanced likelihood of `labels`.
 
-    `shrinkage` pulls log weights towards 0, which keeps them finite on cleanly separated cells.
+    A class absent from `labels` keeps weight 1. `shrinkage` pulls log weights towards 0, which
+    keeps them finite on cleanly separated patches.
     """
     present, truth, counts = np.unique(labels, return_inverse=True, return_counts=True)
     weights = np.ones(probabilities.shape[1])
     if len(present) < 2:
         return weights
     # Absent classes stay out of the softmax, or every present class would outgrow them.
-    log_scores = np.log(np.maximum(probabilities[:, present], SMALLEST_PROBABILITY), dtype=float)
+    log_scores = np.log(np.maximum(probabilities[:, present], _SMALLEST_PROBABILITY), dtype=float)
     share = 1 / (len(present) * counts[truth])
 
     def loss_and_gradient(log_weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

@@ -12,11 +12,7 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from PIL import Image
 
-from lungtmb.learning.saved import (
-    folded,
-    load_network,
-    networks_key,
-)
+from lungtmb.learning.saved import folded, load_network, networks_key
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
 from lungtmb.models.histology.network import (
     build_network,
@@ -37,7 +33,10 @@ Patches = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
 
 
 class Block(NamedTuple):
-    """Rows by columns by members: first the ensemble, then each replica with its probe share."""
+    """A block's results, as rows by columns of patches by members.
+
+    The first member is the whole ensemble. Then comes each replica, with its share of the probe.
+    """
 
     probabilities: tf.Tensor  # with a last axis of classes
     classes: tf.Tensor
@@ -76,6 +75,7 @@ class Ensemble:
         class_weights: dict[str, float] | None = None,
         probe_weights: Path | None = None,
     ) -> "Ensemble":
+        """The ensemble whose replicas, and any probe, are saved in these files."""
         build, probe = partial(build_network, network, len(classes)), None
         if network.probe and probe_weights:
             probe = load_network(probe_weights, partial(build_probe, network.probe, len(classes)))
@@ -97,9 +97,9 @@ class Ensemble:
             tissue = slide.tissue()
             classes = np.full(tissue.shape, NOT_TISSUE, np.uint8)
             counts = np.zeros((1 + self.replicas, len(self.classes)), int)
-            for cells, inside, block in self.blocks(slide, tissue, block_cells):
+            for patches, inside, block in self.blocks(slide, tissue, block_cells):
                 by_member = block.classes.numpy()[inside].T
-                classes[cells] = by_member[0]
+                classes[patches] = by_member[0]
                 counts += [np.bincount(member, minlength=counts.shape[1]) for member in by_member]
             Image.fromarray(classes).save(folder / "map.png", compress_level=1)
             write_json(folder / "counts.json", counts.tolist())
@@ -112,9 +112,9 @@ class Ensemble:
     def blocks(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int
     ) -> Iterator[tuple[Patches, Patches, Block]]:
-        """The `wanted` cells of each block, as placed on the slide and in the block.
+        """Each block that has `wanted` patches, after their places on the slide and in the block.
 
-        The block size changes only speed and memory.
+        `block_cells` is the side of a block in patches, and changes only speed and memory.
         """
         source = sources([slide])
         for top, left in product(*(range(0, side, block_cells) for side in wanted.shape)):
@@ -129,12 +129,15 @@ class Ensemble:
     def at_patches(
         self, slide: TiledSlide, wanted: NDArray[np.bool_], block_cells: int
     ) -> NDArray[np.float32]:
-        """Patches, in the order of `grid[wanted]`, by members by classes."""
+        """The probabilities of the `wanted` patches, as patches by members by classes.
+
+        Patches are in the order of `grid[wanted]`, and members in that of a `Block`.
+        """
         order = np.cumsum(wanted).reshape(wanted.shape) - 1
         shape = (np.count_nonzero(wanted), 1 + self.replicas, len(self.classes))
         probabilities = np.empty(shape, np.float32)
-        for cells, inside, block in self.blocks(slide, wanted, block_cells):
-            probabilities[order[cells]] = block.probabilities.numpy()[inside]
+        for patches, inside, block in self.blocks(slide, wanted, block_cells):
+            probabilities[order[patches]] = block.probabilities.numpy()[inside]
         return probabilities
 
     def _classify(self, source: Source, corner: tf.Tensor, shape: tf.Tensor) -> Block:

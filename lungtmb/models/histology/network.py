@@ -1,6 +1,6 @@
-"""LungCNN-Histo: Inception V3 without padding, so one pass classifies a whole block of cells.
+"""LungCNN-Histo: Inception V3 without padding, so one pass classifies a whole block of patches.
 
-With no padding, a cell's output depends on its own context alone, wherever the block is cut.
+With no padding, a patch's output depends on its own context alone, wherever the block is cut.
 """
 
 from collections.abc import Sequence
@@ -12,31 +12,31 @@ from keras import KerasTensor, layers, ops
 from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.slides.settings import PATCH_PX
 
-BASE_CONTEXT_PX = 143  # through Mixed_6a
-FACTORIZED_CONTEXT_PX = 96  # added by each of Mixed_6b to 6e
-MIN_FILTERS = 8
+_BASE_CONTEXT_PX = 143  # through Mixed_6a
+_FACTORIZED_CONTEXT_PX = 96  # added by each of Mixed_6b to 6e
+_MIN_FILTERS = 8
 
 Conv = tuple[int, int | tuple[int, int]]  # filters at full width, and kernel
-ROW, COLUMN = (1, 7), (7, 1)
+_ROW, _COLUMN = (1, 7), (7, 1)
 
 
-def window_px(cells: int, context_px: int) -> int:
-    """The side of the input that gives `cells` outputs."""
-    return context_px + PATCH_PX * (cells - 1)
+def window_px(patches: int, context_px: int) -> int:
+    """The side in pixels of the input whose output has a side of `patches`."""
+    return context_px + PATCH_PX * (patches - 1)
 
 
 def margin_px(context_px: int) -> int:
-    """How far a window starts before its first cell, to centre that cell's context on it."""
+    """The pixels by which a window starts before its first patch, to centre its context on it."""
     return context_px // 2 - PATCH_PX // 2
 
 
 def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
-    """From RGB in 0 to 255 to one row of logits for every 8 px. Layers have timm's names."""
+    """One replica, from RGB in 0 to 255 to logits for every patch. Layers have timm's names."""
 
     def convs(x: KerasTensor, name: str, *chain: Conv, strides: int = 1) -> KerasTensor:
         for number, (filters, kernel) in enumerate(chain, start=1):
             unit = f"{name}_{number}" if len(chain) > 1 else name
-            scaled = max(MIN_FILTERS, round(filters * settings.width))
+            scaled = max(_MIN_FILTERS, round(filters * settings.width))
             x = layers.Conv2D(scaled, kernel, strides, use_bias=False, name=f"{unit}.conv")(x)
             x = layers.ReLU()(layers.BatchNormalization(name=f"{unit}.bn")(x))
         return x
@@ -56,7 +56,7 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
     deep: list[Conv] = [(64, 1), (96, 3), (96, 3)]
     for name, pool_filters in {"Mixed_5b": 32, "Mixed_5c": 64, "Mixed_5d": 64}.items():
         x = mixed(x, name, pool_filters, branch1x1=[(64, 1)], branch5x5=wide, branch3x3dbl=deep)
-    # Mixed_6a keeps stride 1, so that cells stay 8 px apart.
+    # Mixed_6a keeps stride 1, so that patches stay 8 px apart.
     x = layers.Concatenate()(
         [
             convs(x, "Mixed_6a.branch3x3", (384, 3)),
@@ -64,10 +64,16 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
             layers.MaxPooling2D(3, 1)(x),
         ]
     )
-    factorized = (settings.context_px - BASE_CONTEXT_PX) // FACTORIZED_CONTEXT_PX
+    factorized = (settings.context_px - _BASE_CONTEXT_PX) // _FACTORIZED_CONTEXT_PX
     for letter, inner in zip("bcde"[:factorized], (128, 160, 160, 192), strict=False):
-        once: list[Conv] = [(inner, 1), (inner, ROW), (192, COLUMN)]
-        twice: list[Conv] = [(inner, 1), (inner, COLUMN), (inner, ROW), (inner, COLUMN), (192, ROW)]
+        once: list[Conv] = [(inner, 1), (inner, _ROW), (192, _COLUMN)]
+        twice: list[Conv] = [
+            (inner, 1),
+            (inner, _COLUMN),
+            (inner, _ROW),
+            (inner, _COLUMN),
+            (192, _ROW),
+        ]
         name = f"Mixed_6{letter}"
         x = mixed(x, name, 192, branch1x1=[(192, 1)], branch7x7=once, branch7x7dbl=twice)
     x = layers.Dropout(settings.dropout)(x)
@@ -75,7 +81,7 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
 
 
 def build_probe(settings: ProbeSettings, classes: int) -> keras.Model:
-    """The same kind of function, linear in the features of Mixed_5b blurred at each radius."""
+    """The probe: like a replica, but linear in the features of Mixed_5b blurred at each radius."""
     inception = build_network(HistologyNetwork(context_px=143, width=1, dropout=0), classes)
     features, radii = inception.get_layer("Mixed_5b").output, settings.radii_cells
     x = _join([_blurred(features, radius) for radius in radii], radii, "blurred")
@@ -83,7 +89,7 @@ def build_probe(settings: ProbeSettings, classes: int) -> keras.Model:
 
 
 def build_probe_shares(probe: keras.Model, replicas: int) -> keras.Model:
-    """From the probe's features to the logits of a further classifier for each replica."""
+    """A further classifier for each replica, from the probe's features to logits."""
     features = keras.Input(probe.layers[-1].input.shape[1:])
     classifiers = [
         layers.Conv2D(probe.output.shape[-1], 1, dtype="float32") for _ in range(replicas)
@@ -102,13 +108,13 @@ def with_shares(probe: keras.Model, shares: keras.Model) -> keras.Model:
 
 
 def labelled_cross_entropy(labels: KerasTensor, logits: KerasTensor) -> KerasTensor:
-    """The mean over labelled cells. A negative label means none."""
+    """The mean cross-entropy of the labelled patches. A negative label means none."""
     truth = ops.cast(labels[..., None] == ops.arange(logits.shape[-1]), "float32")
     return -ops.sum(truth * ops.log_softmax(logits)) / ops.maximum(ops.sum(truth), 1)
 
 
 def _blurred(x: KerasTensor, radius: int) -> KerasTensor:
-    """By a Gaussian that ends at `radius`, two standard deviations from its centre."""
+    """`x` blurred by a Gaussian that ends at `radius`, two standard deviations from its centre."""
     if not radius:
         return x
     taps = np.exp(-0.5 * np.linspace(-2, 2, 2 * radius + 1) ** 2)
@@ -120,7 +126,7 @@ def _blurred(x: KerasTensor, radius: int) -> KerasTensor:
 
 
 def _reach(branch: Sequence[Conv]) -> int:
-    """Cells that a branch loses on each side."""
+    """Patches that a branch loses on each side."""
     return sum((kernel if isinstance(kernel, int) else kernel[0]) // 2 for _, kernel in branch)
 
 

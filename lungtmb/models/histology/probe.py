@@ -32,75 +32,58 @@ from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 from lungtmb.slides.tiles import TiledSlide
 
-BATCH_WINDOWS, LEAST_WINDOW_CELLS = 2, 16
-MOST_CELLS = 100_000  # 0.1 GB for each radius
-LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would get a huge slope
+_BATCH_WINDOWS, _LEAST_WINDOW_PATCHES = 2, 16
+_MOST_PATCHES = 100_000  # 0.1 GB for each radius
+_LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would get a huge slope
 
 
 def train_probe(
     slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
 ) -> Path | None:
-    """Its weights in the work store, beside those of any shares. None if there is no probe."""
+    """The file of the fitted probe in the work store, beside any shares. None without a probe."""
     if not (probe := settings.network.probe):
         return None
-    seed, perturbation = settings.fit.seed, settings.fit.perturbation
+    seed, augmentation = settings.fit.seed, settings.fit.perturbation
     # The margin is most of a window's cost, so labels that reach as far are almost free.
-    cells = max(LEAST_WINDOW_CELLS, *probe.radii_cells)
-    windows = Windows(probe.context_px, cells, BATCH_WINDOWS, class_balance=1, seed=seed)
+    patches = max(_LEAST_WINDOW_PATCHES, *probe.radii_cells)
+    windows = Windows(probe.context_px, patches, _BATCH_WINDOWS, class_balance=1, seed=seed)
 
     def train(folder: Path) -> None:
         configure()
         network = build_probe(probe, len(annotated_classes(labels)))
         start_inception(network, probe.pretrained)
-        sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // BATCH_WINDOWS)
-        features, targets, step_of_cell = _labelled_features(
-            network, sample, steps, seed, perturbation
+        sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // _BATCH_WINDOWS)
+        features, targets, step_of_patch = _labelled_features(
+            network, sample, steps, seed, augmentation
         )
         if 1 < settings.replicas <= steps:
             shares = build_probe_shares(network, settings.replicas)
-            regress_shares(shares.layers[1:], features, targets, step_of_cell, probe.penalty)
+            regress_shares(shares.layers[1:], features, targets, step_of_patch, probe.penalty)
             shares.save_weights(folder / PROBE_SHARES_FILE)
         regress(network.layers[-1], features, targets, probe.penalty)
         network.save_weights(folder / WEIGHTS_FILE)
 
     data = [slide.key for slide in slides], array_digest(labels)
-    key = data, probe, seed, perturbation, settings.replicas
+    key = data, probe, seed, augmentation, settings.replicas
     weights_file(probe.pretrained)  # fetched and checked where there is a network
     (fit,) = map_training(lambda _: cached("probe", (key, arithmetic()), train), [0], "Probe")
     return fit / WEIGHTS_FILE
-
-
-def _labelled_features(
-    network: keras.Model, sample: Sampler, steps: int, seed: int, perturbation: Augmentation
-) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:
-    """For each cell: its features, its class, and the step whose windows held it."""
-    encoder = folded(keras.Model(network.input, network.layers[-1].input))
-
-    @repeatable
-    def encode(images: tf.Tensor, grids: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
-        images, grids = augmented(images, grids, key, perturbation)
-        return tf.cast(encoder(images), tf.float32), grids
-
-    rng, features, targets = np.random.default_rng(seed), [], []
-    for batch in with_progress(batches(sample, seed, 0, steps), steps, "LungCNN-Histo probe"):
-        encoded, grids = map(np.asarray, encode(*batch))
-        cells = rng.permutation(np.argwhere(grids != UNLABELLED))[: MOST_CELLS // steps]
-        features.append(encoded[*cells.T])
-        targets.append(grids[*cells.T])
-    step_of_cell = np.arange(steps).repeat([*map(len, targets)])
-    return np.concatenate(features), np.concatenate(targets), step_of_cell
 
 
 def regress_shares(
     classifiers: Sequence[keras.Layer],
     features: NDArray[np.float32],
     targets: NDArray[np.int32],
-    step_of_cell: NDArray[np.int64],
+    step_of_patch: NDArray[np.int64],
     penalty: float,
 ) -> None:
-    """Deals out whole steps, as a window's cells are alike. A share borrows any class it lacks."""
+    """Fits each classifier on its own share of the patches.
+
+    Whole steps are dealt out, as a window's patches are alike. A share borrows any class that it
+    lacks.
+    """
     for share, classifier in enumerate(classifiers):
-        own = step_of_cell % len(classifiers) == share
+        own = step_of_patch % len(classifiers) == share
         own |= ~np.isin(targets, targets[own])
         regress(classifier, features[own], targets[own], penalty)
 
@@ -111,7 +94,7 @@ def regress(
     targets: NDArray[np.int32],
     penalty: float,
 ) -> None:
-    """Sets the weights of a 1 x 1 convolution. `features` are standardised in place."""
+    """Fits a 1 x 1 convolution by logistic regression. `features` are standardised in place."""
     kernel, bias = map(np.zeros_like, classifier.get_weights())
     if len(np.unique(targets)) < max(2, len(bias)):
         raise InputError(
@@ -119,7 +102,7 @@ def regress(
             "Raise train_histology.network.probe.windows, or annotate more."
         )
     mean, spread = features.mean(axis=0), features.std(axis=0)
-    spread = np.maximum(spread, LEAST_SPREAD * np.median(spread))
+    spread = np.maximum(spread, _LEAST_SPREAD * np.median(spread))
     features -= mean
     features /= spread
     regression = LogisticRegression(
@@ -129,3 +112,24 @@ def regress(
     fitted = slice(-len(slopes), None)  # of two classes, only the second has a row
     kernel[0, 0, :, fitted], bias[fitted] = slopes.T, regression.intercept_ - slopes @ mean
     classifier.set_weights([kernel, bias])
+
+
+def _labelled_features(
+    network: keras.Model, sample: Sampler, steps: int, seed: int, augmentation: Augmentation
+) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:
+    """For each patch: its features, its class, and the step whose windows held it."""
+    encoder = folded(keras.Model(network.input, network.layers[-1].input))
+
+    @repeatable
+    def encode(images: tf.Tensor, grids: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        images, grids = augmented(images, grids, key, augmentation)
+        return tf.cast(encoder(images), tf.float32), grids
+
+    rng, features, targets = np.random.default_rng(seed), [], []
+    for batch in with_progress(batches(sample, seed, 0, steps), steps, "LungCNN-Histo probe"):
+        encoded, grids = map(np.asarray, encode(*batch))
+        patches = rng.permutation(np.argwhere(grids != UNLABELLED))[: _MOST_PATCHES // steps]
+        features.append(encoded[*patches.T])
+        targets.append(grids[*patches.T])
+    step_of_patch = np.arange(steps).repeat([*map(len, targets)])
+    return np.concatenate(features), np.concatenate(targets), step_of_patch

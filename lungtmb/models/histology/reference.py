@@ -1,4 +1,4 @@
-"""The model's scores beside the raters' consensus, cell by cell."""
+"""The model's scores beside the raters' consensus, patch by patch."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -15,21 +15,25 @@ from lungtmb.slides.annotations.labels import UNLABELLED, AnnotatedSlide, Labels
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 
-REPLICA_CELLS_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
+_REPLICA_PATCHES_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
 
 
 class ScoredPatches(NamedTuple):
+    """The patches on which the raters agree, each with its label and the model's probabilities."""
+
     labels: Labels
-    probabilities: NDArray[np.float32]  # cells by classes
-    groups: NDArray[np.int32]  # each cell's place in `cases`, whose slides are not independent
+    probabilities: NDArray[np.float32]  # patches by classes
+    groups: NDArray[np.int32]  # each patch's place in `cases`, whose slides are not independent
     cases: NDArray[np.str_]
     slide_of_cell: NDArray[np.int32]
     slides: NDArray[np.str_]
     positions: NDArray[np.int32]  # in the slide's flattened grid
-    sampled: NDArray[np.intp]  # the cells of `replica_probabilities`
-    replica_probabilities: NDArray[np.float32]  # those cells by replicas by classes
+    sampled: NDArray[np.intp]  # the patches of `replica_probabilities`
+    replica_probabilities: NDArray[np.float32]  # those patches by replicas by classes
 
     def reweighted(self, class_weights: NDArray[np.float64]) -> "ScoredPatches":
+        """The same patches, with the probabilities that these class weights give."""
+
         def weigh(probabilities: NDArray[np.float32]) -> NDArray[np.float32]:
             scores = probabilities * class_weights.astype(np.float32)
             return np.asarray(scores / scores.sum(axis=-1, keepdims=True))
@@ -40,21 +44,24 @@ class ScoredPatches(NamedTuple):
         )
 
     def save(self, path: Path, names: list[str], model_classes: list[str]) -> None:
-        """`labels` index `names`; the last axis of the probabilities is `model_classes`."""
+        """Writes a .npz file, in which `labels` index `names`.
+
+        The last axis of the probabilities is `model_classes`.
+        """
         np.savez(path, names=names, classes=model_classes, **self._asdict())
 
 
 def score_consensus(
     slides: Iterable[AnnotatedSlide], model: Ensemble, tiles: TileSettings, block_cells: int
 ) -> ScoredPatches:
-    """Every cell on which the raters agree, whether or not the tissue mask kept it."""
+    """The scores of each patch on which the raters agree, be it in the tissue mask or not."""
 
     def score(slide: AnnotatedSlide) -> tuple[NDArray[Any], ...]:
         tiled = tile_slide(slide.file, tiles)
         return _scored_reference(tiled, unanimous(slide.raters), model, block_cells)
 
     slides = list(slides)
-    by_slide = map_inference(score, slides, "Annotated cells")
+    by_slide = map_inference(score, slides, "Annotated patches")
     labels, positions, sampled, scores, replicas = map(np.concatenate, zip(*by_slide, strict=True))
     cases, case_of_slide = np.unique([slide.case_id for slide in slides], return_inverse=True)
     slide_of_cell = np.arange(len(slides), dtype=np.int32).repeat([len(s[0]) for s in by_slide])
@@ -74,15 +81,15 @@ def score_consensus(
 def _scored_reference(
     slide: TiledSlide, reference: Labels, model: Ensemble, block_cells: int
 ) -> tuple[NDArray[Any], ...]:
-    """The labelled cells' labels and positions, which of them are sampled, and their scores."""
+    """The labelled patches' labels and positions, which of them are sampled, and their scores."""
     wanted = reference != UNLABELLED
     positions = np.flatnonzero(wanted).astype(np.int32)
-    sampled = np.random.default_rng(0).permutation(len(positions)) < REPLICA_CELLS_PER_SLIDE
+    sampled = np.random.default_rng(0).permutation(len(positions)) < _REPLICA_PATCHES_PER_SLIDE
 
     def write_scores(folder: Path) -> None:
         scores = model.at_patches(slide, wanted, block_cells)
         np.savez(folder / "scores.npz", scores[:, 0], scores[sampled, 1:])
 
     key = (slide.key, array_digest([wanted]), model.key, block_cells)
-    with np.load(cached("cell_scores", key, write_scores, slide.store) / "scores.npz") as saved:
+    with np.load(cached("patch_scores", key, write_scores, slide.store) / "scores.npz") as saved:
         return reference[wanted], positions, sampled, *saved.values()

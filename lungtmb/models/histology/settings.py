@@ -9,10 +9,12 @@ from lungtmb.settings import Settings, Share, ShareBelowOne
 from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
-MIXED_5B_CONTEXT_PX = 63
+_MIXED_5B_CONTEXT_PX = 63
 
 
 class ProbeSettings(Settings):
+    """The probe: a linear model on frozen, blurred ImageNet features."""
+
     pretrained: Pretrained
     radii_cells: list[Annotated[int, Field(ge=0, le=64)]] = Field(min_length=1, max_length=8)
     windows: int = Field(ge=2, le=20_000)
@@ -20,10 +22,13 @@ class ProbeSettings(Settings):
 
     @property
     def context_px(self) -> int:
-        return MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
+        """The side of the square that the probe sees for one patch."""
+        return _MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
 
 
 class HistologyNetwork(NetworkSettings):
+    """The size of each replica, and how the replicas map a slide."""
+
     context_px: Literal[143, 239, 335, 431, 527]
     dropout: ShareBelowOne
     orientations: Literal[1, 8] = 1
@@ -31,6 +36,8 @@ class HistologyNetwork(NetworkSettings):
 
 
 class HistologySettings(Settings):
+    """`train_histology` in `params.yaml`."""
+
     network: HistologyNetwork
     replicas: PositiveInt
     window_cells: PositiveInt
@@ -39,8 +46,12 @@ class HistologySettings(Settings):
 
 
 class CalibrationSettings(Settings):
+    """`calibrate` in `params.yaml`."""
+
     shrinkage: PositiveFloat
 
 
 class MapSettings(Settings):
+    """`map_slides` in `params.yaml`."""
+
     block_cells: PositiveInt

@@ -30,6 +30,26 @@ from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_clas
 from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
+_MOST_ANCHORS_PER_CLASS = 100_000
+
+
+class Windows(NamedTuple):
+    """The size of the training windows, and how they are drawn."""
+
+    context_px: int
+    patches: int  # labelled, along a side
+    batch_size: int
+    class_balance: float
+    seed: int
+
+    @classmethod
+    def of_replicas(cls, settings: HistologySettings) -> "Windows":
+        """The windows on which the replicas train."""
+        context_px, fit = settings.network.context_px, settings.fit
+        return cls(
+            context_px, settings.window_cells, fit.batch_size, settings.class_balance, fit.seed
+        )
+
 
 def train_replicas(
     slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
@@ -55,38 +75,20 @@ def train_replicas(
     return map_training(replica, range(settings.replicas), "Replicas")
 
 
-MOST_ANCHORS_PER_CLASS = 100_000
-
-
-class Windows(NamedTuple):
-    context_px: int
-    cells: int  # labelled, along a side
-    batch_size: int
-    class_balance: float
-    seed: int
-
-    @classmethod
-    def of_replicas(cls, settings: HistologySettings) -> "Windows":
-        context_px, fit = settings.network.context_px, settings.fit
-        return cls(
-            context_px, settings.window_cells, fit.batch_size, settings.class_balance, fit.seed
-        )
-
-
 def window_sampler(
     slides: Sequence[TiledSlide], labels: Sequence[Labels], windows: Windows
 ) -> Sampler:
-    """Picks a class, then a cell of that class, and centres a window on the cell.
+    """A sampler that picks a class, then a patch of that class, and centres a window on it.
 
     Labels come out as positions in `annotated_classes`.
     """
-    context_px, cells, classes = windows.context_px, windows.cells, annotated_classes(labels)
-    reach_px = window_px(cells, context_px) // 2 + 2 * PATCH_PX
+    context_px, patches, classes = windows.context_px, windows.patches, annotated_classes(labels)
+    reach_px = window_px(patches, context_px) // 2 + 2 * PATCH_PX
     pairs = zip(slides, labels, strict=True)
     source = sources([unpacked(slide, grid != UNLABELLED, reach_px) for slide, grid in pairs])
     anchors = tf.constant(_anchors(labels, classes, windows.class_balance, windows.seed))
     # All grids lie end to end, each with an unlabelled border that no window can cross.
-    padded = [np.pad(grid, cells, constant_values=UNLABELLED) for grid in labels]
+    padded = [np.pad(grid, patches, constant_values=UNLABELLED) for grid in labels]
     flat = tf.constant(np.concatenate([grid.ravel() for grid in padded]))
     starts = tf.constant(np.cumsum([0, *(grid.size for grid in padded)]), tf.int64)
     widths = tf.constant([grid.shape[1] for grid in padded], tf.int64)
@@ -95,11 +97,11 @@ def window_sampler(
 
     def sample(key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         picks = tf.gather(anchors, random_indices(key, [windows.batch_size], len(anchors)))
-        slide, corner = picks[:, 0], picks[:, 1:] - cells // 2
+        slide, corner = picks[:, 0], picks[:, 1:] - patches // 2
         places = tf.concat([picks[:, :1], corner * PATCH_PX - margin_px(context_px)], axis=1)
-        images = read_squares(source, places, window_px(cells, context_px))
+        images = read_squares(source, places, window_px(patches, context_px))
 
-        span = tf.cast(corner[..., None] + cells + tf.range(cells), tf.int64)
+        span = tf.cast(corner[..., None] + patches + tf.range(patches), tf.int64)
         row_starts = (
             tf.gather(starts, slide)[:, None] + span[:, 0] * tf.gather(widths, slide)[:, None]
         )
@@ -118,7 +120,7 @@ def _anchors(
     by_class = np.array([[np.count_nonzero(grid == index) for grid in labels] for index in classes])
     largest = by_class.sum(axis=1).max()
     for index, areas in zip(classes, by_class, strict=True):
-        total = math.ceil(MOST_ANCHORS_PER_CLASS * (areas.sum() / largest) ** (1 - balance))
+        total = math.ceil(_MOST_ANCHORS_PER_CLASS * (areas.sum() / largest) ** (1 - balance))
         counts = rng.multinomial(total, areas / areas.sum())
         for slide in np.flatnonzero(counts).tolist():
             picked = rng.choice(np.argwhere(labels[slide] == index), counts[slide])

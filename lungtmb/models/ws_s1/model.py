@@ -118,9 +118,9 @@ class WsS1(WeaklySupervised):
 
 
 def tile_corners(slide: "TiledSlide", settings: WsS1Network) -> NDArray[np.int32]:
-    """The y and x of each whole tile on a regular grid that holds enough tissue."""
-    tissue, cells = slide.tissue(), settings.tile_px // PATCH_PX
-    rows, columns = (side // cells for side in tissue.shape)
-    by_tile = tissue[: rows * cells, : columns * cells].reshape(rows, cells, columns, cells)
+    """The y and x in µm of the top left of each whole tile on a grid that holds enough tissue."""
+    tissue, patches = slide.tissue(), settings.tile_px // PATCH_PX
+    rows, columns = (side // patches for side in tissue.shape)
+    by_tile = tissue[: rows * patches, : columns * patches].reshape(rows, patches, columns, patches)
     enough = by_tile.mean(axis=(1, 3)) >= settings.min_tissue_share
     return np.argwhere(enough).astype(np.int32) * settings.tile_px

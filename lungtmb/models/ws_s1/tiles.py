@@ -22,6 +22,10 @@ from lungtmb.models.ws_s1.network import build_network
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.tiles import TiledSlide
 
+_BATCH_PX = 2048**2
+
+TileScorer = Callable[[Sequence[TiledSlide], NDArray[np.int32]], Outputs]
+
 
 def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights: Path) -> None:
     """Trains one WS-S1, and saves it with the scale of its score set."""
@@ -38,16 +42,36 @@ def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights
     shutil.copy(fitted / HISTORY_FILE, weights.parent)
 
 
+class SlideScorer:
+    """Trained networks of WS-S1, which score each slide's tiles together."""
+
+    def __init__(self, weights: Sequence[Path], settings: WsS1Network) -> None:
+        networks = [load_network(file, partial(build_network, settings)) for file in weights]
+        self.settings = settings
+        self._key, self._score = networks_key(networks), _tile_scorer(networks)
+
+    def tile_outputs(self, slide: TiledSlide) -> Outputs:
+        """Each network's outputs for each tile, in the order of `tile_corners`."""
+
+        def write_outputs(folder: Path) -> None:
+            places = np.insert(tile_corners(slide, self.settings), 0, 0, axis=1)
+            np.save(folder / "outputs.npy", self._score([slide], places))
+
+        key = slide.key, self.settings, self._key
+        folder = cached("tile_scores", key, write_outputs, slide.store)
+        return np.asarray(np.load(folder / "outputs.npy"))
+
+
 class PixelTiles:
     """`CaseTiles` from the tile store."""
 
     def __init__(self, settings: WsS1Network, cases: Sequence[LabelledCase]) -> None:
         self._tile_px = settings.tile_px
-        self._slides, self._places = tile_places(cases, settings)
+        self._slides, self._places = _tile_places(cases, settings)
         self.counts = np.array([len(rows) for rows in self._places], np.int32)
         self._source = sources(self._slides)
         self._all_places = tf.constant(np.concatenate(self._places))
-        self._scorer = cache(lambda network: tile_scorer([network]))
+        self._scorer = cache(lambda network: _tile_scorer([network]))
 
     def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
         first_tiles = (np.cumsum(self.counts) - self.counts).astype(np.int32)
@@ -59,15 +83,10 @@ class PixelTiles:
         return self._scorer(network)(self._slides, np.concatenate(places))
 
 
-BATCH_PX = 2048**2
-
-TileScorer = Callable[[Sequence[TiledSlide], NDArray[np.int32]], Outputs]
-
-
-def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
-    """From slides and rows of slide number, y and x, to those tiles' outputs."""
+def _tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
+    """A function from slides, and rows of slide number, y and x in µm, to those tiles' outputs."""
     tile_px = networks[0].input_shape[1]
-    batch_tiles = max(1, BATCH_PX // tile_px**2)
+    batch_tiles = max(1, _BATCH_PX // tile_px**2)
 
     def score_batch(source: Source, places: tf.Tensor) -> tf.Tensor:
         tiles = tf.cast(read_squares(source, places, tile_px), tf.float32)
@@ -90,30 +109,7 @@ def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
     return score
 
 
-class SlideScorer:
-    """Trained networks of WS-S1, which score each slide's tiles together."""
-
-    def __init__(self, weights: Sequence[Path], settings: WsS1Network) -> None:
-        networks = [load_network(file, partial(build_network, settings)) for file in weights]
-        self.settings, self._key, self._score = (
-            settings,
-            networks_key(networks),
-            tile_scorer(networks),
-        )
-
-    def tile_outputs(self, slide: TiledSlide) -> Outputs:
-        """Each network's outputs for each tile, in the order of `tile_corners`."""
-
-        def write_outputs(folder: Path) -> None:
-            places = np.insert(tile_corners(slide, self.settings), 0, 0, axis=1)
-            np.save(folder / "outputs.npy", self._score([slide], places))
-
-        key = slide.key, self.settings, self._key
-        folder = cached("tile_scores", key, write_outputs, slide.store)
-        return np.asarray(np.load(folder / "outputs.npy"))
-
-
-def tile_places(
+def _tile_places(
     cases: Sequence[LabelledCase], settings: WsS1Network
 ) -> tuple[list[TiledSlide], list[NDArray[np.int32]]]:
     """All the slides, and for each case its tiles as rows of slide number, y and x."""
