@@ -4,6 +4,7 @@ Both networks have the default settings, but for `attention_units`. Each AUC is 
 """
 
 import argparse
+import os
 import resource
 import tempfile
 import time
@@ -13,11 +14,14 @@ from bags import write_bag
 from sklearn.metrics import roc_auc_score
 
 from lungtmb.learning.pooling import pooled_logits
-from lungtmb.learning.startup import start_tensorflow
-from lungtmb.models.embeddings.model import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
+from lungtmb.models.embeddings.model import (
+    EmbeddingFit,
+    EmbeddingNetwork,
+    EmbeddingSettings,
+    EmbeddingsModel,
+)
 from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.pipeline.files import file_md5
-from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.embeddings.store import store_embeddings
 
 
@@ -32,13 +36,10 @@ def generated(
 
 
 def auc_of_new_bags(
-    training: list[LabelledCase], new: list[LabelledCase], settings: EmbeddingSettings, folder: Path
+    training: list[LabelledCase], new: list[LabelledCase], settings: EmbeddingSettings
 ) -> float:
-    from lungtmb.models.embeddings.network import EmbeddingModels, train_and_save
-
-    train_and_save([training], settings, folder)
-    models = EmbeddingModels.load(folder)
-    logits = [pooled_logits([models.tile_outputs(case.slides[0])])[0] for case in new]
+    model = EmbeddingsModel.trained_on([training], settings)
+    logits = [pooled_logits([model.tile_outputs(case.slides[0])])[0] for case in new]
     return float(roc_auc_score([case.label for case in new], logits))
 
 
@@ -50,18 +51,18 @@ def main() -> None:
     parser.add_argument("--telling", type=int, nargs="+", default=[5, 15, 100])
     parser.add_argument("--seeds", type=int, default=3)
     sizes = parser.parse_args()
-    start_tensorflow()
     for telling in sizes.telling:
         aucs: dict[str, list[float]] = {"mean": [], "attention": []}
         for seed in range(sizes.seeds):
-            with tempfile.TemporaryDirectory() as name, working_in(folder := Path(name)):
+            with tempfile.TemporaryDirectory() as scratch:
+                os.environ["LUNGTMB_WORK"] = scratch
                 seeds = range(2 * sizes.cases * seed, 2 * sizes.cases * (seed + 1))
-                cases = generated(folder, seeds, telling, sizes)
+                cases = generated(Path(scratch), seeds, telling, sizes)
                 networks = EmbeddingNetwork(attention_units=0), EmbeddingNetwork()
                 for found, network in zip(aucs.values(), networks, strict=True):
                     settings = EmbeddingSettings(network=network, fit=EmbeddingFit(seed=seed))
                     training, new = cases[: sizes.cases], cases[sizes.cases :]
-                    found.append(round(auc_of_new_bags(training, new, settings, folder), 3))
+                    found.append(round(auc_of_new_bags(training, new, settings), 3))
         print(f"Synthetic bags, {telling} telling tiles of {sizes.tiles}: AUCs {aucs}", flush=True)
     peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     print(f"Peak memory {peak_mb:.0f} MB; {time.process_time():.0f} CPU seconds")

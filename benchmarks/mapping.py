@@ -1,4 +1,4 @@
-"""Slide file to finished map with the paper's network, beside stock Inception V3 run once a cell.
+"""Slide file to finished map with the paper's network, beside stock Inception V3 run once a patch.
 
 TISSUE_DIR holds WSSS4LUAD fields, from which the slide is generated. Weights are random, which
 does not change the time. On a GPU, pass `--tissue-mm2 200 --replicas 10`. Prints JSON.
@@ -7,6 +7,7 @@ does not change the time. On a GPU, pass `--tissue-mm2 200 --replicas 10`. Print
 import argparse
 import json
 import math
+import os
 import resource
 import tempfile
 import time
@@ -19,7 +20,6 @@ start_tensorflow()
 
 import keras
 import tensorflow as tf
-from lungtmb.models.histology.maps import map_slide
 from slides import write_slide
 from studies import profile_parameters
 
@@ -27,7 +27,6 @@ from lungtmb.learning.runtime import configure, inference_precision
 from lungtmb.learning.saved import folded
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, window_px
-from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.slides.tiles import tile_slide
@@ -46,7 +45,7 @@ def pass_seconds(network: keras.Model, shape: tuple[int, int, int], repeats: int
     return min(seconds(lambda: compiled(images).numpy()) for _ in range(1 + repeats))
 
 
-def stock_cells_per_s(policy: str, batch: int) -> float:
+def stock_patches_per_s(policy: str, batch: int) -> float:
     usual = keras.config.dtype_policy()
     keras.config.set_dtype_policy(policy)
     stock = keras.applications.InceptionV3(
@@ -72,14 +71,14 @@ def measure(given: argparse.Namespace, scratch: Path) -> dict[str, object]:
     file = SlideFile(path, "generated", MPP)
     decode_s = seconds(lambda: tile_slide(file, paper.tiles))
     slide = tile_slide(file, paper.tiles)
-    map_s = seconds(lambda: map_slide(slide, model, block))
+    map_s = seconds(lambda: model.map_slide(slide, block))
     peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
     halves = (2, window_px(block // 2, network.context_px), window_px(block, network.context_px))
     model_only = block**2 / pass_seconds(folded(replicas[0]), halves, repeats=1)
     batch = 64 if device == "GPU" else 4
     policies = ["float32", "mixed_bfloat16", *(["mixed_float16"] if device == "GPU" else [])]
-    stock = {policy: stock_cells_per_s(policy, batch) for policy in policies}
+    stock = {policy: stock_patches_per_s(policy, batch) for policy in policies}
     ours = given.replicas * slide.tissue_patches / (decode_s + map_s)
     return {
         "device": device,
@@ -101,5 +100,6 @@ if __name__ == "__main__":
     parser.add_argument("--tissue-share", type=float, default=0.5, help="of the slide")
     parser.add_argument("--replicas", type=int, default=1)
     parser.add_argument("--block-cells", type=int, help="instead of the profile's")
-    with tempfile.TemporaryDirectory() as scratch, working_in(Path(scratch)):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["LUNGTMB_WORK"] = scratch
         print(json.dumps(measure(parser.parse_args(), Path(scratch))))

@@ -20,7 +20,8 @@ import numpy as np
 
 from lungtmb.learning.runtime import configure
 from lungtmb.learning.windows import UNPACKED
-from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import MapSetup
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.locations import inputs_folder, output_folder
@@ -50,7 +51,8 @@ def measure(count: int, policies: list[str]) -> dict[str, object]:
 
     def maps(policy: str, without_jpeg: bool = False) -> list[np.ndarray]:
         keras.config.set_dtype_policy(policy)
-        model, found = Ensemble.load(output_folder("train_histology"), class_weights), []
+        setup = MapSetup(class_weights, params.map_slides.block_cells)
+        model, found = LungCnnHisto.load(output_folder("train_histology"), setup).ensemble, []
         for file in files:
             with tempfile.TemporaryDirectory() as scratch:
                 stored = tile_slide(file, params.tiles)
@@ -60,8 +62,8 @@ def measure(count: int, policies: list[str]) -> dict[str, object]:
         return found
 
     def shares(classes: np.ndarray) -> np.ndarray:
-        cells = {name: int((classes == i).sum()) for i, name in enumerate(class_weights)}
-        return np.array(list(fractions(cells, params.classes).values()), float)
+        patches = {name: int((classes == i).sum()) for i, name in enumerate(class_weights)}
+        return np.array(list(fractions(patches, params.classes).values()), float)
 
     def against_reference(other: list[np.ndarray]) -> dict[str, float]:
         gaps = [np.nanmax(abs(shares(a) - shares(b))) for a, b in zip(usual, other, strict=True)]

@@ -25,7 +25,6 @@ import numpy as np
 import peers
 from slides import write_slide
 
-from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import PATCH_MM2, TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
@@ -75,8 +74,7 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
 
 def tiling(path: Path, mpp: float) -> tuple[TiledSlide, list[str]]:
     started_s, started_cpu_s = time.perf_counter(), time.process_time()
-    with working_in(path.parent):
-        slide = tile_slide(SlideFile(path, path.name, mpp), STORE)
+    slide = tile_slide(SlideFile(path, path.name, mpp), STORE, path.parent)
     wall_s, cpu_s = time.perf_counter() - started_s, time.process_time() - started_cpu_s
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)

@@ -29,16 +29,17 @@ from lungtmb.cohort.settings import CLINICAL
 from lungtmb.cohort.splits import split_cases
 from lungtmb.cohort.target import Target
 from lungtmb.evaluation.nested import nested_metrics
-from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.interface import CaseImages
 from lungtmb.models.weakly_supervised import LabelledCase, training_sets
 from lungtmb.pipeline.files import file_md5
-from lungtmb.pipeline.locations import working_in
 from lungtmb.pipeline.parallel import thread_count
 from lungtmb.report.wording import estimate
+from lungtmb.scoring import area_limits, examine_case
 from lungtmb.slides.embeddings.store import Embeddings, store_embeddings
 from lungtmb.study.parameters import Parameters
 from lungtmb.tables import tcga
-from lungtmb.tmb.blocks import feature_blocks, with_embedding_scores
+from lungtmb.tmb.blocks import feature_blocks, with_out_of_fold_scores
 from lungtmb.tmb.training import fit_stage_two
 
 Slides = dict[str, list[Embeddings]]  # by case
@@ -61,20 +62,18 @@ def read_cohort(folder: Path) -> tuple[pd.DataFrame, Slides]:
 
 def study(slides: Slides, params: Parameters, target: Target, cases: pd.DataFrame) -> pd.DataFrame:
     """Each case's probabilities from the pipeline's own steps: out of fold, or held out."""
-    start_tensorflow()
-    from lungtmb.models.embeddings.network import EmbeddingModels, train_and_save
-
     cases = split_cases(cases, {}, "tcga", params.split, target)
     cases["high"] = target.is_high(cases)
     training = cases[cases.ws_train].itertuples()
     bags = [LabelledCase(slides[c.case_id], c.high, c.weak_fold) for c in training]
-    with tempfile.TemporaryDirectory() as scratch:
-        sets = training_sets(bags, params.split.weak_folds)
-        train_and_save(sets, params.train_weak.embeddings, Path(scratch))
-        models = EmbeddingModels.load(Path(scratch))
-    logits = {case: models.case_logits(slides[case]) for case in cases.case_id}
-    cases = with_embedding_scores(cases, logits)
-    blocks = feature_blocks(cases[cases.tmb_train], [], "no slides", "no slides", None)
+    sets = training_sets(bags, params.split.weak_folds)
+    model = EmbeddingsModel.trained_on(sets, params.train_weak.embeddings)
+    images = (CaseImages(embeddings=slides[case]) for case in cases.case_id)
+    limits = area_limits([], params.features)
+    scores = [examine_case(each, [model], params.classes, limits) for each in images]
+    cases = with_out_of_fold_scores(cases.join(pd.DataFrame(scores, cases.index)))
+    not_run = dict.fromkeys(["histology", "ws_s1"], "no slides")
+    blocks = feature_blocks(cases[cases.tmb_train], [], not_run)
     settings = params.stage_two.model_copy(update={"select_features": False})
     found = fit_stage_two(cases, cases.high, blocks, settings).probabilities
     found = found.assign(**dict(baselines(cases, slides)))
@@ -151,9 +150,9 @@ def main() -> None:
     os.environ.update(TF_NUM_INTRAOP_THREADS="1", OMP_NUM_THREADS="1", LUNGTMB_THREADS="1")
     with (
         tempfile.TemporaryDirectory() as scratch,
-        working_in(Path(scratch)),
         ProcessPoolExecutor(min(processes, 5), multiprocessing.get_context("spawn")) as pool,
     ):
+        os.environ["LUNGTMB_WORK"] = scratch  # before the first worker starts
         cases, slides = read_cohort(given.cohort_dir)
         target = Target(float((given.cohort_dir / "threshold.txt").read_text()))
         run = partial(study, slides, profile_parameters("demo"), target)

@@ -5,6 +5,7 @@ TISSUE_DIR is WSSS4LUAD's `train` folder. Prints JSON for each part as it finish
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from functools import partial
@@ -32,7 +33,6 @@ from lungtmb.models.histology.training import Windows, window_sampler
 from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.files import file_md5
-from lungtmb.pipeline.locations import working_in
 from lungtmb.slides.annotations.labels import read_labels
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.settings import ClassSettings
@@ -77,7 +77,7 @@ def input_rates(tissue_dir: Path, scratch: Path) -> dict[str, float]:
     return {
         "histology_windows": mpx_per_cpu_s(batches(windows, 0, 0, 50)),  # from plain pixels
         "weak_bags": mpx_per_cpu_s(batches(bags, 0, 0, 40)),
-        # With the perturbation that the training step does, on a GPU if there is one.
+        # With the augmentation that the training step does, on a GPU if there is one.
         "histology_windows_perturbed": mpx_per_cpu_s(batches(windows, 0, 0, 15).map(colors)),
         "weak_bags_perturbed": mpx_per_cpu_s(batches(bags, 0, 0, 10).map(colors)),
         "plain_tf_data": mpx_per_cpu_s(plain_pipeline(slide.folder, 50)),
@@ -135,7 +135,8 @@ if __name__ == "__main__":
     parser.add_argument("--limit-s", type=float, default=120, help="of each training; 0 skips them")
     given = parser.parse_args()
     configure()
-    with tempfile.TemporaryDirectory() as scratch, working_in(Path(scratch)):
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["LUNGTMB_WORK"] = scratch
         print(json.dumps({"mpx_per_cpu_s": input_rates(given.tissue_dir, Path(scratch))}))
         for cells in (16, 1) if given.limit_s else ():
             curve = learning_curve(given.tissue_dir, cells, given.limit_s)

@@ -1,7 +1,5 @@
 """Gated attention against its formula, and against the mean on synthetic bags."""
 
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,19 +12,22 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.bags import write_bag
 from lungtmb.learning.bag_layers import bag_cross_entropy, rescale_logits
 from lungtmb.learning.pooling import attention_levels, pooled_logits
-from lungtmb.learning.saved import save_members
-from lungtmb.models.embeddings.model import EmbeddingFit, EmbeddingNetwork, EmbeddingSettings
+from lungtmb.models.embeddings.model import (
+    EmbeddingFit,
+    EmbeddingNetwork,
+    EmbeddingSettings,
+    EmbeddingsModel,
+)
 from lungtmb.models.embeddings.network import (
     EmbeddedTiles,
-    EmbeddingModels,
     build_embedding_network,
     fit_linear,
     join_embedding_model,
-    train_and_save,
 )
-from lungtmb.models.weakly_supervised import LabelledCase, scores_without_each_fold, training_sets
-from lungtmb.models.ws_s1.tiles import FoldModels, train_networks
+from lungtmb.models.weakly_supervised import LabelledCase, WeaklySupervised, training_sets
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.files import file_md5
+from lungtmb.settings import Settings
 from lungtmb.slides.embeddings.store import store_embeddings
 
 TELLING = 8
@@ -93,34 +94,39 @@ def test_the_linear_model_is_scikit_learns_and_ignores_a_dead_number():
 
 
 @pytest.mark.slow
-def test_every_folds_model_and_the_final_one_share_one_scale(bag, tmp_path):
+def test_every_folds_model_and_the_final_one_share_one_scale(bag):
     cases = [LabelledCase([bag(seed, 20)], bool(seed % 2), seed % 3) for seed in range(30)]
     sets = training_sets(cases, 3)[2:]
-    train_and_save(sets, EmbeddingSettings(fit=EmbeddingFit(rounds=1)), tmp_path)
-    models = EmbeddingModels.load(tmp_path)
+    models = EmbeddingsModel.trained_on(sets, EmbeddingSettings(fit=EmbeddingFit(rounds=1)))
     assert [len(each) for each in sets] == [20, 30]
     for member, trained_on in enumerate(sets):
-        logits = np.array([models.case_logits(case.slides)[member] for case in trained_on])
+        logits = np.array([models.logits(case.slides)[member] for case in trained_on])
         high = np.array([case.label for case in trained_on])
         assert logits.std() == pytest.approx(20 / 21, abs=1e-3)  # 20 tiles and a neutral one
         assert logits[high].mean() == pytest.approx(-logits[~high].mean(), abs=1e-3)
 
 
-def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one(tmp_path):
+def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one():
     cases = {f"c{n}": LabelledCase([], bool(n % 2), n // 8) for n in range(32)}
 
-    def train(sets):
-        return [tmp_path / str(sum({2**case.fold for case in each})) for each in sets]
+    class FoldsSeen(WeaklySupervised):
+        """Its score is the folds that it saw, as bits."""
 
-    def load(files):  # a model whose score is the folds that it saw, as bits
-        return SimpleNamespace(case_logits=lambda _: [int(files[0].parent.name)])
+        title, reads = "Folds seen", "embeddings"
 
-    scores = scores_without_each_fold(cases, train, load)
+        @classmethod
+        def train_members(cls, sets, settings):
+            return [sum({2**case.fold for case in each}) for each in sets]
+
+        def logits(self, slides):
+            return self.members
+
+    scores = FoldsSeen.scores_without_each_fold(cases, Settings())
     assert scores.to_numpy().tolist() == [
         [15 - sum({2**case.fold, 2**tested}) for tested in range(4)] for case in cases.values()
     ]
     few = dict(list(cases.items())[::3])
-    assert scores_without_each_fold(few, train, load).isna().all(axis=None)
+    assert FoldsSeen.scores_without_each_fold(few, Settings()).isna().all(axis=None)
 
 
 def test_tiles_are_numbered_across_a_cases_slides(bag):
@@ -133,14 +139,13 @@ def test_tiles_are_numbered_across_a_cases_slides(bag):
 
 
 @pytest.mark.slow
-def test_attention_finds_the_few_telling_tiles_and_beats_the_mean(bag, tmp_path):
+def test_attention_finds_the_few_telling_tiles_and_beats_the_mean(bag):
     cases = [LabelledCase([bag(seed)], bool(seed % 2), 0) for seed in range(160)]
     training, new, aucs = cases[:100], cases[100:], {}
     for units in (0, 64):
         network = EmbeddingNetwork(attention_units=units)
         settings = EmbeddingSettings(network=network, bag_tiles=128, fit=EmbeddingFit(rounds=12))
-        train_and_save([training], settings, tmp_path)
-        models = EmbeddingModels.load(tmp_path)
+        models = EmbeddingsModel.trained_on([training], settings)
         outputs = [models.tile_outputs(case.slides[0]) for case in new]
         logits = [pooled_logits([each]) for each in outputs]
         aucs[units] = roc_auc_score([case.label for case in new], logits)
@@ -157,12 +162,12 @@ def test_ws_s1_can_pool_by_attention(tiled, pink_noise, profile, tmp_path):
     for pixels in slides[:2]:
         pixels[:, :64, 1] += 30
     cases = [LabelledCase([tiled(pixels)], n < 2, 1) for n, pixels in enumerate(slides)]
-    fits = train_networks([cases], settings)
-    save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
-    models = FoldModels.load(tmp_path)
+    fits = WsS1.train_members([cases], settings)
+    WsS1.save(fits, WsS1.describe(len(fits), settings, cases[0]), tmp_path)
+    models = WsS1.load(tmp_path)
 
     logits, scores = models.tile_outputs(cases[0].slides[0])[:, 0].T
     assert scores[0] != scores[1]
-    assert models.case_logits(cases[0].slides) == pytest.approx([softmax(scores) @ logits])
+    assert models.logits(cases[0].slides) == pytest.approx([softmax(scores) @ logits])
     other = settings.model_copy(update={"embeddings": EmbeddingSettings(bag_tiles=7)})
-    assert train_networks([cases], other) == fits
+    assert WsS1.train_members([cases], other) == fits

@@ -15,7 +15,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline import checksums
 from lungtmb.tables.register import Register
 from lungtmb.tables.settings import Reading
-from lungtmb.tmb.blocks import feature_blocks
+from lungtmb.tmb.blocks import Available, feature_blocks
 
 TCGA_SLIDE = "TCGA-05-4244-01Z-00-DX1.svs"
 
@@ -169,7 +169,7 @@ def test_a_table_may_be_named_spatial_unless_those_features_are_on(profile):
     }
     assert "mine" in profile("smoke", changes).stage_two.models
     training = pd.DataFrame({name: [1] for name in [*CLINICAL, "spatial.x"]})
-    assert feature_blocks(training, ["spatial.x"], None, None, None)["spatial"] == ["spatial.x"]
+    assert feature_blocks(training, ["spatial.x"], {})["spatial"] == Available(["spatial.x"])
     with pytest.raises(InputError, match="the name spatial is taken"):
         profile("smoke", changes | {"features.spatial.enabled": True})
 

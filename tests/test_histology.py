@@ -4,24 +4,24 @@ import keras
 import numpy as np
 import pytest
 import tensorflow as tf
-from lungtmb.models.histology.maps import map_slide
 from scipy.special import softmax
 
 from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import batches
-from lungtmb.learning.saved import save_members
 from lungtmb.learning.settings import Augmentation
 from lungtmb.models.histology.calibration import fit_class_weights
 from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.model import HistologyArchitecture, LungCnnHisto
 from lungtmb.models.histology.network import build_network, labelled_cross_entropy
 from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.models.histology.training import Windows, train_replicas, window_sampler
+from lungtmb.models.interface import MapSetup
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.slides.settings import NOT_TISSUE
 
 pytestmark = pytest.mark.slow
 
-UNPERTURBED = Augmentation(brightness=0, contrast=0, saturation=0, hue=0, stain=0, blur_px=0)
+NO_COLOR_CHANGE = Augmentation(brightness=0, contrast=0, saturation=0, hue=0, stain=0, blur_px=0)
 
 
 def responsive_network(context_px, seed, image):
@@ -39,7 +39,7 @@ def responsive_network(context_px, seed, image):
     ("context_px", "height", "width", "orientations"),
     [(143, 77, 100, 1), (527, 45, 60, 1), (143, 33, 42, 8)],
 )
-def test_dense_map_equals_one_window_a_cell(
+def test_dense_map_equals_one_window_a_patch(
     tiled, pink_noise, stored_pixels, context_px, height, width, orientations
 ):
     slide = tiled(pink_noise(height, width))
@@ -54,7 +54,7 @@ def test_dense_map_equals_one_window_a_cell(
     wanted = np.ones((height // 8, width // 8), bool)
     wanted[0, 1] = wanted[3, 3] = False
 
-    # Blocks of three cells put a seam or a slide edge beside nearly every cell.
+    # Blocks of three patches put a seam or a slide edge beside nearly every patch.
     dense = model.at_patches(slide, wanted, block_cells=3)
 
     centres = np.argwhere(wanted) * 8 + 4
@@ -85,7 +85,7 @@ def test_labels_stay_on_their_pixels_in_all_eight_orientations(tiled, profile):
     )
     directions = set()
     for batch in batches(sample, seed=0, first_step=0, last_step=25):
-        images, labels = (each.numpy() for each in augmented(*batch, UNPERTURBED))
+        images, labels = (each.numpy() for each in augmented(*batch, NO_COLOR_CHANGE))
         centres = images[:, 71::8, 71::8][:, :5, :5]
         seen = np.round((centres[..., 1] - 60) / 40)
         assert (seen[labels >= 0] == labels[labels >= 0]).all()
@@ -106,7 +106,7 @@ def test_a_rare_class_is_the_centre_of_as_many_windows_as_a_common_one(tiled, pi
     assert 0.4 < np.mean([labels for _, labels, _ in batches(sample, 0, 0, 100)]) < 0.6
 
 
-def test_loss_ignores_unlabelled_cells():
+def test_loss_ignores_unlabelled_patches():
     logits = np.random.default_rng(0).normal(size=(1, 2, 2, 3)).astype(np.float32)
     labels = tf.constant([[[2, -1], [-1, 0]]])
     expected = -np.log(softmax(logits, axis=-1)[0, [0, 1], [0, 1], [2, 0]]).mean()
@@ -136,9 +136,9 @@ def test_the_paper_network_trains_and_maps_at_full_size(tiled, pink_noise, profi
     labels = (np.arange(87) // 10 * np.ones((12, 1))).astype(np.int8)
 
     fits = train_replicas([slide], [labels], settings)
-    architecture = {"classes": paper.classes.names, "network": settings.network.model_dump()}
-    save_members(fits, architecture, tmp_path)
-    classes = map_slide(slide, Ensemble.load(tmp_path), 256).classes
+    built = HistologyArchitecture(members=1, classes=paper.classes.names, network=settings.network)
+    LungCnnHisto.save(fits, built, tmp_path)
+    classes = LungCnnHisto.load(tmp_path, MapSetup({}, 256)).pattern_map(slide).classes()
 
     assert 0 < read_frame(tmp_path / "history.csv").loss.item() < 10
     assert classes.shape == (12, 87)

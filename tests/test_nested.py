@@ -16,6 +16,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.study.profiles import set_params
+from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.nested import nested_at_thresholds, nested_predictions, outer_folds
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 
@@ -117,7 +118,10 @@ def test_each_fold_uses_the_scores_of_networks_trained_without_it():
     settings = settings_of(
         repeats=1, models={"clinical": ["clinical"], "ws": ["ws_s1", "clinical"]}
     )
-    dealt, blocks = deal(cases, settings), {"clinical": ["age"], "ws_s1": ["ws_s1"]}
+    dealt, blocks = (
+        deal(cases, settings),
+        {"clinical": Available(["age"]), "ws_s1": Available(["ws_s1"])},
+    )
     inputs = {"clinical": ["age"], "ws": ["ws_s1", "age"]}
     cases["burden"] = 1 + cases.high
     fitted = {"primary": {"threshold": 2, "column": None, "models": inputs}}

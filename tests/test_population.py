@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from lungtmb.models.weakly_supervised import labelled_cases
+from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.files import file_md5, read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.stage import Stage
 from lungtmb.prediction import Predictor
 from lungtmb.scoring import area_limits, why_too_small
 from lungtmb.slides import Slide
@@ -111,13 +112,14 @@ def test_every_case_that_is_set_aside_is_counted(smoke, spoilt):
     assert after["clinical"]["test"]["cases"] == before["clinical"]["test"]["cases"] - 5
 
 
-def test_ws_s1_learns_from_no_case_with_an_unusable_slide(spoilt, profile, monkeypatch):
-    (study, case_of), params = spoilt, profile("smoke")
+def test_ws_s1_learns_from_no_case_with_an_unusable_slide(spoilt, monkeypatch):
+    study, case_of = spoilt
+    monkeypatch.chdir(study)
     monkeypatch.setenv("DVC_ROOT", str(study))
     slides = read_frame(study / "data/split/slides.csv").assign(high=True, weak_fold=0)
     for how in ("faded", "brown", "with brown", "with glass"):
-        rows, inputs = slides[slides.case_id == case_of[how]], study / "data/synthesize"
-        kept = labelled_cases(rows, inputs, params.tiles, params.train_weak.network)
+        rows, stage = slides[slides.case_id == case_of[how]], Stage("train_weak")
+        kept = WsS1.labelled_cases(stage, rows, WsS1.settings(stage))
         assert len(kept) == (how == "faded")
 
 

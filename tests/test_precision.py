@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.model import LungCnnHisto
+from lungtmb.models.interface import MapSetup
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.slides.tiles import tiled_slides
@@ -14,7 +15,7 @@ def test_maps_at_a_gpus_precision_agree_with_float32(smoke, profile, monkeypatch
 
     def scores():
         weights = read_json(smoke / "data/calibrate/class_weights.json")
-        model = Ensemble.load(smoke / "data/train_histology", weights)
+        model = LungCnnHisto.load(smoke / "data/train_histology", MapSetup(weights, 128)).ensemble
         return np.concatenate([model.at_patches(s, s.tissue(), 128)[:, 0] for s in slides])
 
     exact = scores()

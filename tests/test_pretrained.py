@@ -8,17 +8,16 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 from lungtmb.errors import InputError
-from lungtmb.learning import bag_layers as weak
 from lungtmb.learning.batches import batches
 from lungtmb.learning.pretrained import start_inception, start_mobilenet, weights_file
-from lungtmb.learning.saved import save_members
 from lungtmb.learning.settings import Pretrained
 from lungtmb.models.histology import network as histology
-from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.model import HistologyArchitecture, LungCnnHisto
 from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.models.histology.training import Windows, train_replicas, window_sampler
 from lungtmb.models.weakly_supervised import LabelledCase
-from lungtmb.models.ws_s1.tiles import FoldModels, train_networks
+from lungtmb.models.ws_s1 import network as ws_s1
+from lungtmb.models.ws_s1.model import WsS1
 
 FOLDER = Path(__file__).with_name("pretrained")
 TIMM = np.load(FOLDER / "reference.npz")
@@ -76,7 +75,7 @@ def test_mobilenet_computes_what_timm_does_on_the_turned_tile(downloaded, profil
     downloaded(MOBILENET)
     changes = {"tile_px": tile_px, "pretrained": MOBILENET}
     settings = profile("paper").train_weak.network.model_copy(update=changes)
-    network = start_mobilenet(weak.build_network(settings), MOBILENET)
+    network = start_mobilenet(ws_s1.build_network(settings), MOBILENET)
     features = output_of(network, network.get_layer("out_relu"), picture(tile_px)[::-1, ::-1])
     assert_as_timm(features.mean(axis=(0, 1)), f"mobilenet_{tile_px}")
 
@@ -104,10 +103,11 @@ def test_histology_tunes_all_but_the_frozen_layers_and_loads_without_the_start(
     settings = profile("smoke", changes).train_histology
     labels = np.arange(16, dtype=np.int8).reshape(4, 4) % 2
     fits = train_replicas([tiled(pink_noise(32, 32))], [labels], settings)
-    save_members(fits, {"classes": ["a", "b"], "network": settings.network.model_dump()}, tmp_path)
+    built = HistologyArchitecture(members=1, classes=["a", "b"], network=settings.network)
+    LungCnnHisto.save(fits, built, tmp_path)
     (tmp_path / "local/inputs/start.safetensors").unlink()
 
-    assert Ensemble.load(tmp_path).classes == ["a", "b"]
+    assert LungCnnHisto.load(tmp_path).ensemble.classes == ["a", "b"]
     network, start = histology.build_network(settings.network, 2), load_file(path)
     network.load_weights(tmp_path / "0.weights.h5")
 
@@ -128,12 +128,12 @@ def test_ws_s1_trains_from_the_start_and_loads_without_it(
     path = downloaded(MOBILENET)
     settings = profile("smoke", briefly("train_weak", local(path.read_bytes()))).train_weak
     cases = [LabelledCase([tiled(pink_noise(64, 64, seed))], seed < 2, 1) for seed in range(4)]
-    fits = train_networks([cases], settings)
-    save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
+    fits = WsS1.train_members([cases], settings)
+    WsS1.save(fits, WsS1.describe(len(fits), settings, cases[0]), tmp_path)
     (tmp_path / "local/inputs/start.safetensors").unlink()
 
-    assert np.isfinite(FoldModels.load(tmp_path).case_logits(cases[0].slides)).all()
-    network = weak.build_network(settings.network)
+    assert np.isfinite(WsS1.load(tmp_path).logits(cases[0].slides)).all()
+    network = ws_s1.build_network(settings.network)
     network.load_weights(tmp_path / "0.weights.h5")
     kernel = network.get_layer("Conv1").kernel.numpy()[::-1, ::-1].transpose(3, 2, 0, 1)
     assert 0 < np.abs(kernel - load_file(path)["conv_stem.weight"]).max() < 1e-3

@@ -43,7 +43,7 @@ def test_the_map_is_the_geometric_mean_of_replicas_and_a_linear_model_of_blurred
 
     dense = model.at_patches(slide, np.ones((5, 7), bool), block_cells=4)
 
-    # Mixed_5b sees 63 px, so the first cell's features start 27 px before it.
+    # Mixed_5b sees 63 px, so the first patch's features start 27 px before it.
     pixels = np.pad(stored_pixels(slide), [(27 + 56, 28 + 56)] * 2 + [(0, 0)], "symmetric")
     encoder = keras.Model(probe.input, probe.get_layer("Mixed_5b").output)
     features = np.asarray(encoder(np.float32([pixels, pixels])))[0]
@@ -84,15 +84,15 @@ def test_a_class_in_no_window_is_refused():
 
 
 def test_the_spread_among_shares_gives_the_variance_of_the_probe_over_seeds():
-    rng, steps, cells, width = np.random.default_rng(0), 80, 10, 30
+    rng, steps, patches, width = np.random.default_rng(0), 80, 10, 30
     classifiers = [keras.layers.Conv2D(2, 1) for _ in range(5)]
     for classifier in classifiers:
         classifier.build((None, None, None, width))
 
-    def draw(windows, cells):
-        """Most of a cell's noise is its window's."""
-        targets = (np.arange(windows) // 4 % 2).repeat(cells)
-        noise = rng.normal(size=(windows, width)).repeat(cells, 0)
+    def draw(windows, patches):
+        """Most of a patch's noise is its window's."""
+        targets = (np.arange(windows) // 4 % 2).repeat(patches)
+        noise = rng.normal(size=(windows, width)).repeat(patches, 0)
         noise += 0.3 * rng.normal(size=noise.shape)
         return np.float32(noise + 0.3 * targets[:, None]), targets
 
@@ -101,9 +101,9 @@ def test_the_spread_among_shares_gives_the_variance_of_the_probe_over_seeds():
 
     (tested, truth), aucs, estimates = draw(2000, 1), [], []
     for _ in range(60):
-        features, targets = draw(steps, cells)
+        features, targets = draw(steps, patches)
         whole, *shares = classifiers
-        regress_shares(shares, features, targets, np.arange(steps).repeat(cells), penalty=1)
+        regress_shares(shares, features, targets, np.arange(steps).repeat(patches), penalty=1)
         regress(whole, features, targets, penalty=1)
         aucs.append(auc(whole))
         estimates.append(variance_among_members([*map(auc, shares)])[0].value)
@@ -120,7 +120,7 @@ def test_a_share_borrows_a_class_that_its_windows_lack():
     assert [share.get_weights()[0][0, 0].argmax(1).tolist() for share in shares] == [[0, 1, 2]] * 2
 
 
-def test_it_tells_cells_apart_by_tissue_beyond_the_replicas_sight(
+def test_it_tells_patches_apart_by_tissue_beyond_the_replicas_sight(
     imagenet, profile, tiled, pink_noise, tmp_path
 ):
     probe = {

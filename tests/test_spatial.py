@@ -4,10 +4,12 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.ndimage import distance_transform_edt
 
 from lungtmb.errors import InputError
-from lungtmb.scoring import image_features
+from lungtmb.models.interface import Findings, PatternMap
+from lungtmb.scoring import case_features
 from lungtmb.slides.settings import NOT_TISSUE
 from lungtmb.tmb.settings import FeatureSettings, SpatialSettings
 from lungtmb.tmb.spatial import spatial_features, within
@@ -27,7 +29,7 @@ def measure(*maps, classes=CLASSES, **settings):
 
 
 def test_stripes_have_the_features_that_their_widths_give():
-    # 50 µm reaches six cells: of the margin's six columns two are leukocytes, and they
+    # 50 µm reaches six patches: of the margin's six columns two are leukocytes, and they
     # reach two of the tumour's sixteen.
     assert measure(drawn(*["..ssssssssaaaaaaaaoooollllll"] * 5)) == pytest.approx(
         {
@@ -42,14 +44,14 @@ def test_stripes_have_the_features_that_their_widths_give():
 
 
 def test_only_necrosis_that_touches_tumour_counts_and_glass_is_no_border():
-    cells = drawn(
+    patches = drawn(
         "ooooonn",
         ".sssoon",
         ".snsooo",
         ".sssnoo",
         ".....oo",
     )
-    assert measure(cells)["necrosis_at_border"] == (4 + 1) / (4 + 1 + 3 + 2)
+    assert measure(patches)["necrosis_at_border"] == (4 + 1) / (4 + 1 + 3 + 2)
 
 
 def test_the_same_shares_mix_differently():
@@ -94,22 +96,24 @@ def test_other_class_names_and_distances_can_be_set():
     assert (features["leukocytes_near_tumor"], features["necrosis_at_border"]) == (0.5, None)
 
 
-def test_a_whole_slide_needs_a_few_bytes_a_cell():
+def test_a_whole_slide_needs_a_few_bytes_a_patch():
     coarse = np.random.default_rng(0).integers(5, size=(150, 125), dtype=np.uint8)
-    cells = coarse.repeat(20, 0).repeat(20, 1)
+    patches = coarse.repeat(20, 0).repeat(20, 1)
     tracemalloc.start()
-    measure(cells)
+    measure(patches)
     peak_bytes = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak_bytes < 10 * cells.size
+    assert peak_bytes < 10 * patches.size
 
 
 @pytest.mark.parametrize("enabled", [False, True])
-def test_a_case_gets_them_only_when_they_are_switched_on(profile, enabled):
+def test_a_case_gets_them_only_when_they_are_switched_on(profile, enabled, tmp_path):
     spatial = SpatialSettings(enabled=enabled)
     limits = FeatureSettings(min_tissue_mm2=0, min_tumor_mm2=0, spatial=spatial)
-    cells = dict(zip(CLASSES, [1, 2, 1, 0, 0], strict=True))
-    features = image_features(1, cells, None, profile("smoke").classes, limits, [drawn("ossn")])
+    patches = dict(zip(CLASSES, [1, 2, 1, 0, 0], strict=True))
+    Image.fromarray(drawn("ossn")).save(tmp_path / "map.png")
+    found = Findings(maps=[PatternMap(tmp_path / "map.png", patches, [])])
+    features = case_features(1, [None], [found], profile("smoke").classes, limits)
     assert features.get("spatial_necrosis_at_border") == (0.5 if enabled else None)
 
 

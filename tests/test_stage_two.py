@@ -10,7 +10,9 @@ from sklearn.model_selection import GridSearchCV, PredefinedSplit, cross_val_pre
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from lungtmb.scoring import image_features
+from lungtmb.models.interface import Findings, PatternMap
+from lungtmb.scoring import Refusal, case_features
+from lungtmb.tmb.blocks import Available, Unavailable
 from lungtmb.tmb.model import score_case
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import CrossValidation, best_penalty
@@ -18,7 +20,11 @@ from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
 from lungtmb.tmb.training import fit_stage_two
 
 CLINICAL = ["age", "sex", "stage", "smoking"]
-BLOCKS = {"clinical": CLINICAL, "ws_s1": ["ws_s1"], "patterns": "nothing is annotated"}
+BLOCKS = {
+    "clinical": Available(CLINICAL),
+    "ws_s1": Available(["ws_s1"]),
+    "patterns": Unavailable("nothing is annotated"),
+}
 SETTINGS = StageTwoSettings(
     inverse_penalties=[0.01, 1],
     select_features=False,
@@ -177,6 +183,13 @@ def test_a_test_case_is_scored_with_the_final_network(cases):
     assert result.probabilities.ws_tmb[tested.index].tolist() == pytest.approx(expected)
 
 
+def test_a_case_that_lacks_embeddings_is_still_scored_with_the_final_ws_s1(cases):
+    cases = cases.fillna({"ws_s1": -cases.ws_s1_fold_1})
+    lacking = cases.assign(embeddings=np.nan, embeddings_fold_0=np.nan, embeddings_fold_1=np.nan)
+    usual, ours = (fit_stage_two(each, cases.high, BLOCKS, SETTINGS) for each in (cases, lacking))
+    assert ours.probabilities.equals(usual.probabilities)
+
+
 def test_without_a_final_network_it_gets_the_mean_probability_of_the_folds(cases):
     result = fit_stage_two(cases, cases.high, BLOCKS, SETTINGS)
     model, tested = result.models["ws_tmb"].regression, cases[cases.tmb_test]
@@ -218,9 +231,15 @@ def test_too_few_cases_of_a_class_is_a_reason_not_to_run(cases):
 LIMITS = FeatureSettings(min_tissue_mm2=0.01, min_tumor_mm2=0.001)
 
 
+def found(patches, logits):
+    return [Findings(maps=[PatternMap(None, patches, [])]), Findings(logits={"ws_s1": logits})]
+
+
 def test_patterns_are_shares_of_tumour_and_the_rest_shares_of_tissue(profile):
-    cells = {"acinar": 30, "solid": 90, "lepidic": 0, "necrosis": 20, "other": 60}
-    features = image_features(1.0, cells, [0.5, 0.7], profile("smoke").classes, LIMITS)
+    patches = {"acinar": 30, "solid": 90, "lepidic": 0, "necrosis": 20, "other": 60}
+    features = case_features(
+        1.0, [None], found(patches, [0.5, 0.7]), profile("smoke").classes, LIMITS
+    )
     assert {name: value for name, value in features.items() if value is not None} == {
         "ws_s1_fold_0": 0.5,
         "ws_s1": 0.7,
@@ -234,7 +253,7 @@ def test_patterns_are_shares_of_tumour_and_the_rest_shares_of_tissue(profile):
 
 
 @pytest.mark.parametrize(
-    ("tissue_mm2", "solid_cells", "logits", "reason"),
+    ("tissue_mm2", "solid_patches", "logits", "reason"),
     [
         (0.005, 50, [0.5], "too little tissue"),
         (1.0, 50, [], "too little tissue"),
@@ -242,7 +261,9 @@ def test_patterns_are_shares_of_tumour_and_the_rest_shares_of_tissue(profile):
     ],
 )
 def test_a_case_without_enough_to_see_gets_no_image_features(
-    profile, tissue_mm2, solid_cells, logits, reason
+    profile, tissue_mm2, solid_patches, logits, reason
 ):
-    cells, classes = {"solid": solid_cells, "other": 9}, profile("smoke").classes
-    assert image_features(tissue_mm2, cells, logits, classes, LIMITS) == {"unscored": reason}
+    patches, classes = {"solid": solid_patches, "other": 9}, profile("smoke").classes
+    assert case_features(tissue_mm2, [None], found(patches, logits), classes, LIMITS) == Refusal(
+        reason
+    )

@@ -14,7 +14,6 @@ from sklearn.metrics import roc_auc_score
 from sklearn.preprocessing import scale
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
-from lungtmb.pipeline.locations import working_in
 from lungtmb.synthetic.cases import TUMOR_PATTERNS, cohort_truth
 from lungtmb.synthetic.generate import RATERS, annotate, write_cohort
 from lungtmb.synthetic.layout import Layout, plan_layout
@@ -60,7 +59,8 @@ def labels_at(geojson, x, y):
 @pytest.fixture(scope="module")
 def cohort(tmp_path_factory):
     folder = tmp_path_factory.mktemp("cohort")
-    with working_in(tmp_path_factory.mktemp("work")):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("LUNGTMB_WORK", str(tmp_path_factory.mktemp("work")))
         write_cohort(folder, settings())
     return folder
 

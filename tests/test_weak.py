@@ -5,11 +5,10 @@ import tensorflow as tf
 from lungtmb.learning.bag_layers import bag_cross_entropy
 from lungtmb.learning.bags import balanced_bags
 from lungtmb.learning.batches import batches
-from lungtmb.learning.saved import save_members
 from lungtmb.models.weakly_supervised import LabelledCase, training_sets
-from lungtmb.models.ws_s1.model import tile_corners
+from lungtmb.models.ws_s1.model import WsS1, tile_corners
 from lungtmb.models.ws_s1.network import build_network
-from lungtmb.models.ws_s1.tiles import FoldModels, PixelTiles, train_networks
+from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.frames import read_frame
 
 pytestmark = pytest.mark.slow
@@ -67,13 +66,13 @@ def test_each_folds_model_learns_from_the_other_folds_alone(tiled, profile, tmp_
         for number in range(3)
     ]
     settings = profile("smoke", {"train_weak.fit.rounds": 1}).train_weak
-    fits = train_networks(training_sets(cases, 2)[:-1], settings)
-    save_members(fits, {"network": settings.network.model_dump()}, tmp_path)
-    models = FoldModels.load(tmp_path)
+    fits = WsS1.train_members(training_sets(cases, 2)[:-1], settings)
+    WsS1.save(fits, WsS1.describe(len(fits), settings, cases[0]), tmp_path)
+    models = WsS1.load(tmp_path)
     for case in cases:
-        calls = np.greater(models.case_logits(case.slides), 0)
+        calls = np.greater(models.logits(case.slides), 0)
         assert calls[case.fold] != case.label == calls[1 - case.fold]
-    learnt = [models.case_logits(case.slides)[0] for case in cases if case.fold == 1]
+    learnt = [models.logits(case.slides)[0] for case in cases if case.fold == 1]
     assert (np.mean(learnt), np.std(learnt)) == pytest.approx((0, 1), abs=1e-3)
 
 
@@ -85,12 +84,9 @@ def test_the_paper_network_trains_and_scores_at_full_size(
     slides = [tiled(pink_noise(512, 512 * (1 + seed % 2), seed), 512) for seed in range(4)]
     cases = [LabelledCase([slide], number < 2, 1) for number, slide in enumerate(slides)]
 
-    save_members(
-        train_networks([cases], settings),
-        {"network": settings.network.model_dump()},
-        tmp_path,
-    )
-    logits = FoldModels.load(tmp_path).case_logits(slides[:2])
+    fits = WsS1.train_members([cases], settings)
+    WsS1.save(fits, WsS1.describe(len(fits), settings, cases[0]), tmp_path)
+    logits = WsS1.load(tmp_path).logits(slides[:2])
 
     network = build_network(settings.network)
     network.load_weights(tmp_path / "0.weights.h5")
