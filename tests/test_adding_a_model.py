@@ -94,7 +94,8 @@ def test_one_file_adds_it_to_the_metrics_and_the_report_and_moves_no_other_model
     assert after.keys() - before.keys() == {"color", "color_tmb"}
     assert after["color"]["test"]["auc"]["value"] is not None
     for model in ("clinical", "lungcnn_tmb", "ws_tmb", "hybrid"):
-        assert after[model] == before[model]
+        for subset in ("development", "test"):  # Holm's correction counts the new models too
+            assert after[model][subset] | {"p_holm": 0} == before[model][subset] | {"p_holm": 0}
     page = (study / "data/report/report.html").read_text()
     assert ">Tissue colour<" in page
     assert "Tissue colour with clinical" in page
@@ -104,7 +105,7 @@ def test_one_file_adds_it_to_the_metrics_and_the_report_and_moves_no_other_model
 def predicted(run, study, case, files, output):
     values = read_frame(study / "data/features/cases.csv").set_index("case_id").loc[case]
     options = [word for name in CLINICAL for word in (f"--{name}", str(values[name]))]
-    run(study, "lungtmb", "predict", *files, *options, "-o", output)
+    run(study, "lungtmb", "predict", "--model", "data/model", *files, *options, "-o", output)
     return read_json(output / "prediction.json")["targets"]["primary"]["models"]
 
 
