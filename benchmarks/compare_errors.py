@@ -13,7 +13,7 @@ from scipy.special import ndtri, stdtr
 
 from lungtmb.stats.differences import PairedAucs, satterthwaite, variance_among_members
 from lungtmb.stats.estimate import ALPHA
-from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide
+from lungtmb.stats.roc import auc_over_cases, auc_over_slides, patches_by_slide
 from lungtmb.stats.significance import holm
 
 ROWS = 5
@@ -24,7 +24,7 @@ CASES = np.arange(140) < 42
 # Eight calibration cases of 40 cells. The class fills half of five of them.
 CASE_OF_CELL = np.arange(8).repeat(40)
 CELLS = (CASE_OF_CELL < 5) & (np.arange(320) % 2 == 0)
-CELLS_BY_CASE = cells_by_slide(CASE_OF_CELL, CELLS)
+CELLS_BY_CASE = patches_by_slide(CASE_OF_CELL, CELLS)
 
 
 def errors(rng, design, count):

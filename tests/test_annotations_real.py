@@ -58,7 +58,7 @@ def test_the_largest_public_mask_loads(real_data, tmp_path, profile):
         file_width=16 * width,
         file_height=16 * height,
         mpp=0.25,
-        cell_shape=(height // 2, width // 2),
+        patch_shape=(height // 2, width // 2),
     )
     labels = read_labels(tmp_path / name, slide, classes).labels
     assert (labels == classes.names.index("acinar")).mean() == pytest.approx(share, rel=0.01)

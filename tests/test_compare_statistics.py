@@ -8,7 +8,7 @@ from statsmodels.stats.multitest import multipletests
 
 from lungtmb.comparison.result import judge, measure, sameness
 from lungtmb.stats.differences import Difference, PairedAucs, Variance, variance_among_members
-from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide
+from lungtmb.stats.roc import auc_over_cases, auc_over_slides, patches_by_slide
 
 NO_SAMPLING = Variance(0, 100)
 
@@ -46,7 +46,7 @@ def test_cells_count_by_their_cases():
     data = labels, *sides = scored(300)
     cases = np.arange(300) // 50
     labels &= cases < 4
-    aucs = PairedAucs(*(auc_over_slides(labels, s, cells_by_slide(cases, labels)) for s in sides))
+    aucs = PairedAucs(*(auc_over_slides(labels, s, patches_by_slide(cases, labels)) for s in sides))
     assert aucs.difference().sampling == Variance(pytest.approx(slow_jackknife(*data, cases)), 3)
 
 

@@ -115,7 +115,7 @@ def test_every_real_slide_agrees_with_openslide(real_data, openslide_reads, name
         pixels, overview = slide.read(0, 0, width, height), slide.overview()
         assert bool(openslide_reads) == name.endswith((".ndpi", ".dcm"))
         assert abs(pixels - through_openslide(slide, width, height)).mean() < 2
-        assert abs(overview - through_openslide(slide, *slide.cell_shape[::-1], 8)).mean() < 1
+        assert abs(overview - through_openslide(slide, *slide.patch_shape[::-1], 8)).mean() < 1
 
 
 def test_dense_real_tissue_at_20x_agrees_with_openslide_halved_alike(real_data):

@@ -38,7 +38,7 @@ def as_slide(tmp_path):
 
 
 def stain_of(slide):
-    return why_not_h_and_e(slide, np.ones(slide.cell_shape, bool))
+    return why_not_h_and_e(slide, np.ones(slide.patch_shape, bool))
 
 
 @pytest.mark.parametrize("age", AGES)

@@ -126,9 +126,11 @@ def store(
 
 
 def _create(folder: Path, profile: str) -> None:
+    from lungtmb.pipeline.locations import warn_if_experiments_would_hang
     from lungtmb.study.creation import create_study
 
     create_study(folder, profile)
+    warn_if_experiments_would_hang(folder)
     print(f"Made {folder} with the {profile} profile.")
     print("Its cohort is synthetic until `inputs` in params.yaml names your own.")
     if profile == _DEFAULT_PROFILE:

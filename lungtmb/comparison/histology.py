@@ -23,7 +23,7 @@ from lungtmb.evaluation.histology import CALIBRATION
 from lungtmb.models.histology.settings import PROBE_FILE, PROBE_SHARES_FILE
 from lungtmb.stats.arrays import Bools, Integers, Numbers
 from lungtmb.stats.differences import PairedAucs, Variance, variance_among_members
-from lungtmb.stats.roc import auc_over_cases, auc_over_slides, cells_by_slide, mean_auc
+from lungtmb.stats.roc import auc_over_cases, auc_over_slides, mean_auc, patches_by_slide
 
 POSITION_BITS = 40
 PROBE_PARAMETER = "train_histology.network.probe.windows"
@@ -146,7 +146,7 @@ def _compare_source(source: str, a: Arrays, b: Arrays, retrained: Retrained) -> 
 def _classes_and_mean(
     section: str, a: _Patches, b: _Patches, retrained: Retrained
 ) -> Iterator[Measured]:
-    cases = cells_by_slide(a.cases, a.rows)
+    cases = patches_by_slide(a.cases, a.rows)
     names = [name for name in a.classes if name in b.classes]
     replica_aucs = cache(lambda name: (a.replica_aucs(name), b.replica_aucs(name)))
 

@@ -25,7 +25,7 @@ from lungtmb.pipeline import syntax
 from lungtmb.pipeline.syntax import ON_IMPORT, DottedName, Import
 
 CODE_ROOT = Path(__file__).resolve().parents[2]
-_OWN_PACKAGES = ("lungtmb", "stages")
+OWN_PACKAGES = ("lungtmb", "stages")
 # Read on import: after an edit during a long run, the files no longer say what is running.
 _SOURCES = {
     path: path.read_bytes()
@@ -288,7 +288,7 @@ def _is_library(imported: Import) -> bool:
 @cache
 def _root_of(package: str) -> Path | None:
     """The folder that holds a top-level module or package, unless that is an installed library."""
-    if package in _OWN_PACKAGES:
+    if package in OWN_PACKAGES:
         return CODE_ROOT
     spec = None if package in {*sys.stdlib_module_names, "__main__"} else find_spec(package)
     for place in (spec.submodule_search_locations or [spec.origin or ""]) if spec else []:

@@ -68,7 +68,7 @@ class ExaminedSlide:
         if max(self.tiled.width, self.tiled.height) > LONGEST_SHARP_UM:
             return self.tiled.overview()
         slide = Slide(self.opened.file.path, self.opened.file.mpp)
-        height, width = (patches * PATCH_PX for patches in slide.cell_shape)
+        height, width = (patches * PATCH_PX for patches in slide.patch_shape)
         picture = Image.fromarray(slide.read(0, 0, width, height, skip_damage=True))
         picture.thumbnail((OVERVIEW_PX, OVERVIEW_PX))
         return picture

@@ -81,7 +81,7 @@ class Overlay:
             picture.paste(
                 self.colors[name], mask=patches.resize(picture.size, Image.Resampling.BOX)
             )
-        rows, columns = self._slide.cell_shape
+        rows, columns = self._slide.patch_shape
         scale = np.divide(picture.size, (columns, rows)) * self._slide.mpp / PATCH_PX
         pen = ImageDraw.Draw(picture)
         for label, area in self._outlines:

@@ -36,7 +36,7 @@ def auc(
     A tie counts half. `groups` names each item's slide, and makes slides the sampling unit.
     """
     positive, scores = as_labelled_scores(labels, scores)
-    slides = None if groups is None else cells_by_slide(groups, positive)
+    slides = None if groups is None else patches_by_slide(groups, positive)
     return with_interval(_auc_statistic(positive, scores, slides), draws, seed, NEEDS_BOTH_CLASSES)
 
 
@@ -55,7 +55,7 @@ def one_vs_rest_aucs(
     check_lengths(labels=classes, scores=scores)
     if ((classes < -1) | (classes >= scores.shape[1])).any():
         raise ValueError(f"labels must be class indices up to {scores.shape[1] - 1}, or -1")
-    slides = None if groups is None else cells_by_slide(groups, classes)
+    slides = None if groups is None else patches_by_slide(groups, classes)
     by_class = [_auc_statistic(classes == k, column, slides) for k, column in enumerate(scores.T)]
     estimates = [with_interval(each, draws, seed, NEEDS_BOTH_CLASSES) for each in by_class]
     defined = [each for each in by_class if each.support]
@@ -113,7 +113,7 @@ def auc_over_slides(positive: Bools, scores: Numbers, slides: list[Integers]) ->
     return Statistic(evaluate, len(slides), support, clustered=True)
 
 
-def cells_by_slide(groups: Groups, patches: Numbers) -> list[Integers]:
+def patches_by_slide(groups: Groups, patches: Numbers) -> list[Integers]:
     """For each slide that `groups` names, the indices of its patches."""
     numbers = as_slide_numbers(groups, patches)
     return np.split(np.argsort(numbers, kind="stable"), np.bincount(numbers).cumsum()[:-1])

@@ -37,7 +37,7 @@ def read_label_image(path: Path, slide: Slide, classes: ClassSettings) -> Labels
     values = (
         np.asarray(patches) if _has_one_band(patches) else np.where(is_grey, colors & 255, np.nan)
     )
-    labels = np.full(slide.cell_shape, UNLABELLED, np.int8)
+    labels = np.full(slide.patch_shape, UNLABELLED, np.int8)
     for name, code in classes.colors.items():
         painted = values == code if isinstance(code, int) else colors == int(code[1:], 16)
         labels[painted & (rgba[..., 3] > 0)] = classes.names.index(name)
@@ -82,7 +82,7 @@ def _sample_png(path: Path, slide: Slide) -> Image.Image:
     # Image.open would apply Pillow's own, lower limit on size.
     with PngImageFile(path) as image:
         y_step, x_step = _pixels_per_patch(path, image.height, image.width, slide)
-        rows, columns = slide.cell_shape
+        rows, columns = slide.patch_shape
         box = (0, 0, min(columns * x_step, image.width), min(rows * y_step, image.height))
         return image.resize((columns, rows), Image.Resampling.NEAREST, box)
 
@@ -90,7 +90,7 @@ def _sample_png(path: Path, slide: Slide) -> Image.Image:
 def _sample_tiff(path: Path, slide: Slide) -> Image.Image:
     with tifffile.TiffFile(path) as file:
         levels = file.series[0].levels
-        fine_enough = [each for each in levels if each.sizes["width"] >= slide.cell_shape[1]]
+        fine_enough = [each for each in levels if each.sizes["width"] >= slide.patch_shape[1]]
         level = (fine_enough or levels[:1])[-1]
         if level.axes not in {"YX", "YXS", "SYX"} or level.sizes.get("sample", 1) > 4:
             raise ValueError("it is a stack, where one plane is needed")
@@ -99,7 +99,9 @@ def _sample_tiff(path: Path, slide: Slide) -> Image.Image:
         palette = level.keyframe.colormap
     if level.axes == "SYX":
         pixels = np.moveaxis(pixels, 0, -1)
-    centres = ((np.arange(n) + 0.5) * step for n, step in zip(slide.cell_shape, steps, strict=True))
+    centres = (
+        (np.arange(n) + 0.5) * step for n, step in zip(slide.patch_shape, steps, strict=True)
+    )
     pixels = pixels[np.ix_(*(each.astype(int) for each in centres))]
     patches = Image.fromarray(pixels if pixels.itemsize == 1 else pixels.astype(np.float32))
     if palette is not None:

@@ -184,4 +184,4 @@ def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> FileLabe
     if faults or misplaced:
         raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
     in_patches = shapely.transform(areas, lambda xy: xy * slide.mpp / PATCH_PX)
-    return FileLabels(paint_outlines(in_patches, indices, slide.cell_shape), skipped)
+    return FileLabels(paint_outlines(in_patches, indices, slide.patch_shape), skipped)

@@ -80,14 +80,14 @@ class Slide:
         self.width = int(self.file_width * self.mpp)
         self.height = int(self.file_height * self.mpp)
         self._check_size()
-        self.missing = np.zeros(self.cell_shape, bool)  # the patches found damaged so far
+        self.missing = np.zeros(self.patch_shape, bool)  # the patches found damaged so far
         self._failed_reads = 0
         self._sizes, self._presumed_downsamples = file.level_dimensions, file.level_downsamples
         self._tile = tile_size(properties)
         self._source = file if isinstance(file, OmeTiff) else Handles(self.path, file)
 
     @property
-    def cell_shape(self) -> tuple[int, int]:
+    def patch_shape(self) -> tuple[int, int]:
         """Rows and columns of whole patches."""
         return self.height // PATCH_PX, self.width // PATCH_PX
 
@@ -116,7 +116,7 @@ class Slide:
 
     def overview(self) -> NDArray[np.uint8]:
         """RGB with one pixel a patch. Damage is white and marked in `missing`."""
-        pixels = np.empty((*self.cell_shape, 3), np.uint8)
+        pixels = np.empty((*self.patch_shape, 3), np.uint8)
 
         def fill_band(top: int) -> None:
             self._fill(

@@ -46,7 +46,7 @@ def survey(slide: Slide) -> Survey:
     """
     overview = slide.overview()
     if is_dark_field(overview):
-        return Survey(overview, np.zeros(slide.cell_shape, bool), DARK_FIELD)
+        return Survey(overview, np.zeros(slide.patch_shape, bool), DARK_FIELD)
     if fault := color_fault(overview):
         raise InputError(f"{slide.path.name}: {fault}")
     tissue = without_damage(tissue_mask(overview, PATCH_PX), slide)
