@@ -14,11 +14,28 @@ from lungtmb.learning.batches import random_indices
 from lungtmb.learning.settings import Augmentation
 from lungtmb.learning.transforms import ORIENTATIONS, augment_color, orient
 
+with warnings.catch_warnings():
+    # Its native plug-ins do not load with current TensorFlow; the operations here need none.
+    warnings.filterwarnings("ignore", "unable to load libtensorflow_io_plugins")
+    warnings.filterwarnings("ignore", "file system plugins are not loaded")
+    import tensorflow_io as tfio
+
+_WHITE_LAB = (100.0, 0.0, 0.0)
+# Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
+_STAINED_COLORS = np.array(
+    [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] < min(rgb[::2])],
+    np.float32,
+)
+
 
 def augmented(
     images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor, limits: Augmentation
 ) -> tuple[tf.Tensor, tf.Tensor]:
-    """Runs inside the training step, so that an accelerator does the arithmetic."""
+    """A batch of uint8 squares, randomly changed, as float32 in 0 to 255, and its targets.
+
+    Grids of labels are turned with their images. This runs inside the training step, so that a
+    GPU does the arithmetic.
+    """
     count, keys = images.shape[0], tf.random.split(key)
     orientations = random_indices(keys[0], [count], ORIENTATIONS)
     draws = tf.random.stateless_uniform([count, 8], keys[1], -1, 1)
@@ -30,20 +47,6 @@ def augmented(
     return 255 * defocus(images, draws[:, 7], limits.blur_px), targets
 
 
-with warnings.catch_warnings():
-    # Its native plug-ins do not load with current TensorFlow; the operations here need none.
-    warnings.filterwarnings("ignore", "unable to load libtensorflow_io_plugins")
-    warnings.filterwarnings("ignore", "file system plugins are not loaded")
-    import tensorflow_io as tfio
-
-WHITE_LAB = (100.0, 0.0, 0.0)
-# Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
-STAINED_COLORS = np.array(
-    [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] < min(rgb[::2])],
-    np.float32,
-)
-
-
 def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:
     """Scales each Lab channel's distance from white, as more or less dye does; glass stays.
 
@@ -53,9 +56,9 @@ def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tenso
     """
     if limit == 0:
         return images
-    dye = tfio.experimental.color.rgb_to_lab(STAINED_COLORS) - WHITE_LAB
-    moved = tfio.experimental.color.lab_to_rgb(WHITE_LAB + dye * (1 + limit * draws[:, None]))
-    change = tf.matmul(np.linalg.pinv(1 - STAINED_COLORS), moved - STAINED_COLORS)
+    dye = tfio.experimental.color.rgb_to_lab(_STAINED_COLORS) - _WHITE_LAB
+    moved = tfio.experimental.color.lab_to_rgb(_WHITE_LAB + dye * (1 + limit * draws[:, None]))
+    change = tf.matmul(np.linalg.pinv(1 - _STAINED_COLORS), moved - _STAINED_COLORS)
     pixels = tf.reshape(images, [images.shape[0], -1, 3])
     return images + tf.reshape(tf.matmul(1 - pixels, change), images.shape)
 

@@ -12,26 +12,11 @@ from lungtmb.learning.pooling import ATTENTION, LOGIT
 LOGIT_LAYER = "logit"
 
 
-def rescale_logits(model: keras.Model, center: float, spread: float) -> None:
-    """Changes the model's weights, so that a logit x becomes (x - center) / spread."""
-    for network in [model, *(layer for layer in model.layers if isinstance(layer, keras.Model))]:
-        kernel, bias = network.get_layer(LOGIT_LAYER).get_weights()
-        shift = center if network is model else 0
-        network.get_layer(LOGIT_LAYER).set_weights([kernel / spread, (bias - shift) / spread])
-
-
-def bag_cross_entropy(labels: KerasTensor, outputs: KerasTensor) -> KerasTensor:
-    """`outputs` holds the first bag's tiles, then the second's, and so on."""
-    bags = ops.reshape(outputs, (labels.shape[0], -1, outputs.shape[-1]))
-    if bags.shape[-1] > ATTENTION:
-        logits = ops.sum(ops.softmax(bags[..., ATTENTION], axis=1) * bags[..., LOGIT], axis=1)
-    else:
-        logits = ops.mean(bags[..., LOGIT], axis=1)
-    return ops.mean(ops.binary_crossentropy(labels, logits, from_logits=True))
-
-
 def tile_head(features: KerasTensor, dropout: float, attention_units: int) -> KerasTensor:
-    """A logit, and with attention units the gated score of Ilse, Tomczak and Welling (2018)."""
+    """A tile's logit and, with attention units, its attention score.
+
+    The score is the gated one of Ilse, Tomczak and Welling (2018).
+    """
     # One mask for all tiles: separate masks would average out within a bag.
     features = layers.Dropout(dropout, noise_shape=(1, features.shape[-1]))(features)
     logit = logit_layer()(features)
@@ -45,4 +30,26 @@ def tile_head(features: KerasTensor, dropout: float, attention_units: int) -> Ke
 
 
 def logit_layer() -> layers.Dense:
+    """The dense layer that gives a tile's logit, under the name that `rescale_logits` seeks."""
     return layers.Dense(1, kernel_initializer="zeros", dtype="float32", name=LOGIT_LAYER)
+
+
+def bag_cross_entropy(labels: KerasTensor, outputs: KerasTensor) -> KerasTensor:
+    """The mean binary cross-entropy of the bags' pooled logits.
+
+    `outputs` holds the first bag's tiles, then the second's, and so on.
+    """
+    bags = ops.reshape(outputs, (labels.shape[0], -1, outputs.shape[-1]))
+    if bags.shape[-1] > ATTENTION:
+        logits = ops.sum(ops.softmax(bags[..., ATTENTION], axis=1) * bags[..., LOGIT], axis=1)
+    else:
+        logits = ops.mean(bags[..., LOGIT], axis=1)
+    return ops.mean(ops.binary_crossentropy(labels, logits, from_logits=True))
+
+
+def rescale_logits(model: keras.Model, center: float, spread: float) -> None:
+    """Changes the model's weights, so that a logit x becomes (x - center) / spread."""
+    for network in [model, *(layer for layer in model.layers if isinstance(layer, keras.Model))]:
+        kernel, bias = network.get_layer(LOGIT_LAYER).get_weights()
+        shift = center if network is model else 0
+        network.get_layer(LOGIT_LAYER).set_weights([kernel / spread, (bias - shift) / spread])

@@ -35,20 +35,20 @@ class CaseTiles(Protocol):
         """The network's outputs, bag after bag."""
 
 
-class Labelled(Protocol):
+class _Labelled(Protocol):
     """A case with its label."""
 
     @property
     def label(self) -> bool: ...
 
 
-Case = TypeVar("Case", bound=Labelled)
+_Case = TypeVar("_Case", bound=_Labelled)
 
 
 def fit_network(
     name: str,
-    cases: Sequence[Case],
-    tiles_of: Callable[[Sequence[Case]], CaseTiles],
+    cases: Sequence[_Case],
+    tiles_of: Callable[[Sequence[_Case]], CaseTiles],
     build: Callable[[], keras.Model],
     settings: BagSettings,
     folder: Path,
@@ -106,8 +106,8 @@ def balanced_bags(case_labels: Sequence[bool], tiles: CaseTiles, settings: BagSe
 
 
 def _hold_back(
-    cases: Sequence[Case], settings: BagSettings, member: int, replica: int
-) -> tuple[list[Case], list[Case]]:
+    cases: Sequence[_Case], settings: BagSettings, member: int, replica: int
+) -> tuple[list[_Case], list[_Case]]:
     """Cases for training and cases for early stopping, with both classes in each."""
     rng = np.random.default_rng([settings.fit.seed, member])
     training, validation = [], []

@@ -12,7 +12,10 @@ Sampler = Callable[[tf.Tensor], tuple[tf.Tensor, tf.Tensor]]
 
 
 def batches(sample: Sampler, seed: int, first_step: int, last_step: int) -> tf.data.Dataset:
-    """For each step: images, targets, and the key for `augmented`."""
+    """For each step from `first_step` until `last_step`: inputs, targets and a random key.
+
+    The key is for `augmented`.
+    """
 
     def batch(step: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
         keys = tf.random.split(tf.stack([tf.constant(seed, tf.int64), step]))

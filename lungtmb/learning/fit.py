@@ -22,24 +22,28 @@ from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
 
-WARMUP_SHARE = 0.05
+_WARMUP_SHARE = 0.05
 
 
 @dataclass
-class Progress:
+class _Progress:
     history: list[dict[str, float]]  # one row a finished round
     best_weights: list[NDArray[Any]]
 
 
 @dataclass(frozen=True)
 class EarlyStopping:
+    """Ends a fit once the validation loss has not improved for `patience_rounds`."""
+
     validation_loss: Callable[[keras.Model], float]
     patience_rounds: int
 
-    def best_round(self, progress: Progress) -> int:
+    def best_round(self, progress: _Progress) -> int:
+        """The round with the lowest validation loss, counted from 1."""
         return int(np.argmin([row["validation_loss"] for row in progress.history])) + 1
 
-    def is_due(self, progress: Progress) -> bool:
+    def is_due(self, progress: _Progress) -> bool:
+        """Whether the patience has run out."""
         rounds = len(progress.history)
         return rounds > 0 and rounds - self.best_round(progress) >= self.patience_rounds
 
@@ -57,14 +61,18 @@ class Task:
 
 
 def fit(task: Task, settings: FitSettings, folder: Path) -> None:
-    """Leaves the weights and `history.csv` in `folder`, checkpointing every round."""
+    """Trains a network, and leaves its weights and `history.csv` in `folder`.
+
+    Each round ends in a checkpoint, from which a later call resumes. Raises `DivergedError` if
+    the loss stops being a number.
+    """
     if (folder / HISTORY_FILE).exists():  # finished, but killed before it was filed
         return
     description = f"{task.name} ({configure()})"
     trainer, stopping = Trainer(task, settings), task.stopping
     checkpoint = folder / "checkpoint.npz"
     variables = trainer.network.variables + trainer.optimizer.variables
-    progress = load_checkpoint(checkpoint, variables) if checkpoint.exists() else Progress([], [])
+    progress = _load_checkpoint(checkpoint, variables) if checkpoint.exists() else _Progress([], [])
 
     per_round = settings.steps_per_round
     first, last = len(progress.history) * per_round, settings.rounds * per_round
@@ -85,11 +93,14 @@ def fit(task: Task, settings: FitSettings, folder: Path) -> None:
         if stopping:
             row["validation_loss"] = stopping.validation_loss(trainer.network)
         if not all(map(math.isfinite, row.values())):
-            raise DivergedError(f"{task.name} diverged by step {step}. Lower its learning_rate.")
+            raise DivergedError(
+                f"{task.name} diverged by step {step}: its loss is not a number. "
+                "Lower its `fit.learning_rate` in params.yaml."
+            )
         progress.history.append(row)
         if not stopping or stopping.best_round(progress) == len(progress.history):
             progress.best_weights = trainer.network.get_weights()
-        save_checkpoint(checkpoint, variables, progress)
+        _save_checkpoint(checkpoint, variables, progress)
 
     trainer.network.set_weights(progress.best_weights)
     trainer.network.save_weights(folder / WEIGHTS_FILE)
@@ -98,6 +109,8 @@ def fit(task: Task, settings: FitSettings, folder: Path) -> None:
 
 
 class Trainer:
+    """A task's network and optimiser. `step(*batch)` trains on a batch and returns its loss."""
+
     def __init__(self, task: Task, settings: FitSettings) -> None:
         self.task, self.settings = task, settings
         self.seed = int(np.random.default_rng([settings.seed, task.member]).integers(2**31))
@@ -143,7 +156,7 @@ class Trainer:
 
 def _schedule(settings: FitSettings) -> keras.optimizers.schedules.LearningRateSchedule:
     steps = settings.rounds * settings.steps_per_round
-    warmup = int(WARMUP_SHARE * steps)
+    warmup = int(_WARMUP_SHARE * steps)
     return keras.optimizers.schedules.CosineDecay(
         0.0, steps - warmup, warmup_target=settings.learning_rate, warmup_steps=warmup
     )
@@ -158,16 +171,16 @@ def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
     return optimizer
 
 
-def save_checkpoint(path: Path, variables: Sequence[keras.Variable], progress: Progress) -> None:
+def _save_checkpoint(path: Path, variables: Sequence[keras.Variable], progress: _Progress) -> None:
     arrays = [variable.numpy() for variable in variables] + progress.best_weights
     with replacing(path) as scratch:
         np.savez(scratch, json.dumps(progress.history), *arrays)
 
 
-def load_checkpoint(path: Path, variables: Sequence[keras.Variable]) -> Progress:
-    """Restores `variables` in place."""
+def _load_checkpoint(path: Path, variables: Sequence[keras.Variable]) -> _Progress:
+    """The progress so far. It also restores `variables` in place."""
     with np.load(path) as saved:
         history, *arrays = saved.values()
     for variable, array in zip(variables, arrays, strict=False):
         variable.assign(array)
-    return Progress(json.loads(history.item()), arrays[len(variables) :])
+    return _Progress(json.loads(history.item()), arrays[len(variables) :])

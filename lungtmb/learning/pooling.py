@@ -42,9 +42,10 @@ def tile_probabilities(outputs: Outputs) -> NDArray[np.float64]:
 
 
 def attention_levels(slides: Sequence[Outputs]) -> list[NDArray[np.float64]]:
-    """For each slide of a case, from 0 to 1: r / (1 + r) for a tile with r times an even share.
+    """Each tile's attention from 0 to 1, for each slide of a case.
 
-    Ranks would make the slightest differences look like a pattern.
+    A tile with r times an even share gets r / (1 + r). Ranks would make the slightest differences
+    look like a pattern.
     """
     shares = _shares(np.concatenate(slides))
     ratios = shares.mean(axis=(1, 2)) * len(shares) if shares.size else np.ones(len(shares))

@@ -1,4 +1,4 @@
-"""Starts a network from weights in timm's layout. Only training comes here."""
+"""Fetches and checks pretrained weights in timm's layout, and starts a network from them."""
 
 import os
 from collections.abc import Callable
@@ -14,21 +14,21 @@ from lungtmb.learning.settings import Pretrained
 from lungtmb.pipeline.files import file_sha256
 from lungtmb.pipeline.locations import local_folder
 
-HUB_FILE = "model.safetensors"
-NORM_PARTS = ["weight", "bias", "running_mean", "running_var"]  # in Keras's order
-MOBILENET_STAGE_BLOCKS = [1, 2, 3, 4, 3, 3, 1]
-LONG_BRANCH_OF_MIXED_6A = slice(384, 480)
+_HUB_FILE = "model.safetensors"
+_NORM_PARTS = ["weight", "bias", "running_mean", "running_var"]  # in Keras's order
+_MOBILENET_STAGE_BLOCKS = [1, 2, 3, 4, 3, 3, 1]
+_LONG_BRANCH_OF_MIXED_6A = slice(384, 480)
 
 
 def start_inception(network: keras.Model, pretrained: Pretrained | None) -> keras.Model:
-    """LungCNN-Histo, whose layers have timm's names."""
+    """LungCNN-Histo's `network`, with any pretrained weights loaded by its layers' names."""
     if pretrained:
         _transfer(network, pretrained, "Inception V3", lambda name: name)
         # Mixed_6a's long branch lacks its last convolution, so Mixed_6b would misread it.
         for layer in network.layers:
             if layer.name.startswith("Mixed_6b") and layer.name.endswith(".conv"):
                 kernel = layer.kernel.numpy()
-                kernel[:, :, LONG_BRANCH_OF_MIXED_6A] = 0  # only a branch's first is that wide
+                kernel[:, :, _LONG_BRANCH_OF_MIXED_6A] = 0  # only a branch's first is that wide
                 layer.kernel.assign(kernel)
         # Random logits would send large, meaningless gradients into the good weights.
         network.layers[-1].kernel.assign(0 * network.layers[-1].kernel)
@@ -36,7 +36,7 @@ def start_inception(network: keras.Model, pretrained: Pretrained | None) -> kera
 
 
 def start_mobilenet(network: keras.Model, pretrained: Pretrained | None) -> keras.Model:
-    """Any network that holds the layers of Keras's MobileNetV2."""
+    """`network`, with any pretrained weights loaded into its layers of Keras's MobileNetV2."""
     if pretrained:
         # At stride 2 timm pads above and left, and Keras below and right. With every kernel
         # turned by 180°, Keras computes exactly what timm does on the tile turned likewise.
@@ -45,6 +45,10 @@ def start_mobilenet(network: keras.Model, pretrained: Pretrained | None) -> kera
 
 
 def weights_file(pretrained: Pretrained) -> Path:
+    """The file of the weights, downloaded if need be.
+
+    Raises `InputError` if it cannot be had, or has another checksum.
+    """
     if pretrained.name:
         path = _download(pretrained.name)
     else:
@@ -64,11 +68,11 @@ def _download(name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, HUB_FILE))
+        return Path(hf_hub_download(name, _HUB_FILE))
     except (OSError, errors.HTTPError, errors.HFValidationError) as error:
         raise InputError(
             f"{name} could not be fetched from Hugging Face: {error}",
-            f"Check the name and the network; or put its {HUB_FILE} in local/inputs, and give "
+            f"Check the name and the network; or put its {_HUB_FILE} in local/inputs, and give "
             "`file` in place of `name` under `pretrained` in params.yaml.",
         ) from error
 
@@ -90,7 +94,7 @@ def _transfer(
             axes = (2, 3, 0, 1) if isinstance(convolution, layers.DepthwiseConv2D) else (2, 3, 1, 0)
             kernel = tensors[f"{timm_name(convolution.name)}.weight"].transpose(axes)
             convolution.set_weights([kernel[::-1, ::-1] if turned else kernel])
-            norm.set_weights([tensors[f"{timm_name(norm.name)}.{part}"] for part in NORM_PARTS])
+            norm.set_weights([tensors[f"{timm_name(norm.name)}.{part}"] for part in _NORM_PARTS])
             convolution.trainable = norm.trainable = index >= pretrained.frozen_layers
     except (SafetensorError, KeyError, ValueError) as error:
         raise InputError(
@@ -102,7 +106,7 @@ def _transfer(
 def _mobilenet_names() -> dict[str, str]:
     """timm's name for each of Keras's."""
     names = {"Conv1": "conv_stem", "bn_Conv1": "bn1", "Conv_1": "conv_head", "Conv_1_bn": "bn2"}
-    blocks = [f"blocks.{s}.{i}" for s, n in enumerate(MOBILENET_STAGE_BLOCKS) for i in range(n)]
+    blocks = [f"blocks.{s}.{i}" for s, n in enumerate(_MOBILENET_STAGE_BLOCKS) for i in range(n)]
     for index, block in enumerate(blocks):
         prefix, parts = f"block_{index}", {"expand": "pw", "depthwise": "dw", "project": "pwl"}
         if index == 0:

@@ -11,32 +11,37 @@ import tensorflow as tf
 from keras.src.random import seed_generator
 from tensorflow.python.eager import context
 
-BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
+_BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
 
 
 @cache
 def configure() -> str:
-    """Repeatable arithmetic everywhere, and mixed precision on a GPU. Returns which is used."""
+    """Turns on repeatable arithmetic, and on a GPU mixed precision. Returns "GPU" or "CPU"."""
     tf.config.experimental.enable_op_determinism()
     gpus = tf.config.list_physical_devices("GPU")
     for gpu in gpus:
         tf.config.experimental.set_memory_growth(gpu, True)
     if gpus:
         details = tf.config.experimental.get_device_details(gpus[0])
-        modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
+        modern = details.get("compute_capability", (0, 0)) >= _BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
     return "GPU" if gpus else "CPU"
 
 
 def seed_keras(seed: int) -> None:
+    """Seeds the starting weights and the dropout of the networks that are built next."""
     keras.utils.set_random_seed(seed)
     # Layers take their seeds from Python's shared generator, which a Dask worker also draws from.
+    # Keras has no public way to give them another.
     seed_generator.python_random = random.Random(seed)
 
 
 @contextmanager
 def inference_precision() -> Iterator[None]:
-    """float16 on a GPU. bfloat16 suits training, but moves too many cells of a map."""
+    """A context in which networks are built for inference: in float16 on a GPU.
+
+    bfloat16 suits training, but changes the class of too many patches of a map.
+    """
     on_gpu, usual = configure() == "GPU", keras.config.dtype_policy()
     keras.config.set_dtype_policy("mixed_float16" if on_gpu else usual)
     try:
@@ -46,7 +51,10 @@ def inference_precision() -> Iterator[None]:
 
 
 def arithmetic() -> tuple[str, ...]:
-    """For work-store keys: what, besides our code and settings, shapes a network's numbers."""
+    """The device, precision and library versions, which shape a network's numbers.
+
+    They belong in the key of any stored result of a network.
+    """
     return configure(), keras.config.dtype_policy().name, tf.__version__, keras.__version__
 
 

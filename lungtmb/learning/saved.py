@@ -1,4 +1,4 @@
-"""Loads trained networks for inference."""
+"""Loads trained networks, and readies them for inference."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -12,7 +12,7 @@ from lungtmb.pipeline.files import array_digest
 
 
 def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model:
-    """Built anew, so that its precision suits this machine and not the one that trained it."""
+    """The network of `build` with saved weights, at this machine's precision for inference."""
     with inference_precision():
         network = build()
     network.load_weights(weights)
@@ -20,12 +20,18 @@ def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model
 
 
 def networks_key(networks: Sequence[keras.Model]) -> object:
-    """Digests the arrays, since two saves of one network may differ in their bytes."""
+    """What identifies trained networks in the work store: their weights and `arithmetic()`.
+
+    It digests the arrays, since two saves of one network may differ in their bytes.
+    """
     return array_digest(w for network in networks for w in network.get_weights()), arithmetic()
 
 
 def folded(network: keras.Model) -> keras.Model:
-    """The same function. Each normalisation must follow a `Conv2D` that has no bias."""
+    """A faster network for inference, with each batch norm folded into its convolution.
+
+    Each batch norm must follow a `Conv2D` that has no bias.
+    """
     norms = {
         id(layer.input): layer
         for layer in network.layers

@@ -14,6 +14,7 @@ from pydantic import (
 from lungtmb.settings import InputName, Seed, Settings, ShareBelowOne
 
 WEIGHTS_FILE, HISTORY_FILE = "network.weights.h5", "history.csv"  # what a fit leaves
+MOST_UNITS = 4096  # of a dense layer
 
 
 class Augmentation(Settings):
@@ -28,6 +29,8 @@ class Augmentation(Settings):
 
 
 class FitSettings(Settings):
+    """A network's `fit` in `params.yaml`: the length of training, its batches and optimiser."""
+
     seed: Seed
     rounds: PositiveInt
     steps_per_round: PositiveInt
@@ -39,7 +42,10 @@ class FitSettings(Settings):
 
 
 class Pretrained(Settings):
-    """The checksum stands in `params.yaml`, so that other weights always mean another run."""
+    """Where starting weights come from.
+
+    Their checksum stands in `params.yaml`, so that other weights always mean another run.
+    """
 
     name: str | None = Field(None, pattern=r"^\w[\w.-]*/\w[\w.-]*$")  # on Hugging Face
     file: InputName | None = None
@@ -54,6 +60,8 @@ class Pretrained(Settings):
 
 
 class NetworkSettings(Settings):
+    """What LungCNN-Histo and WS-S1 both have: a factor on their filters, and starting weights."""
+
     width: float = Field(gt=0, le=4)
     pretrained: Pretrained | None = None
 
@@ -64,10 +72,9 @@ class NetworkSettings(Settings):
         return self
 
 
-MOST_UNITS = 4096
-
-
 class BagSettings(Settings):
+    """How a model is trained on bags of a case's tiles, and stopped early."""
+
     bag_tiles: PositiveInt
     validation_share: float = Field(gt=0, le=0.5)
     validation_tiles: PositiveInt

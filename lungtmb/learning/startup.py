@@ -4,11 +4,14 @@ import os
 import platform
 from importlib import import_module
 
-STDERR = 2
+_STDERR = 2
 
 
 def start_tensorflow() -> None:
-    """Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages."""
+    """Sets TensorFlow's environment variables, and imports it without its banners.
+
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages.
+    """
     # With the one thread of a single core, a training step would wait for itself for ever.
     os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(max(2, os.cpu_count() or 1)))
     if platform.machine() == "x86_64":  # where oneDNN is often off by default
@@ -16,11 +19,11 @@ def start_tensorflow() -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     # Its native libraries print banners before they read that setting.
-    stderr = os.dup(STDERR)
+    stderr = os.dup(_STDERR)
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), STDERR)
+        os.dup2(nowhere.fileno(), _STDERR)
     try:
         import_module("tensorflow")
     finally:
-        os.dup2(stderr, STDERR)
+        os.dup2(stderr, _STDERR)
         os.close(stderr)

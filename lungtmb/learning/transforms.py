@@ -1,4 +1,4 @@
-"""Orientation and colour perturbation, in plain Keras. The caller supplies the randomness."""
+"""Orientation and colour augmentation, in plain Keras. The caller supplies the randomness."""
 
 import math
 
@@ -8,13 +8,13 @@ from keras import KerasTensor, ops
 from lungtmb.learning.settings import Augmentation
 
 ORIENTATIONS = 8
-RGB_TO_YIQ = np.array(
+_RGB_TO_YIQ = np.array(
     [[0.299, 0.596, 0.211], [0.587, -0.274, -0.523], [0.114, -0.322, 0.312]], np.float32
 )
 
 
 def orient(squares: KerasTensor, orientations: KerasTensor) -> KerasTensor:
-    """Gives each square of a batch, pixels or labels, one of its eight orientations."""
+    """Each square of a batch, of pixels or labels, in its orientation from 0 to 7."""
     count, side = squares.shape[:2]
     each, forward = orientations[:, None], ops.arange(side)
     swapped = each // 4 == 1
@@ -29,7 +29,7 @@ def orient(squares: KerasTensor, orientations: KerasTensor) -> KerasTensor:
 
 
 def augment_color(images: KerasTensor, draws: KerasTensor, limits: Augmentation) -> KerasTensor:
-    """Brightness, contrast, saturation and hue as one affine map an image.
+    """The images with brightness, contrast, saturation and hue changed, by one affine map each.
 
     Images lie in [0, 1]. `draws` has four numbers in [-1, 1] for each.
     """
@@ -40,7 +40,7 @@ def augment_color(images: KerasTensor, draws: KerasTensor, limits: Augmentation)
     cos, sin = chroma * ops.cos(angle), chroma * ops.sin(angle)
     one, zero = ops.ones_like(gain), ops.zeros_like(gain)
     turn = ops.reshape(ops.stack([one, zero, zero, zero, cos, sin, zero, -sin, cos], 1), (-1, 3, 3))
-    matrix = ops.matmul(ops.matmul(RGB_TO_YIQ, turn), np.linalg.inv(RGB_TO_YIQ))
+    matrix = ops.matmul(ops.matmul(_RGB_TO_YIQ, turn), np.linalg.inv(_RGB_TO_YIQ))
 
     pixels = ops.reshape(images, (images.shape[0], -1, 3))
     gain, brightness = gain[:, None, None], brightness[:, None, None]

@@ -1,6 +1,8 @@
 """Cuts windows out of the tile store in TensorFlow's graph, with no Python for each tile.
 
-Training and scoring both read through here, so they see the same pixels.
+Training and scoring both read through here, so they see the same pixels. Tiles that training
+reads many times can be unpacked first. All positions and sizes are in pixels at 1 µm/px, as y
+and x from the slide's top left corner.
 """
 
 import math
@@ -21,6 +23,7 @@ from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import STORED_FILE, TiledSlide
 
 GLASS = 242  # the grey level of a tile that is too far from tissue to be stored
+UNPACKED = 2  # in `STORED_FILE`: the tile is `<its number>.rgb`
 
 
 class Source(NamedTuple):
@@ -31,15 +34,8 @@ class Source(NamedTuple):
     tile_px: tf.Tensor
 
     def take(self, index: tf.Tensor | int) -> "Source":
+        """The source of one slide among many."""
         return Source(*(tf.gather(field, index) for field in self))
-
-
-def sources(slides: Sequence[TiledSlide]) -> Source:
-    return Source(
-        tf.constant([f"{slide.folder}/" for slide in slides]),
-        tf.constant([(slide.height, slide.width) for slide in slides]),
-        tf.constant([slide.tile_px for slide in slides]),
-    )
 
 
 SOURCES_SPEC = Source(
@@ -49,8 +45,17 @@ SOURCES_SPEC = Source(
 )
 
 
+def sources(slides: Sequence[TiledSlide]) -> Source:
+    """Where the tiles of these slides are, as tensors."""
+    return Source(
+        tf.constant([f"{slide.folder}/" for slide in slides]),
+        tf.constant([(slide.height, slide.width) for slide in slides]),
+        tf.constant([slide.tile_px for slide in slides]),
+    )
+
+
 def read_window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
-    """uint8 RGB from `corner_px` (y, x). Beyond its edges the slide is mirrored."""
+    """A window of uint8 RGB from `corner_px`. Beyond its edges the slide is mirrored."""
     tile_px = source.tile_px
     ys, xs = (
         _mirrored(corner_px[axis] + tf.range(shape_px[axis]), source.shape_px[axis])
@@ -86,6 +91,28 @@ def read_squares(source: Source, places: tf.Tensor, side_px: int) -> tf.Tensor:
     )
 
 
+def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> TiledSlide:
+    """The slide with its tiles within `reach_px` of `patches` decoded, for `read_window` alone.
+
+    `patches` is a mask on the slide's grid of patches. Tiles further away read as glass.
+    """
+    shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
+    touched = np.zeros(shape, np.uint8)
+    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(patches))] = 1
+    span = 2 * math.ceil(reach_px / slide.tile_px) + 1
+    wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
+
+    def unpack(folder: Path) -> None:
+        kept = wanted & np.fromfile(slide.folder / STORED_FILE, np.uint8)
+        for number in np.flatnonzero(kept):
+            pixels = imagecodecs.jpeg8_decode((slide.folder / f"{number}.jpg").read_bytes())
+            (folder / f"{number}.rgb").write_bytes(pixels.data)
+        (folder / STORED_FILE).write_bytes((UNPACKED * kept).tobytes())
+
+    key = slide.key, array_digest([wanted])
+    return replace(slide, folder=cached("pixels", key, unpack, slide.store))
+
+
 def _mirrored(positions: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
     folded = positions % (2 * length)
     return tf.minimum(folded, 2 * length - 1 - folded)
@@ -107,25 +134,3 @@ def _decode(source: Source, numbers: tf.Tensor) -> tf.Tensor:
         return tf.switch_case(tf.cast(stored[number], tf.int32), by_kind)
 
     return tf.map_fn(decode_one, numbers, fn_output_signature=tf.uint8)
-
-
-UNPACKED = 2  # in `STORED_FILE`: the tile is `<its number>.rgb`
-
-
-def unpacked(slide: TiledSlide, cells: NDArray[np.bool_], reach_px: int) -> TiledSlide:
-    """For reading windows only: the same pixels within `reach_px` of `cells`, and no others."""
-    shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
-    touched = np.zeros(shape, np.uint8)
-    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(cells))] = 1
-    span = 2 * math.ceil(reach_px / slide.tile_px) + 1
-    wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
-
-    def unpack(folder: Path) -> None:
-        kept = wanted & np.fromfile(slide.folder / STORED_FILE, np.uint8)
-        for number in np.flatnonzero(kept):
-            pixels = imagecodecs.jpeg8_decode((slide.folder / f"{number}.jpg").read_bytes())
-            (folder / f"{number}.rgb").write_bytes(pixels.data)
-        (folder / STORED_FILE).write_bytes((UNPACKED * kept).tobytes())
-
-    key = slide.key, array_digest([wanted])
-    return replace(slide, folder=cached("pixels", key, unpack, slide.store))
