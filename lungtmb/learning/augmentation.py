@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from lungtmb.learning.batches import random_indices
 from lungtmb.learning.settings import Augmentation
-from lungtmb.learning.transforms import ORIENTATIONS, augment_color, orient
+from lungtmb.learning.transforms import augment_color
 
 with warnings.catch_warnings():
     # Its native plug-ins do not load with current TensorFlow; the operations here need none.
@@ -20,6 +20,7 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "file system plugins are not loaded")
     import tensorflow_io as tfio
 
+_ORIENTATIONS = 8
 _WHITE_LAB = (100.0, 0.0, 0.0)
 # Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
 _STAINED_COLORS = np.array(
@@ -37,14 +38,29 @@ def augmented(
     GPU does the arithmetic.
     """
     count, keys = images.shape[0], tf.random.split(key)
-    orientations = random_indices(keys[0], [count], ORIENTATIONS)
+    orientations = random_indices(keys[0], [count], _ORIENTATIONS)
     draws = tf.random.stateless_uniform([count, 8], keys[1], -1, 1)
     if targets.shape.rank == 3:
-        targets = orient(targets, orientations)
-    images = tf.cast(orient(images, orientations), tf.float32) / 255
+        targets = tf.cast(orient(targets, orientations), targets.dtype)
+    images = orient(images, orientations) / 255
     images = augment_stain(images, draws[:, :3], limits.stain)
     images = augment_color(images, draws[:, 3:7], limits)
     return 255 * defocus(images, draws[:, 7], limits.blur_px), targets
+
+
+def orient(squares: tf.Tensor, orientations: tf.Tensor) -> tf.Tensor:
+    """Each square of a batch, of pixels or labels, as float32 in its orientation from 0 to 7."""
+    count, side = squares.shape[:2]
+    # A GPU leaves int32 arithmetic, and any gather of uint8, to the CPU.
+    each, forward = tf.cast(orientations, tf.int64)[:, None], tf.range(side, dtype=tf.int64)
+    flat = tf.reshape(tf.cast(squares, tf.float32), (-1, *squares.shape[3:]))
+    # One gather is several times quicker than flipping and transposing in turn.
+    rows = tf.where(each % 2 == 1, side - 1 - forward, forward)
+    columns = tf.where(each // 2 % 2 == 1, side - 1 - forward, forward)
+    swapped = each // 4 == 1
+    rows = tf.where(swapped, rows, side * rows) + side**2 * tf.range(count, dtype=tf.int64)[:, None]
+    columns = tf.where(swapped, side * columns, columns)
+    return tf.gather(flat, rows[:, :, None] + columns[:, None])
 
 
 def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:

@@ -53,8 +53,12 @@ def fit_network(
     settings: BagSettings,
     folder: Path,
     replica: int = 0,
+    size_settings: str = "its `bag_tiles` or `fit.batch_size`",
 ) -> None:
-    """Trains one network into `folder`. Each replica stops early on another part of `cases`."""
+    """Trains one network into `folder`. Each replica stops early on another part of `cases`.
+
+    `size_settings` names what to lower if a step runs out of memory.
+    """
     # Other cases get another seed. A fold's number would do too, but then two folds of nested
     # cross-validation could not share the model that both need.
     member = zlib.crc32(bytes(case.label for case in cases))
@@ -69,7 +73,7 @@ def fit_network(
     sample = balanced_bags([case.label for case in training], tiles_of(training), settings)
     stopping = EarlyStopping(validation_loss, settings.patience_rounds)
     folder.mkdir(exist_ok=True)
-    task = Task(name, member + replica, build, sample, bag_cross_entropy, stopping)
+    task = Task(name, member + replica, build, sample, bag_cross_entropy, stopping, size_settings)
     fit(task, settings.fit, folder)
 
 

@@ -3,7 +3,9 @@
 import json
 import math
 from collections.abc import Callable, Sequence
+from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,13 +18,18 @@ from numpy.typing import NDArray
 from lungtmb.errors import DivergedError
 from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
+from lungtmb.learning.device import explaining_memory_errors, require_gpu
+from lungtmb.learning.memory import lean, work_of_step
 from lungtmb.learning.runtime import configure, repeatable, seed_keras
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE, FitSettings
+from lungtmb.learning.watching import LossLog
 from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
 
 _WARMUP_SHARE = 0.05
+# A step with more activations than this, which take about 1 GB, trades time for memory.
+_MOST_PLAIN_ACTIVATIONS = 10**8
 
 
 @dataclass
@@ -58,58 +65,31 @@ class Task:
     sample: Sampler
     loss: Callable[[tf.Tensor, tf.Tensor], tf.Tensor]  # of targets and logits
     stopping: EarlyStopping | None = None
+    size_settings: str = "its `fit.batch_size`"  # what to lower if a step runs out of memory
 
 
 def fit(task: Task, settings: FitSettings, folder: Path) -> None:
     """Trains a network, and leaves its weights and `history.csv` in `folder`.
 
     Each round ends in a checkpoint, from which a later call resumes. Raises `DivergedError` if
-    the loss stops being a number.
+    the loss stops being a number, and `LungtmbError` if it lacks the GPU or memory that it needs.
     """
     if (folder / HISTORY_FILE).exists():  # finished, but killed before it was filed
         return
-    description = f"{task.name} ({configure()})"
-    trainer, stopping = Trainer(task, settings), task.stopping
-    checkpoint = folder / "checkpoint.npz"
-    variables = trainer.network.variables + trainer.optimizer.variables
-    progress = _load_checkpoint(checkpoint, variables) if checkpoint.exists() else _Progress([], [])
-
-    per_round = settings.steps_per_round
-    first, last = len(progress.history) * per_round, settings.rounds * per_round
-    stream = with_progress(
-        batches(task.sample, trainer.seed, first, last), last - first, description
-    )
-    losses = []
-    for step, batch in enumerate(stream, start=first + 1):
-        if stopping and stopping.is_due(progress):
-            break
-        losses.append(trainer.step(*batch))
-        if step % per_round:
-            continue
-        row = {"step": step, "loss": float(np.mean(losses))}
-        losses.clear()
-        if stopping or step == last:
-            trainer.renormalize()
-        if stopping:
-            row["validation_loss"] = stopping.validation_loss(trainer.network)
-        if not all(map(math.isfinite, row.values())):
-            raise DivergedError(
-                f"{task.name} diverged by step {step}: its loss is not a number. "
-                "Lower its `fit.learning_rate` in params.yaml."
-            )
-        progress.history.append(row)
-        if not stopping or stopping.best_round(progress) == len(progress.history):
-            progress.best_weights = trainer.network.get_weights()
-        _save_checkpoint(checkpoint, variables, progress)
-
-    trainer.network.set_weights(progress.best_weights)
-    trainer.network.save_weights(folder / WEIGHTS_FILE)
-    write_frame(folder / HISTORY_FILE, pd.DataFrame(progress.history))
-    checkpoint.unlink()
+    configure()
+    with explaining_memory_errors(task.name, f"lower {task.size_settings} in params.yaml"):
+        trainer = Trainer(task, settings)
+        require_gpu(task.name, trainer.flop)
+        with closing(LossLog(task.name, folder)) as log:
+            _train(trainer, folder, log)
 
 
 class Trainer:
-    """A task's network and optimiser. `step(*batch)` trains on a batch and returns its loss."""
+    """A task's network and optimiser.
+
+    `step(*batch)` trains on a batch and returns its loss. `flop` counts the floating-point
+    operations of all the steps that the settings ask for.
+    """
 
     def __init__(self, task: Task, settings: FitSettings) -> None:
         self.task, self.settings = task, settings
@@ -129,6 +109,13 @@ class Trainer:
         self._normalization_batches = batches(
             task.sample, self.seed, -settings.normalization_batches, 0
         )
+        self._training_pass: Callable[[tf.Tensor], tf.Tensor] = partial(self.network, training=True)
+        images = next(iter(self._normalization_batches.take(1)))[0]
+        work = work_of_step(self._batch_statistics.graph(images))
+        self.flop = work.flop * settings.rounds * settings.steps_per_round
+        if work.activations > _MOST_PLAIN_ACTIVATIONS:
+            self._training_pass = lean(self.network)
+            self._batch_statistics = repeatable(self._measure_batch)
 
     def renormalize(self) -> None:
         """Measures batch-norm statistics afresh, as a moving average lags behind the weights."""
@@ -139,19 +126,64 @@ class Trainer:
             variable.assign(np.mean(values, axis=0))
 
     def _measure_batch(self, images: tf.Tensor) -> list[tf.Tensor]:
-        self.network(tf.cast(images, tf.float32), training=True)
+        self._training_pass(tf.cast(images, tf.float32))
         return [tf.identity(variable.value) for variable in self._statistics]
 
     def _step(self, images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         if limits := self.settings.perturbation:  # embeddings have none
             images, targets = augmented(images, targets, key, limits)
         with tf.GradientTape() as tape:
-            loss = self.task.loss(targets, self.network(images, training=True))
+            loss = self.task.loss(targets, self._training_pass(images))
             scaled = self.optimizer.scale_loss(loss)
         # An optimiser that held the schedule would work it out again for every variable.
         self.optimizer.learning_rate = self._schedule(self.optimizer.iterations)
         self.optimizer.apply(tape.gradient(scaled, self.network.trainable_variables))
         return loss
+
+
+def _train(trainer: Trainer, folder: Path, log: LossLog) -> None:
+    task, settings, stopping = trainer.task, trainer.settings, trainer.task.stopping
+    checkpoint = folder / "checkpoint.npz"
+    variables = trainer.network.variables + trainer.optimizer.variables
+    progress = _load_checkpoint(checkpoint, variables) if checkpoint.exists() else _Progress([], [])
+
+    per_round = settings.steps_per_round
+    first, last = len(progress.history) * per_round, settings.rounds * per_round
+    stream = with_progress(
+        batches(task.sample, trainer.seed, first, last),
+        last - first,
+        f"{task.name} ({configure()})",
+        note=log.note,
+    )
+    losses = []
+    for step, batch in enumerate(stream, start=first + 1):
+        if stopping and stopping.is_due(progress):
+            break
+        losses.append(trainer.step(*batch).numpy())
+        log.add_step(step, float(losses[-1]))
+        if step % per_round:
+            continue
+        row = {"step": step, "loss": float(np.mean(losses))}
+        losses.clear()
+        if stopping or step == last:
+            trainer.renormalize()
+        if stopping:
+            row["validation_loss"] = stopping.validation_loss(trainer.network)
+            log.add("validation loss", step, row["validation_loss"])
+        if not all(map(math.isfinite, row.values())):
+            raise DivergedError(
+                f"{task.name} diverged by step {step}: its loss is not a number. "
+                "Lower its `fit.learning_rate` in params.yaml."
+            )
+        progress.history.append(row)
+        if not stopping or stopping.best_round(progress) == len(progress.history):
+            progress.best_weights = trainer.network.get_weights()
+        _save_checkpoint(checkpoint, variables, progress)
+
+    trainer.network.set_weights(progress.best_weights)
+    trainer.network.save_weights(folder / WEIGHTS_FILE)
+    write_frame(folder / HISTORY_FILE, pd.DataFrame(progress.history))
+    checkpoint.unlink()
 
 
 def _schedule(settings: FitSettings) -> keras.optimizers.schedules.LearningRateSchedule:

@@ -1,8 +1,8 @@
 """Sets TensorFlow up for this machine. Call `configure` before building a network."""
 
 import random
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -20,12 +20,29 @@ def configure() -> str:
     tf.config.experimental.enable_op_determinism()
     gpus = tf.config.list_physical_devices("GPU")
     for gpu in gpus:
-        tf.config.experimental.set_memory_growth(gpu, True)
+        with suppress(RuntimeError):  # too late, in a notebook that has already used the GPU
+            tf.config.experimental.set_memory_growth(gpu, True)
     if gpus:
         details = tf.config.experimental.get_device_details(gpus[0])
         modern = details.get("compute_capability", (0, 0)) >= _BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
     return "GPU" if gpus else "CPU"
+
+
+def padded_size(size: int, gpu_multiple: int) -> int:
+    """`size`, rounded up on a GPU, where cuDNN plans every convolution anew for each shape."""
+    return -(-size // gpu_multiple) * gpu_multiple if configure() == "GPU" else size
+
+
+def outputs_of_each(networks: Sequence[keras.Model], inputs: tf.Tensor) -> list[tf.Tensor]:
+    """Each network's output. A GPU runs them in turn, and so needs the memory of only one."""
+    outputs: list[tf.Tensor] = []
+    for network in networks:
+        if outputs and configure() == "GPU":
+            with tf.control_dependencies(outputs[-1:]):
+                inputs = tf.identity(inputs)
+        outputs.append(network(inputs))
+    return outputs
 
 
 def seed_keras(seed: int) -> None:
@@ -58,29 +75,32 @@ def arithmetic() -> tuple[str, ...]:
     return configure(), keras.config.dtype_policy().name, tf.__version__, keras.__version__
 
 
-def repeatable(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compiles `function` so that a CPU runs its operations one after another.
+class repeatable:  # noqa: N801 - a decorator
+    """A compiled function, whose operations a CPU runs one after another.
 
     Op determinism is not enough: a sum of three gradients starts from whichever buffer is free
     first, so under load it rounds differently. Each operation still uses every core.
     """
-    compiled: Callable[..., Any] = tf.function(function, autograph=False)
-    if configure() == "GPU":  # which that executor does not support
-        return compiled
 
-    # In large graphs the memory optimiser adds nodes that this executor refuses, and TensorFlow
-    # has no public switch for it.
-    eager = context.context()
-    config = eager.config
-    rewrites = config.graph_options.rewrite_options
-    rewrites.memory_optimization = rewrites.NO_MEM_OPT
-    options = context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
+    def __init__(self, function: Callable[..., Any]) -> None:
+        self._compiled = tf.function(function, autograph=False)
+        # In large graphs the memory optimiser adds nodes that this executor refuses, and
+        # TensorFlow has no public switch for it.
+        config = context.context().config
+        rewrites = config.graph_options.rewrite_options
+        rewrites.memory_optimization = rewrites.NO_MEM_OPT
+        self._options = context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
 
-    def in_fixed_order(*arguments: Any) -> Any:
-        usual, eager.function_call_options = eager.function_call_options, options
+    def __call__(self, *arguments: Any) -> Any:
+        if configure() == "GPU":  # which that executor does not support
+            return self._compiled(*arguments)
+        eager = context.context()
+        usual, eager.function_call_options = eager.function_call_options, self._options
         try:
-            return compiled(*arguments)
+            return self._compiled(*arguments)
         finally:
             eager.function_call_options = usual
 
-    return in_fixed_order
+    def graph(self, *arguments: Any) -> tf.Graph:
+        """The graph for such arguments, which is not run."""
+        return self._compiled.get_concrete_function(*arguments).graph

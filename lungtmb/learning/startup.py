@@ -4,6 +4,8 @@ import os
 import platform
 from importlib import import_module
 
+from lungtmb.pipeline.parallel import thread_count
+
 _STDERR = 2
 
 
@@ -13,7 +15,7 @@ def start_tensorflow() -> None:
     Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages.
     """
     # With the one thread of a single core, a training step would wait for itself for ever.
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(max(2, os.cpu_count() or 1)))
+    os.environ.setdefault("TF_NUM_INTEROP_THREADS", str(max(2, thread_count())))
     if platform.machine() == "x86_64":  # where oneDNN is often off by default
         os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":

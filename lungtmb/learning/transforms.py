@@ -1,4 +1,4 @@
-"""Orientation and colour augmentation, in plain Keras. The caller supplies the randomness."""
+"""Colour augmentation, in plain Keras. The caller supplies the randomness."""
 
 import math
 
@@ -7,25 +7,9 @@ from keras import KerasTensor, ops
 
 from lungtmb.learning.settings import Augmentation
 
-ORIENTATIONS = 8
 _RGB_TO_YIQ = np.array(
     [[0.299, 0.596, 0.211], [0.587, -0.274, -0.523], [0.114, -0.322, 0.312]], np.float32
 )
-
-
-def orient(squares: KerasTensor, orientations: KerasTensor) -> KerasTensor:
-    """Each square of a batch, of pixels or labels, in its orientation from 0 to 7."""
-    count, side = squares.shape[:2]
-    each, forward = orientations[:, None], ops.arange(side)
-    swapped = each // 4 == 1
-    # One gather is several times quicker than flipping and transposing in turn.
-    rows = ops.where(each % 2 == 1, side - 1 - forward, forward) * ops.where(swapped, 1, side)
-    columns = ops.where(each // 2 % 2 == 1, side - 1 - forward, forward) * ops.where(
-        swapped, side, 1
-    )
-    rows += side * side * ops.arange(count)[:, None]
-    flat = ops.reshape(squares, (-1, *squares.shape[3:]))
-    return ops.take(flat, rows[:, :, None] + columns[:, None], axis=0)
 
 
 def augment_color(images: KerasTensor, draws: KerasTensor, limits: Augmentation) -> KerasTensor:

@@ -35,7 +35,8 @@ class Source(NamedTuple):
 
     def take(self, index: tf.Tensor | int) -> "Source":
         """The source of one slide among many."""
-        return Source(*(tf.gather(field, index) for field in self))
+        with tf.device("CPU"):
+            return Source(*(tf.gather(field, index) for field in self))
 
 
 SOURCES_SPEC = Source(
@@ -56,6 +57,43 @@ def sources(slides: Sequence[TiledSlide]) -> Source:
 
 def read_window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
     """A window of uint8 RGB from `corner_px`. Beyond its edges the slide is mirrored."""
+    with tf.device("CPU"):  # or the pixels would pass to a GPU and back between operations
+        return _window(source, corner_px, shape_px)
+
+
+def read_squares(source: Source, places: tf.Tensor, side_px: int) -> tf.Tensor:
+    """A batch of windows from many slides. Each row of `places` is slide, y and x."""
+    with tf.device("CPU"):
+        return tf.map_fn(
+            lambda place: _window(source.take(place[0]), place[1:], (side_px, side_px)),
+            places,
+            fn_output_signature=tf.TensorSpec([side_px, side_px, 3], tf.uint8),
+        )
+
+
+def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> TiledSlide:
+    """The slide with its tiles within `reach_px` of `patches` decoded, for `read_window` alone.
+
+    `patches` is a mask on the slide's grid of patches. Tiles further away read as glass.
+    """
+    shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
+    touched = np.zeros(shape, np.uint8)
+    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(patches))] = 1
+    span = 2 * math.ceil(reach_px / slide.tile_px) + 1
+    wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
+
+    def unpack(folder: Path) -> None:
+        kept = wanted & np.fromfile(slide.folder / STORED_FILE, np.uint8)
+        for number in np.flatnonzero(kept):
+            pixels = imagecodecs.jpeg8_decode((slide.folder / f"{number}.jpg").read_bytes())
+            (folder / f"{number}.rgb").write_bytes(pixels.data)
+        (folder / STORED_FILE).write_bytes((UNPACKED * kept).tobytes())
+
+    key = slide.key, array_digest([wanted])
+    return replace(slide, folder=cached("pixels", key, unpack, slide.store))
+
+
+def _window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
     tile_px = source.tile_px
     ys, xs = (
         _mirrored(corner_px[axis] + tf.range(shape_px[axis]), source.shape_px[axis])
@@ -80,37 +118,6 @@ def read_window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf
         lambda: tf.slice(band, [0, xs[0], 0], [-1, shape_px[1], 3]),
         lambda: tf.gather(band, xs, axis=1),
     )
-
-
-def read_squares(source: Source, places: tf.Tensor, side_px: int) -> tf.Tensor:
-    """A batch of windows from many slides. Each row of `places` is slide, y and x."""
-    return tf.map_fn(
-        lambda place: read_window(source.take(place[0]), place[1:], (side_px, side_px)),
-        places,
-        fn_output_signature=tf.TensorSpec([side_px, side_px, 3], tf.uint8),
-    )
-
-
-def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> TiledSlide:
-    """The slide with its tiles within `reach_px` of `patches` decoded, for `read_window` alone.
-
-    `patches` is a mask on the slide's grid of patches. Tiles further away read as glass.
-    """
-    shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
-    touched = np.zeros(shape, np.uint8)
-    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(patches))] = 1
-    span = 2 * math.ceil(reach_px / slide.tile_px) + 1
-    wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
-
-    def unpack(folder: Path) -> None:
-        kept = wanted & np.fromfile(slide.folder / STORED_FILE, np.uint8)
-        for number in np.flatnonzero(kept):
-            pixels = imagecodecs.jpeg8_decode((slide.folder / f"{number}.jpg").read_bytes())
-            (folder / f"{number}.rgb").write_bytes(pixels.data)
-        (folder / STORED_FILE).write_bytes((UNPACKED * kept).tobytes())
-
-    key = slide.key, array_digest([wanted])
-    return replace(slide, folder=cached("pixels", key, unpack, slide.store))
 
 
 def _mirrored(positions: tf.Tensor, length: tf.Tensor) -> tf.Tensor:
