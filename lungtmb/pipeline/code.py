@@ -36,7 +36,9 @@ _LIBRARY = [path for path in _SOURCES if CODE_ROOT / "lungtmb" in path.parents]
 LIBRARY_DIGEST = hashlib.sha256(b"".join(map(_SOURCES.__getitem__, _LIBRARY))).hexdigest()
 # These decide where and when work is done, and must never shape its result. Reading a table can.
 _PLUMBING = {path for path in _LIBRARY if path.parent.name == "pipeline" and path.stem != "frames"}
-_PLUMBING.add(CODE_ROOT / "lungtmb/errors.py")
+_PLUMBING |= {
+    CODE_ROOT / f"lungtmb/{name}.py" for name in ("errors", "learning/device", "learning/watching")
+}
 _ADOPTED: dict[str, Path] = {}  # on a Dask worker, the file that `__main__` stands for
 
 
