@@ -57,7 +57,8 @@ def train_model(cases: Sequence[LabelledCase], settings: EmbeddingSettings, weig
     replicas, histories = [], []
     for replica in range(settings.replicas):
         own = folder / str(replica)
-        fit_network(name, cases, EmbeddedTiles, build, settings, own, replica)
+        sizes = "`train_weak.embeddings.bag_tiles`"
+        fit_network(name, cases, EmbeddedTiles, build, settings, own, replica, sizes)
         replicas.append(load_network(own / WEIGHTS_FILE, build))
         rescale_logits(replicas[-1], 0, settings.replicas)  # so that their sum is their mean
         histories.append(read_frame(own / HISTORY_FILE).assign(replica=replica))

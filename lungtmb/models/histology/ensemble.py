@@ -12,6 +12,8 @@ import tensorflow as tf
 from numpy.typing import NDArray
 from PIL import Image
 
+from lungtmb.learning.device import explaining_memory_errors
+from lungtmb.learning.runtime import outputs_of_each, padded_size
 from lungtmb.learning.saved import folded, load_network, networks_key
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_window, sources
 from lungtmb.models.histology.network import (
@@ -30,6 +32,10 @@ from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
 Patches = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
+_LESS_MEMORY = (
+    "lower `map_slides.block_cells` in the study's params.yaml, from where a saved model takes it, "
+    "or set LUNGTMB_THREADS=1 to map one slide at a time. Neither changes a result"
+)
 
 
 class Block(NamedTuple):
@@ -122,7 +128,11 @@ class Ensemble:
             if len(found):
                 found += (top, left)
                 corner, shape = found.min(axis=0), np.ptp(found, axis=0) + 1
-                block = self._block(source, *(tf.constant(v, tf.int32) for v in (corner, shape)))
+                padded = [padded_size(side, -(-block_cells // 2)) for side in shape]  # four shapes
+                with explaining_memory_errors("Mapping with LungCNN-Histo", _LESS_MEMORY):
+                    block = self._block(
+                        source, *(tf.constant(v, tf.int32) for v in (corner, padded))
+                    )
                 inside = found - corner
                 yield (found[:, 0], found[:, 1]), (inside[:, 0], inside[:, 1]), block
 
@@ -164,7 +174,8 @@ class Ensemble:
         """Each replica's probabilities, summed over the orientations."""
 
         def upright(images: tf.Tensor) -> tf.Tensor:
-            return tf.stack([tf.nn.softmax(replica(images)) for replica in self._replicas], axis=3)
+            logits = outputs_of_each(self._replicas, images)
+            return tf.stack([tf.nn.softmax(each) for each in logits], axis=3)
 
         def turned(orientation: tf.Tensor) -> tf.Tensor:
             flipped = tf.boolean_mask([1, 2], [orientation % 2 > 0, orientation // 2 % 2 > 0])

@@ -109,7 +109,8 @@ def with_shares(probe: keras.Model, shares: keras.Model) -> keras.Model:
 
 def labelled_cross_entropy(labels: KerasTensor, logits: KerasTensor) -> KerasTensor:
     """The mean cross-entropy of the labelled patches. A negative label means none."""
-    truth = ops.cast(labels[..., None] == ops.arange(logits.shape[-1]), "float32")
+    labels = ops.cast(labels, "float32")  # a GPU would leave int32 to the CPU
+    truth = ops.cast(labels[..., None] == ops.arange(logits.shape[-1], dtype="float32"), "float32")
     return -ops.sum(truth * ops.log_softmax(logits)) / ops.maximum(ops.sum(truth), 1)
 
 

@@ -19,6 +19,7 @@ from sklearn.linear_model import LogisticRegression
 from lungtmb.errors import InputError
 from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
+from lungtmb.learning.device import explaining_memory_errors
 from lungtmb.learning.pretrained import start_inception, weights_file
 from lungtmb.learning.runtime import arithmetic, configure, repeatable
 from lungtmb.learning.saved import folded
@@ -114,6 +115,9 @@ def regress(
     classifier.set_weights([kernel, bias])
 
 
+@explaining_memory_errors(
+    "LungCNN-Histo's probe", "lower the largest of `train_histology.network.probe.radii_cells`"
+)
 def _labelled_features(
     network: keras.Model, sample: Sampler, steps: int, seed: int, augmentation: Augmentation
 ) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:

@@ -66,7 +66,9 @@ def train_replicas(
         def train(folder: Path) -> None:
             name = f"LungCNN-Histo replica {member + 1} of {settings.replicas}"
             sample = window_sampler(slides, labels, Windows.of_replicas(settings))
-            fit(Task(name, member, build, sample, labelled_cross_entropy), settings.fit, folder)
+            sizes = "`train_histology.fit.batch_size` or `train_histology.window_cells`"
+            task = Task(name, member, build, sample, labelled_cross_entropy, size_settings=sizes)
+            fit(task, settings.fit, folder)
 
         return cached("histology", (data, recipe, member, arithmetic()), train) / WEIGHTS_FILE
 

@@ -11,8 +11,10 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from lungtmb.learning.bags import Bags, fit_network, standardize_scores
+from lungtmb.learning.device import explaining_memory_errors
 from lungtmb.learning.pooling import Outputs
 from lungtmb.learning.pretrained import start_mobilenet
+from lungtmb.learning.runtime import outputs_of_each, padded_size
 from lungtmb.learning.saved import load_network, networks_key
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE
 from lungtmb.learning.windows import SOURCES_SPEC, Source, read_squares, sources
@@ -35,7 +37,11 @@ def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights
     def build() -> keras.Model:
         return start_mobilenet(build_network(network), network.pretrained)
 
-    fit_network(f"WS-S1 on {len(cases)} cases", cases, tiles_of, build, settings, fitted)
+    name, sizes = (
+        f"WS-S1 on {len(cases)} cases",
+        "`train_weak.bag_tiles` or `train_weak.fit.batch_size`",
+    )
+    fit_network(name, cases, tiles_of, build, settings, fitted, size_settings=sizes)
     model = load_network(fitted / WEIGHTS_FILE, partial(build_network, network))
     standardize_scores(model, [case.label for case in cases], tiles_of(cases), settings)
     model.save_weights(weights)
@@ -90,19 +96,24 @@ def _tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
 
     def score_batch(source: Source, places: tf.Tensor) -> tf.Tensor:
         tiles = tf.cast(read_squares(source, places, tile_px), tf.float32)
-        return tf.stack([network(tiles) for network in networks], axis=1)
+        return tf.stack(outputs_of_each(networks, tiles), axis=1)
 
     compiled = tf.function(score_batch, autograph=False).get_concrete_function(
         SOURCES_SPEC, tf.TensorSpec([None, 3], tf.int32)
     )
 
+    @explaining_memory_errors(
+        "Scoring with WS-S1",
+        "set LUNGTMB_THREADS=1 to score one slide at a time, or train with a lower "
+        "`train_weak.network.width`",
+    )
     def score(slides: Sequence[TiledSlide], places: NDArray[np.int32]) -> Outputs:
         source = sources(slides)
         scored = np.empty((len(places), len(networks), networks[0].output_shape[1]), np.float32)
         for start in range(0, len(places), batch_tiles):
             batch = places[start : start + batch_tiles]
             # TensorFlow's oneDNN kernels can take a hundred times longer for a batch of one.
-            padded = np.resize(batch, (max(2, len(batch)), 3))
+            padded = np.resize(batch, (max(2, padded_size(len(batch), batch_tiles)), 3))
             scored[start : start + len(batch)] = compiled(source, tf.constant(padded))[: len(batch)]
         return scored
 
