@@ -22,9 +22,8 @@ import keras
 import tensorflow as tf
 from studies import profile_parameters
 
-from lungtmb.learning import fit
+from lungtmb.learning import fit, runtime
 from lungtmb.learning.bag_layers import bag_cross_entropy
-from lungtmb.learning.runtime import configure
 from lungtmb.models.histology import network as histology
 from lungtmb.models.ws_s1 import network as ws_s1
 
@@ -99,10 +98,12 @@ def peak_bytes(graph: tf.Graph) -> int:
 
 
 def measure(name: str, is_lean: bool, given: argparse.Namespace) -> dict[str, object]:
+    """One line of results. It sets this process up, and so needs one of its own."""
     fit._MOST_PLAIN_ACTIVATIONS = 0 if is_lean else float("inf")
-    device = configure()
+    device = runtime.configure()
     if policy := given.precision or (None if given.run else "mixed_bfloat16"):
         keras.config.set_dtype_policy(policy)
+        runtime.configure = lambda: "GPU"  # for the executor and graph optimisers that a GPU gets
     trainer, batch = trainer_and_batch(name, profile_parameters(given.profile), given.share)
     graph = trainer.step.graph(*batch)
     variables = trainer.network.variables + trainer.optimizer.variables

@@ -7,13 +7,13 @@ import tensorflow as tf
 from skimage.color import lab2rgb, rgb2lab, rgb2yiq
 from skimage.filters import gaussian
 
-from lungtmb.errors import DivergedError
-from lungtmb.learning.augmentation import augment_stain, defocus
+from lungtmb.errors import DivergedError, LungtmbError
+from lungtmb.learning.augmentation import augment_stain, defocus, orient
 from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import EarlyStopping, Task, fit
 from lungtmb.learning.runtime import seed_keras
 from lungtmb.learning.settings import Augmentation
-from lungtmb.learning.transforms import augment_color, orient
+from lungtmb.learning.transforms import augment_color
 from lungtmb.learning.windows import GLASS, read_squares, read_window, sources, unpacked
 from lungtmb.pipeline.frames import read_frame
 
@@ -30,9 +30,9 @@ def test_windows_equal_the_mirrored_slide(tiled, pink_noise, stored_pixels):
 
 
 def test_unpacked_tiles_give_the_same_windows_within_their_reach(tiled, pink_noise):
-    slide, cells = tiled(pink_noise(200, 520)), np.zeros((25, 65), bool)
-    cells[1, 15] = True
-    near = unpacked(slide, cells, reach_px=70)
+    slide, patches = tiled(pink_noise(200, 520)), np.zeros((25, 65), bool)
+    patches[1, 15] = True
+    near = unpacked(slide, patches, reach_px=70)
     places = tf.constant([[0, 8 - 70, 120 - 70], [0, 0, 0]])
     packed, plain = (read_squares(sources([each]), places, 148) for each in (slide, near))
     np.testing.assert_array_equal(plain, packed)
@@ -55,7 +55,7 @@ def test_batches_run_no_python(tiled, pink_noise):
 
 
 def test_the_orientations_are_the_symmetries_of_a_square():
-    square = np.arange(9, dtype=np.int32).reshape(3, 3)
+    square = np.arange(9, dtype=np.float32).reshape(3, 3)
     turned = orient(tf.constant([square] * 8), tf.range(8)).numpy()
     expected = {np.rot90(each, k).tobytes() for each in (square, square.T) for k in range(4)}
     assert {each.tobytes() for each in turned} == expected
@@ -153,8 +153,13 @@ def scripted(*losses):
     return validation_loss
 
 
-@pytest.mark.parametrize("losses", [(6, 5, 4, 3, 2, 1), (6, 1, 4, 3, 2, 5)])
-def test_an_interrupted_fit_resumes_to_the_same_weights(train, losses):
+@pytest.mark.parametrize(
+    ("losses", "is_lean"),
+    [((6, 5, 4, 3, 2, 1), False), ((6, 1, 4, 3, 2, 5), False), ((6, 5, 4, 3, 2, 1), True)],
+)
+def test_an_interrupted_fit_resumes_to_the_same_weights(train, losses, is_lean, monkeypatch):
+    if is_lean:
+        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
     weights, history = train("calm", scripted(*losses))
     with pytest.raises(KeyboardInterrupt):
         train("broken", scripted(*losses[:3], None))
@@ -190,8 +195,38 @@ def test_divergence_fails_loudly(train):
         train("wild", loss=lambda targets, outputs: tf.reduce_mean(tf.sqrt(outputs - 1e9)))
 
 
+def test_running_out_of_memory_names_the_setting_and_other_errors_pass(train):
+    def greedy(targets, outputs):
+        count = 2**50 + tf.cast(0 * targets[0], tf.int64)
+        return squared_error(targets, outputs) + tf.random.stateless_uniform([count], [0, 0])[0]
+
+    def faulty(targets, outputs):
+        return tf.debugging.check_numerics(squared_error(targets, outputs) / 0, "no number")
+
+    with pytest.raises(LungtmbError, match=r"large ran out of memory .* `fit.batch_size`"):
+        train("large", loss=greedy)
+    with pytest.raises(tf.errors.InvalidArgumentError, match="no number"):
+        train("faulty", loss=faulty)
+
+
+def test_losses_are_shown_while_a_fit_runs(train, tmp_path, capsys):
+    _, history = train("watched", scripted(6, 5, 4, 3, 2, 1))
+    (events,) = tmp_path.glob("local/losses/watched*/events.out.tfevents.*")
+    curves = {"loss": {}, "validation loss": {}}
+    for record in tf.data.TFRecordDataset(str(events)):
+        event = tf.compat.v1.Event.FromString(record.numpy())
+        for value in event.summary.value:
+            curves[value.tag][event.step] = value.simple_value
+    assert curves["validation loss"] == dict(zip(history.step, [6, 5, 4, 3, 2, 1], strict=True))
+    assert np.mean([*curves["loss"].values()]) == pytest.approx(history.loss.mean())
+    assert f"loss {curves['loss'][90]:.3f}, validation loss 1.000" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("is_lean", [False, True])
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
-def test_learns_at_each_precision(train, policy, monkeypatch):
+def test_learns_at_each_precision(train, policy, is_lean, monkeypatch):
+    if is_lean:
+        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
     if policy != "float32":  # take the path that a GPU takes, the only place where it is used
         monkeypatch.setattr("lungtmb.learning.runtime.configure", lambda: "GPU")
     previous = keras.config.dtype_policy()

@@ -92,15 +92,21 @@ class repeatable:  # noqa: N801 - a decorator
         self._options = context.FunctionCallOptions("SINGLE_THREADED_EXECUTOR", config)
 
     def __call__(self, *arguments: Any) -> Any:
-        if configure() == "GPU":  # which that executor does not support
+        with self._executor():
             return self._compiled(*arguments)
-        eager = context.context()
-        usual, eager.function_call_options = eager.function_call_options, self._options
-        try:
-            return self._compiled(*arguments)
-        finally:
-            eager.function_call_options = usual
 
     def graph(self, *arguments: Any) -> tf.Graph:
         """The graph for such arguments, which is not run."""
-        return self._compiled.get_concrete_function(*arguments).graph
+        with self._executor():  # which decides how a branch is traced
+            return self._compiled.get_concrete_function(*arguments).graph
+
+    @contextmanager
+    def _executor(self) -> Iterator[None]:
+        eager = context.context()
+        usual = eager.function_call_options
+        if configure() == "CPU":  # the only device that this executor supports
+            eager.function_call_options = self._options
+        try:
+            yield
+        finally:
+            eager.function_call_options = usual

@@ -1,0 +1,351 @@
+"""What can be shown about a GPU without one: graphs, TensorFlow's kernels, and the messages."""
+
+import re
+import shutil
+import subprocess
+import sys
+from functools import cache, partial
+from importlib.metadata import requires
+from pathlib import Path
+from types import SimpleNamespace
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework import kernels, op_def_registry
+
+from lungtmb.errors import LungtmbError
+from lungtmb.learning import device, runtime
+from lungtmb.learning.memory import lean, work_of_step
+from lungtmb.learning.saved import load_network
+from lungtmb.models.histology import network as histology
+from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.training import train_replicas
+from lungtmb.models.ws_s1 import network as ws_s1
+from lungtmb.models.ws_s1.tiles import tile_scorer
+
+pytestmark = pytest.mark.slow
+CHECKOUT = Path(__file__).parents[1]
+NETWORKS = ["WS-S1", "LungCNN-Histo"]
+# Every kind of layer that the paper's sizes have.
+SMALL = {
+    "train_histology.network.context_px": 239,
+    "train_histology.window_cells": 4,
+    "train_histology.fit.batch_size": 2,
+    "train_weak.network.blocks": 4,
+    "train_weak.network.attention_units": 8,
+}
+without_gpu = pytest.mark.skipif(bool(tf.config.list_physical_devices("GPU")), reason="has a GPU")
+with_cuda = pytest.mark.skipif(not tf.test.is_built_with_cuda(), reason="built without CUDA")
+
+
+@pytest.fixture
+def step_memory(monkeypatch):
+    monkeypatch.syspath_prepend(CHECKOUT / "benchmarks")
+    import step_memory
+
+    return step_memory
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """A function that takes the paths of a GPU from then on, at some precision."""
+    usual = keras.config.dtype_policy()
+
+    def switch(policy):
+        monkeypatch.setattr(runtime, "configure", lambda: "GPU")
+        keras.config.set_dtype_policy(policy)
+
+    yield switch
+    keras.config.set_dtype_policy(usual)
+
+
+@cache
+def gpu_kernels(operation):
+    registered = kernels.get_registered_kernels_for_op(operation).kernel
+    return [each for each in registered if each.device_type in ("GPU", "DEFAULT")]
+
+
+def left_to_the_cpu(graph):
+    """The operations that a GPU cannot run, with their types, other than those that ask for a CPU.
+
+    Many int32 kernels are a GPU's in name only, and work in the host's memory. That suits shapes
+    and counters, but not arrays.
+    """
+    definition, found = graph.as_graph_def(add_shapes=True), set()
+    functions = {each.signature.name: each.node_def for each in definition.library.function}
+    waiting = list(definition.node)
+    while waiting:
+        node = waiting.pop()
+        if "CPU" in node.device or node.op == "Placeholder":
+            continue
+        waiting += [inner for a in node.attr.values() for inner in functions.get(a.func.name, [])]
+        fitting = [kernel for kernel in gpu_kernels(node.op) if accepts(kernel, node)]
+        outputs = {each.name for each in op_def_registry.get(node.op).output_arg}
+        on_host = all(outputs & {*kernel.host_memory_arg} for kernel in fitting)
+        shapes = map(tf.TensorShape, node.attr["_output_shapes"].list.shape)
+        has_array = any((s.rank or 0) > 1 and (s.num_elements() or 99) > 16 for s in shapes)
+        if not fitting or (on_host and has_array and node.op != "Identity"):
+            types = sorted(tf.as_dtype(each.type).name for each in node.attr.values() if each.type)
+            found.add((node.op, *types))
+    return found
+
+
+def accepts(kernel, node):
+    return all(
+        {*node.attr[rule.name].list.type, node.attr[rule.name].type} - {0}
+        <= {*rule.allowed_values.list.type}
+        for rule in kernel.constraint
+    )
+
+
+@with_cuda
+def test_the_registry_tells_what_a_gpu_lacks():
+    def lacks(function, dtype):
+        spec = tf.TensorSpec([9, 9], dtype)
+        return left_to_the_cpu(tf.function(function).get_concrete_function(spec).graph)
+
+    def gathers(x):
+        return tf.cond(tf.size(x) > 0, lambda: tf.gather(x, [0, 0]), lambda: tf.gather(x, [0, 1]))
+
+    assert not lacks(gathers, tf.float32)
+    assert ("GatherV2", "int32", "int32", "uint8") in lacks(gathers, tf.uint8)
+    assert not lacks(lambda x: x + x, tf.int64)
+    assert ("AddV2", "int32") in lacks(lambda x: x + x, tf.int32)
+
+
+@with_cuda
+@pytest.mark.parametrize("name", NETWORKS)
+@pytest.mark.parametrize(
+    ("policy", "is_lean"),
+    [("mixed_bfloat16", True), ("mixed_float16", True), ("mixed_bfloat16", False)],
+)
+def test_a_gpu_has_every_kernel_of_a_step(
+    name, policy, is_lean, profile, step_memory, as_on_a_gpu, monkeypatch
+):
+    as_on_a_gpu(policy)
+    if is_lean:
+        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+    trainer, batch = step_memory.trainer_and_batch(name, profile("smoke", SMALL))
+    graph = trainer.step.graph(*batch)
+    assert any(op.type == "FusedBatchNormGradV3" for op in graph.get_operations()) == is_lean
+    assert not left_to_the_cpu(graph)
+
+
+@with_cuda
+@pytest.mark.parametrize("has_extras", [False, True])
+def test_a_gpu_has_every_kernel_of_mapping(has_extras, profile, as_on_a_gpu):
+    as_on_a_gpu("mixed_float16")
+    settings, probe = profile("smoke", SMALL).train_histology.network, None
+    if has_extras:
+        of_probe = profile("improved").train_histology.network.probe
+        settings = settings.model_copy(update={"orientations": 8, "probe": of_probe})
+        probe = histology.build_probe(of_probe, 2)
+    replicas = [histology.build_network(settings, 2)]
+    assert not left_to_the_cpu(Ensemble(replicas, ["a", "b"], settings, probe=probe)._block.graph)
+
+
+def test_a_gpu_maps_in_four_shapes_with_the_same_answers(profile, tiled, pink_noise, as_on_a_gpu):
+    settings, slide = profile("smoke").train_histology.network, tiled(pink_noise(250, 330))
+    runtime.seed_keras(0)
+    replicas = [histology.build_network(settings, 3) for _ in range(2)]
+    for replica in replicas:  # without real statistics, every patch would get the same answer
+        for layer in replica.layers:
+            layer.momentum = 0.0
+        replica(np.float32([pink_noise(200, 200, seed) for seed in range(2)]), training=True)
+    wanted = np.random.default_rng(0).random(slide.tissue().shape) < 0.05
+
+    def mapped():
+        model = Ensemble(replicas, list("abc"), settings)
+        shapes = {tuple(block.classes.shape) for *_, block in model.blocks(slide, wanted, 8)}
+        return shapes, model.at_patches(slide, wanted, 8)
+
+    cropped, expected = mapped()
+    as_on_a_gpu("float32")
+    padded, found = mapped()
+    assert len(padded) <= 4 < len(cropped)
+    assert expected.std(axis=0).mean() > 0.01
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_gpu_scores_tiles_in_full_batches_with_the_same_answers(
+    profile, tiled, pink_noise, as_on_a_gpu, monkeypatch
+):
+    monkeypatch.setattr("lungtmb.models.ws_s1.tiles.BATCH_PX", 4 * 64**2)
+    tile = keras.Input((64, 64, 3))
+    means = keras.layers.GlobalAveragePooling2D()(tile)
+    networks = [keras.Model(tile, keras.layers.Dense(1)(means)) for _ in range(2)]
+    slide, places = tiled(pink_noise(200, 200)), np.int32([[0, 9 * i, 0] for i in range(7)])
+    expected = tile_scorer(networks)([slide], places)
+    as_on_a_gpu("float32")
+    np.testing.assert_allclose(tile_scorer(networks)([slide], places), expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize(("name", "frozen_layers"), [(NETWORKS[0], 9), (NETWORKS[1], 0)])
+def test_a_lean_pass_gives_the_plain_gradients_and_statistics(name, frozen_layers, profile):
+    parameters = profile("smoke", SMALL)
+    runtime.seed_keras(0)
+    if name == "WS-S1":
+        network, side = ws_s1.build_network(parameters.train_weak.network), 64
+    else:
+        network, side = histology.build_network(parameters.train_histology.network, 3), 271
+    rng = np.random.default_rng(0)
+    for variable in network.trainable_variables:  # some start as zeros, and would stop gradients
+        variable.assign(variable + rng.normal(0, 0.05, variable.shape))
+    for place, layer in enumerate(network.layers):
+        layer.trainable, layer.momentum = place >= frozen_layers, 0.0
+    images = tf.constant(rng.uniform(0, 255, (3, side, side, 3)), tf.float32)
+    start = [variable.numpy() for variable in network.variables]
+
+    def results(training_pass):
+        @tf.function(autograph=False)
+        def gradients():
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((training_pass(images) - 1) ** 2)
+            return tape.gradient(loss, network.trainable_variables)
+
+        for variable, value in zip(network.variables, start, strict=True):
+            variable.assign(value)
+        found = [each.numpy() for each in gradients()]
+        return found, [variable.numpy() for variable in network.non_trainable_variables]
+
+    expected, expected_state = results(partial(network, training=True))
+    found, state = results(lean(network))
+    # Rounding tips a few ReLUs, so either pass is up to 0.5% from the same in float64. Shifts and
+    # scales that a later batch norm undoes have no gradient but noise.
+    noise = 1e-3 * np.median([np.linalg.norm(each) for each in expected])
+    for each, wanted in zip(found, expected, strict=True):
+        assert np.linalg.norm(each - wanted) < 0.02 * np.linalg.norm(wanted) + noise
+    for each, wanted in zip(state, expected_state, strict=True):  # with dropout's random state
+        np.testing.assert_allclose(each, wanted, rtol=1e-3 * (each.dtype.kind == "f"), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_a_step_of_the_paper_is_of_gpu_size_and_fits_8_gb(name, profile, step_memory, as_on_a_gpu):
+    as_on_a_gpu("mixed_bfloat16")
+    trainer, batch = step_memory.trainer_and_batch(name, profile("paper"))
+    assert trainer.flop > device.GPU_SIZE_FLOP
+    assert 1e9 < step_memory.peak_bytes(trainer.step.graph(*batch)) < 8e9
+
+
+@pytest.mark.parametrize(("name", "of"), [(NETWORKS[0], "demo"), (NETWORKS[1], "improved")])
+def test_the_largest_networks_for_a_cpu_are_far_from_gpu_size(name, of, profile, step_memory):
+    assert step_memory.trainer_and_batch(name, profile(of))[0].flop < device.GPU_SIZE_FLOP / 100
+
+
+def test_work_agrees_with_the_published_size_of_mobilenet(profile):
+    settings = profile("paper", {"train_weak.network.tile_px": 224}).train_weak.network
+    forward = tf.function(ws_s1.build_network(settings), autograph=False)
+    graph = forward.get_concrete_function(tf.TensorSpec([2, 224, 224, 3])).graph
+    # Sandler et al. (2018) give 300 million multiplications an image.
+    assert work_of_step(graph).flop == pytest.approx(2 * 6 * 300e6, rel=0.01)
+
+
+@without_gpu
+def test_a_fit_of_gpu_size_stops_unless_allowed_or_stored(profile, tiled, pink_noise, monkeypatch):
+    changes = {"replicas": 1, "fit.rounds": 1, "fit.steps_per_round": 1, "fit.batch_size": 2}
+    settings = profile("smoke", {f"train_histology.{k}": v for k, v in changes.items()})
+    slide = tiled(pink_noise(128, 128))
+    labels = np.tile(np.int8([0, 1]), (16, 8))
+    train = partial(train_replicas, [slide], [labels], settings.train_histology)
+    monkeypatch.setattr(device, "GPU_SIZE_FLOP", 1e6)
+    monkeypatch.delenv(device.ALLOW_CPU_VARIABLE, raising=False)
+    with pytest.raises(LungtmbError, match=r"(?s)replica 1 of 1 needs a GPU.*ALLOW_CPU=1") as error:
+        train()
+    assert device.why_no_gpu() in str(error.value)
+    monkeypatch.setenv(device.ALLOW_CPU_VARIABLE, "1")
+    monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+    (weights,) = train()
+    load_network(weights, partial(histology.build_network, settings.train_histology.network, 2))
+    monkeypatch.delenv(device.ALLOW_CPU_VARIABLE)
+    assert train() == [weights]
+
+
+def fake_driver(folder, status=0, version=12040):
+    """A library with the three functions of NVIDIA's that the diagnosis calls."""
+    if not shutil.which("cc"):
+        pytest.skip("there is no C compiler")
+    source = f"""
+        int cuInit(unsigned flags) {{ return {status}; }}
+        int cuGetErrorName(int code, char **name) {{ *name = "CUDA_ERROR_NO_DEVICE"; return 0; }}
+        int cuDriverGetVersion(int *version) {{ *version = {version}; return 0; }}
+    """
+    command = ["cc", "-shared", "-fPIC", "-xc", "-o", folder / "driver.so", "-"]
+    subprocess.run(command, input=source, text=True, check=True)
+
+
+@with_cuda
+@without_gpu
+@pytest.mark.parametrize(
+    ("machine", "reason"),
+    [
+        ({"system": "Darwin"}, "this is macOS"),
+        ({"built_with_cuda": False}, "built without CUDA"),
+        ({"visible": ""}, "CUDA_VISIBLE_DEVICES is ''"),
+        ({"visible": "-1"}, "hides every card"),
+        ({}, "no NVIDIA driver"),
+        ({"driver": {"status": 100}, "visible": "3"}, "DEVICES=3 (CUDA_ERROR_NO_DEVICE)"),
+        ({"driver": {"version": 11080}}, "too old"),
+        ({"driver": {}}, "CUDA libraries are not installed"),
+        ({"driver": {}, "packages": ["nvidia-cudnn-cu12"]}, "does not support it"),
+    ],
+)
+def test_each_cause_of_no_gpu_is_named(machine, reason, tmp_path, monkeypatch):
+    monkeypatch.setattr(device.platform, "system", lambda: machine.get("system", "Linux"))
+    monkeypatch.setattr(tf.test, "is_built_with_cuda", lambda: machine.get("built_with_cuda", True))
+    monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
+    if "visible" in machine:
+        monkeypatch.setenv("CUDA_VISIBLE_DEVICES", machine["visible"])
+    if "driver" in machine:
+        fake_driver(tmp_path, **machine["driver"])
+    monkeypatch.setattr(device, "_DRIVER_LIBRARY", str(tmp_path / "driver.so"))
+    packages = [SimpleNamespace(name=name) for name in machine.get("packages", [])]
+    monkeypatch.setattr(device, "distributions", lambda: packages)
+    assert reason in device.why_no_gpu()
+
+
+@with_cuda
+def test_the_drivers_version_is_held_against_tensorflows_cuda():
+    wanted = re.search(r"nvidia-cudnn-cu(\d+)", " ".join(requires("tensorflow")))
+    assert int(wanted[1]) == device._CUDA_VERSION
+
+
+def test_the_command_fails_with_the_reason(run):
+    command = sys.executable, "-m", "lungtmb.learning.device"
+    output = run(CHECKOUT, *command, fails=True, CUDA_VISIBLE_DEVICES="")
+    assert re.fullmatch(r"No GPU was found: .+\.\n", output)
+
+
+def test_a_gpu_that_is_already_in_use_is_still_set_up(as_on_a_gpu, monkeypatch):
+    def too_late(*_):
+        raise RuntimeError("Physical devices cannot be modified after being initialized")
+
+    details = {"device_name": "Tesla T4", "compute_capability": (7, 5)}
+    monkeypatch.setattr(tf.config, "list_physical_devices", lambda _: [SimpleNamespace(name="0")])
+    monkeypatch.setattr(tf.config.experimental, "set_memory_growth", too_late)
+    monkeypatch.setattr(tf.config.experimental, "get_device_details", lambda _: details)
+    assert runtime.configure.__wrapped__() == "GPU"
+    assert keras.config.dtype_policy().name == "mixed_float16"
+    assert device.describe_device() == "GPU (Tesla T4, compute capability 7.5)"
+    assert device.why_no_gpu() is None
+
+
+def greedy(x):
+    """Asks for more memory than a process can address."""
+    count = tf.cast(tf.size(x), tf.int64) + tf.cast(tf.reduce_max(x) * 0, tf.int64) + 2**50
+    return x + tf.reduce_sum(tf.random.stateless_uniform([count], [0, 0]))
+
+
+def test_mapping_and_scoring_out_of_memory_name_a_setting(profile, tiled, pink_noise):
+    slide, settings = tiled(pink_noise(64, 64)), profile("smoke").train_histology.network
+    image = keras.Input((64, 64, 3))
+    pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
+    scorer = tile_scorer([keras.Model(image, keras.layers.GlobalAveragePooling2D()(pixels))])
+    with pytest.raises(LungtmbError, match=r"Scoring .* out of memory .* LUNGTMB_THREADS=1"):
+        scorer([slide], np.zeros((2, 3), np.int32))
+    image = keras.Input((None, None, 3))
+    pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
+    model = Ensemble([keras.Model(image, pixels)], list("abc"), settings)
+    with pytest.raises(LungtmbError, match=r"Mapping .* out of memory .* `map_slides.block_cells`"):
+        model.map_slide(slide, 8)
