@@ -22,6 +22,7 @@ ALLOW_CPU_VARIABLE = "LUNGTMB_ALLOW_CPU"
 # Floating-point operations in the whole fit of one network: many hours on a few cores.
 GPU_SIZE_FLOP = 1e15
 _DRIVER_LIBRARY, _CUDA_VERSION = "libcuda.so.1", 12
+_OLDEST_COMPUTE_CAPABILITY = 6  # that TensorFlow's wheel has kernels for
 # cuDNN reports a lack of working memory under other kinds of error than TensorFlow's own.
 _SIGNS_OF_NO_MEMORY = ("out of memory", "OUT_OF_MEMORY", "RESOURCE_EXHAUSTED", "ALLOC_FAILED")
 
@@ -92,7 +93,7 @@ def _tensorflow() -> Any:
 
 
 def _fault_of_driver(visible: str | None) -> str | None:
-    """Asks NVIDIA's driver itself, through the calls that TensorFlow makes first."""
+    """What is wrong with NVIDIA's driver or its first card, by the driver's own account."""
     try:
         driver = ctypes.CDLL(_DRIVER_LIBRARY)
     except OSError:
@@ -112,6 +113,13 @@ def _fault_of_driver(visible: str | None) -> str | None:
     driver.cuDriverGetVersion(ctypes.byref(version))
     if version.value // 1000 < _CUDA_VERSION:
         return f"the NVIDIA driver is too old for TensorFlow's CUDA {_CUDA_VERSION}. Update it"
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
+    if major.value < _OLDEST_COMPUTE_CAPABILITY:
+        return (
+            f"the card has compute capability {major.value}.{minor.value}, and TensorFlow needs "
+            f"{_OLDEST_COMPUTE_CAPABILITY}.0 or more. Use a newer card"
+        )
     return None
 
 
