@@ -67,7 +67,7 @@ def inference_precision() -> Iterator[None]:
         keras.config.set_dtype_policy(usual)
 
 
-def arithmetic() -> tuple[str, ...]:
+def numeric_environment() -> tuple[str, ...]:
     """The device, precision and library versions, which shape a network's numbers.
 
     They belong in the key of any stored result of a network.

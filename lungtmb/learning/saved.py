@@ -7,7 +7,7 @@ import keras
 import numpy as np
 from keras import layers
 
-from lungtmb.learning.runtime import arithmetic, inference_precision
+from lungtmb.learning.runtime import inference_precision, numeric_environment
 from lungtmb.pipeline.files import array_digest
 
 
@@ -20,11 +20,13 @@ def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model
 
 
 def networks_key(networks: Sequence[keras.Model]) -> object:
-    """What identifies trained networks in the work store: their weights and `arithmetic()`.
+    """What identifies trained networks in the work store: their weights and `numeric_environment()`.
 
     It digests the arrays, since two saves of one network may differ in their bytes.
     """
-    return array_digest(w for network in networks for w in network.get_weights()), arithmetic()
+    return array_digest(
+        w for network in networks for w in network.get_weights()
+    ), numeric_environment()
 
 
 def folded(network: keras.Model) -> keras.Model:

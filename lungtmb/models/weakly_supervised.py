@@ -13,12 +13,13 @@ from math import isfinite, nan
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.folds import MIN_CASES_PER_CLASS
 from lungtmb.errors import LungtmbError
 from lungtmb.models.interface import Architecture, CaseImages, Findings, ImageModel, MapSetup
-from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.files import array_digest, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.parallel import map_inference, map_training
 from lungtmb.pipeline.stage import NotRun, Stage
@@ -72,6 +73,8 @@ class WeaklySupervised(ImageModel):
     architecture_type: ClassVar[type[Architecture]] = AddedArchitecture
     # Whether a study fits it alone and with clinical values, even if params.yaml does not say so.
     adds_regressions: ClassVar[bool] = True
+    # Whether it may learn from a slide's overview picture, or from where its embedded tiles lie.
+    sees_layout: ClassVar[bool] = True
 
     def __init_subclass__(cls) -> None:
         if name := vars(cls).get("name"):
@@ -112,7 +115,9 @@ class WeaklySupervised(ImageModel):
         `environment` gives whatever else shapes the result, on the machine that trains.
         """
         name = f"network{cls.member_suffix}"
-        task = partial(_stored_member, cls.name, name, train, settings, environment)
+        task = partial(
+            _stored_member, cls.name, name, train, settings, environment, cls.sees_layout
+        )
         return map_training(task, sets, cls.title)
 
     @classmethod
@@ -270,8 +275,13 @@ def _stored_member(
     train: Trainer,
     settings: Any,
     environment: Callable[[], object],
+    sees_layout: bool,
     cases: Sequence[LabelledCase],
 ) -> Path:
-    content = [([slide.key for slide in case.slides], case.label) for case in cases]
+    def seen(slide: Any) -> tuple[str, str]:
+        layout = getattr(slide, "overview", None) or slide.corners
+        return slide.key, array_digest([np.asarray(layout())] if sees_layout else [])
+
+    content = [(list(map(seen, case.slides)), case.label) for case in cases]
     key = content, settings, file_name, environment()
     return cached(kind, key, lambda folder: train(cases, settings, folder / file_name)) / file_name

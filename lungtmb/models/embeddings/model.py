@@ -76,7 +76,7 @@ class EmbeddingsModel(WeaklySupervised):
 
     name, title = "embeddings", "Embeddings"
     summary = "It scores the vectors that a pretrained encoder made from tiles of the slides."
-    reads = "embeddings"
+    reads, sees_layout = "embeddings", False
     settings_key, settings_type = "train_weak.embeddings", EmbeddingSettings
     architecture_type = EmbeddingArchitecture
     trained_in = findings_in = "train_attention"
@@ -91,10 +91,10 @@ class EmbeddingsModel(WeaklySupervised):
     @classmethod
     def train_members(cls, sets: TrainingSets, settings: EmbeddingSettings) -> list[Path]:
         start_tensorflow()
-        from lungtmb.learning.runtime import arithmetic
+        from lungtmb.learning.runtime import numeric_environment
         from lungtmb.models.embeddings.network import train_model
 
-        return cls.train_each(sets, settings, train_model, arithmetic)
+        return cls.train_each(sets, settings, train_model, numeric_environment)
 
     @classmethod
     def describe(

@@ -21,7 +21,7 @@ from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.device import explaining_memory_errors
 from lungtmb.learning.pretrained import start_inception, weights_file
-from lungtmb.learning.runtime import arithmetic, configure, repeatable
+from lungtmb.learning.runtime import configure, numeric_environment, repeatable
 from lungtmb.learning.saved import folded
 from lungtmb.learning.settings import WEIGHTS_FILE, Augmentation
 from lungtmb.models.histology.network import build_probe, build_probe_shares
@@ -67,7 +67,9 @@ def train_probe(
     data = [slide.key for slide in slides], array_digest(labels)
     key = data, probe, seed, augmentation, settings.replicas
     weights_file(probe.pretrained)  # fetched and checked where there is a network
-    (fit,) = map_training(lambda _: cached("probe", (key, arithmetic()), train), [0], "Probe")
+    (fit,) = map_training(
+        lambda _: cached("probe", (key, numeric_environment()), train), [0], "Probe"
+    )
     return fit / WEIGHTS_FILE
 
 

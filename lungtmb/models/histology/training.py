@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import Task, fit
 from lungtmb.learning.pretrained import start_inception, weights_file
-from lungtmb.learning.runtime import arithmetic
+from lungtmb.learning.runtime import numeric_environment
 from lungtmb.learning.settings import WEIGHTS_FILE
 from lungtmb.learning.windows import read_squares, sources, unpacked
 from lungtmb.models.histology.network import (
@@ -70,7 +70,9 @@ def train_replicas(
             task = Task(name, member, build, sample, labelled_cross_entropy, size_settings=sizes)
             fit(task, settings.fit, folder)
 
-        return cached("histology", (data, recipe, member, arithmetic()), train) / WEIGHTS_FILE
+        return (
+            cached("histology", (data, recipe, member, numeric_environment()), train) / WEIGHTS_FILE
+        )
 
     if settings.network.pretrained:  # fetched and checked once, where there is a network
         weights_file(settings.network.pretrained)

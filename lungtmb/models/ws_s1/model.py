@@ -69,6 +69,7 @@ class WsS1(WeaklySupervised):
     settings_key, settings_type = "train_weak", TrainWeakSettings
     architecture_type = WsS1Architecture
     trained_in, findings_in = "train_weak", "score_weak"
+    sees_layout = False
     adds_regressions = False  # params.yaml lists the paper's
 
     def __init__(self, members: Sequence[Path], architecture: WsS1Architecture) -> None:
@@ -82,13 +83,13 @@ class WsS1(WeaklySupervised):
     def train_members(cls, sets: TrainingSets, settings: WsS1Settings) -> list[Path]:
         start_tensorflow()
         from lungtmb.learning.pretrained import weights_file
-        from lungtmb.learning.runtime import arithmetic
+        from lungtmb.learning.runtime import numeric_environment
         from lungtmb.models.ws_s1.tiles import train_network
 
         if settings.network.pretrained:  # fetched and checked once, where there is a network
             weights_file(settings.network.pretrained)
         own = WsS1Settings(**{key: getattr(settings, key) for key in WsS1Settings.model_fields})
-        return cls.train_each(sets, own, train_network, arithmetic)
+        return cls.train_each(sets, own, train_network, numeric_environment)
 
     @classmethod
     def describe(cls, members: int, settings: WsS1Settings, case: LabelledCase) -> WsS1Architecture:

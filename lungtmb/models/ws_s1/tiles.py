@@ -37,10 +37,8 @@ def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights
     def build() -> keras.Model:
         return start_mobilenet(build_network(network), network.pretrained)
 
-    name, sizes = (
-        f"WS-S1 on {len(cases)} cases",
-        "`train_weak.bag_tiles` or `train_weak.fit.batch_size`",
-    )
+    name = f"WS-S1 on {len(cases)} cases"
+    sizes = "`train_weak.bag_tiles` or `train_weak.fit.batch_size`"
     fit_network(name, cases, tiles_of, build, settings, fitted, size_settings=sizes)
     model = load_network(fitted / WEIGHTS_FILE, partial(build_network, network))
     standardize_scores(model, [case.label for case in cases], tiles_of(cases), settings)
