@@ -20,7 +20,7 @@ def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model
 
 
 def networks_key(networks: Sequence[keras.Model]) -> object:
-    """What identifies trained networks in the work store: their weights and `numeric_environment()`.
+    """What identifies trained networks in the work store: their weights and where they run.
 
     It digests the arrays, since two saves of one network may differ in their bytes.
     """
