@@ -32,13 +32,16 @@ def write_slide(
     mpp: float,
     codec: str,
     tissue_share: float = 0.5,
+    tissue: np.ndarray | None = None,
 ) -> Path:
     """`tissue_dir` holds PNG fields at 1 µm/px in folders named `img`, as WSSS4LUAD does.
 
-    `codec` is `jpeg` or `jpeg2000`. With a `tissue_share` of 1 there is no glass.
+    `codec` is `jpeg` or `jpeg2000`. With a `tissue_share` of 1 there is no glass. `tissue`
+    takes the place of the oval, and has a value for each tile of the finest level.
     """
     mosaic = _mosaic(Path(tissue_dir), mpp)
-    tissue = _oval(math.ceil(height_px / TILE_PX), math.ceil(width_px / TILE_PX), tissue_share)
+    if tissue is None:
+        tissue = _oval(math.ceil(height_px / TILE_PX), math.ceil(width_px / TILE_PX), tissue_share)
     options = {
         "dtype": np.uint8,
         "tile": (TILE_PX, TILE_PX),

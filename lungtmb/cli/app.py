@@ -9,12 +9,13 @@ import typer
 from lungtmb.cli.cohort import cohort
 from lungtmb.cli.compare import compare, review, stale
 from lungtmb.cli.inspect import inspect
+from lungtmb.cli.plan import plan
 from lungtmb.cli.predict import predict
 from lungtmb.cli.study import fetch, init, profile, store
 from lungtmb.errors import LungtmbError
 
 # Only a study's own copy of the code knows all of that study's parameters and image models.
-NEED_OWN_CODE = {"profile", "fetch", "predict", "compare"}
+NEED_OWN_CODE = {"profile", "fetch", "predict", "compare", "plan"}
 
 app = typer.Typer(
     help="Predict tumour mutation burden from H&E slides. For research only.",
@@ -22,7 +23,8 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-for command in (init, profile, fetch, cohort, inspect, predict, compare, review, stale, store):
+COMMANDS = init, profile, fetch, cohort, inspect, plan, predict, compare, review, stale, store
+for command in COMMANDS:
     app.command()(command)
 
 

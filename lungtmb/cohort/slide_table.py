@@ -11,6 +11,7 @@ from lungtmb.cohort.inventory import Digests, inventory_name
 from lungtmb.cohort.settings import InputSettings
 from lungtmb.cohort.slide_list import Entry, listed_file
 from lungtmb.errors import InputError
+from lungtmb.pipeline.deferring import UNREAD
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import bare_name
 from lungtmb.slides.reading.header import header_fault
@@ -152,6 +153,8 @@ def _scale_or_fault(
 
     Only the very file that the manifest lists is excluded so, as its user can do nothing about it.
     """
+    if md5 and md5.startswith(UNREAD):  # a plan does not read large slides, and takes them as whole
+        md5 = manifest_md5
     if manifest_md5 and md5 == manifest_md5 and entry.mpp is None and (fault := header_fault(file)):
         return None, fault
     try:

@@ -76,11 +76,7 @@ def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> Ti
 
     `patches` is a mask on the slide's grid of patches. Tiles further away read as glass.
     """
-    shape = [math.ceil(side / slide.tile_px) for side in (slide.height, slide.width)]
-    touched = np.zeros(shape, np.uint8)
-    touched[tuple(at * PATCH_PX // slide.tile_px for at in np.nonzero(patches))] = 1
-    span = 2 * math.ceil(reach_px / slide.tile_px) + 1
-    wanted = cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel()
+    wanted = tiles_within_reach(patches, reach_px, (slide.height, slide.width), slide.tile_px)
 
     def unpack(folder: Path) -> None:
         kept = wanted & np.fromfile(slide.folder / STORED_FILE, np.uint8)
@@ -91,6 +87,16 @@ def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> Ti
 
     key = slide.key, array_digest([wanted])
     return replace(slide, folder=cached("pixels", key, unpack, slide.store))
+
+
+def tiles_within_reach(
+    patches: NDArray[np.bool_], reach_px: int, shape_px: tuple[int, int], tile_px: int
+) -> NDArray[np.uint8]:
+    """For each tile of a slide, row by row, 1 if `unpacked` decodes it where it is stored."""
+    touched = np.zeros([math.ceil(side / tile_px) for side in shape_px], np.uint8)
+    touched[tuple(at * PATCH_PX // tile_px for at in np.nonzero(patches))] = 1
+    span = 2 * math.ceil(reach_px / tile_px) + 1
+    return np.asarray(cv2.dilate(touched, np.ones((span, span), np.uint8)).ravel())
 
 
 def _window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:

@@ -7,6 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 
 from lungtmb.errors import InputError
+from lungtmb.pipeline.deferring import CHECKSUMS, UNREAD, is_deferred
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.parallel import map_with_progress
@@ -27,6 +28,8 @@ def remembered_md5s(paths: list[Path], store: Path | None = None) -> dict[Path, 
             raise InputError(f"{path}: cannot be read: {error.strerror}") from error
         _record(stamps[path], memory[stamps[path]], store)
 
+    if is_deferred(CHECKSUMS):
+        return {p: memory.get(s) or UNREAD + s.replace(" ", "-") + "." for p, s in stamps.items()}
     if unread := [path for path in paths if stamps[path] not in memory]:
         map_with_progress(remember, unread, "Checksums")
     return {path: memory[stamp] for path, stamp in stamps.items()}

@@ -17,6 +17,7 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from lungtmb.pipeline.code import code_digest
+from lungtmb.pipeline.deferring import NotStoredError, is_deferred
 from lungtmb.pipeline.files import flush
 from lungtmb.pipeline.locations import STAGE_VARIABLE, WORK_VARIABLE, local_folder, work_folder
 
@@ -40,6 +41,8 @@ def cached(
         _note_use(stage, f"{kind}.{entry.name}")
     if entry.exists():
         return entry
+    if is_deferred(kind):
+        raise NotStoredError(kind)
     entry.parent.mkdir(parents=True, exist_ok=True)
     with _locked(entry):
         if not entry.exists():  # another experiment may have finished it while we waited

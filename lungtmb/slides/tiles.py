@@ -73,7 +73,7 @@ def tile_slide(file: SlideFile, settings: TileSettings, store: Path | None = Non
         found = survey(slide)
         overview, tissue, unusable = _thumbnail(found.overview), found.tissue, found.unusable
         del found  # its overview is the largest thing in memory
-        stored = _tiles_near(tissue, slide, settings.size_px)
+        stored = tiles_near(tissue, slide, settings.size_px)
         digests = _store_tiles(slide, stored, folder, settings)
         (folder / STORED_FILE).write_bytes(stored.tobytes())
         # The finer level may have damage that the overview's level has not.
@@ -147,7 +147,7 @@ def _read_padded(slide: Slide, x: int, y: int, width: int, height: int) -> NDArr
     return np.pad(pixels, ((0, below), (0, right), (0, 0)), "edge") if right or below else pixels
 
 
-def _tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
+def tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
     """The tiles that a network can see from some patch of tissue."""
     seen, patches = in_sight_of(tissue), size // PATCH_PX
     rows, columns = math.ceil(slide.height / size), math.ceil(slide.width / size)

@@ -42,6 +42,11 @@ class Windows(NamedTuple):
     class_balance: float
     seed: int
 
+    @property
+    def reach_px(self) -> int:
+        """How far from a labelled patch a window can read."""
+        return window_px(self.patches, self.context_px) // 2 + 2 * PATCH_PX
+
     @classmethod
     def of_replicas(cls, settings: HistologySettings) -> "Windows":
         """The windows on which the replicas train."""
@@ -87,7 +92,7 @@ def window_sampler(
     Labels come out as positions in `annotated_classes`.
     """
     context_px, patches, classes = windows.context_px, windows.patches, annotated_classes(labels)
-    reach_px = window_px(patches, context_px) // 2 + 2 * PATCH_PX
+    reach_px = windows.reach_px
     pairs = zip(slides, labels, strict=True)
     source = sources([unpacked(slide, grid != UNLABELLED, reach_px) for slide, grid in pairs])
     anchors = tf.constant(_anchors(labels, classes, windows.class_balance, windows.seed))

@@ -1,0 +1,81 @@
+"""Measures the time and memory that a piece of work takes."""
+
+import os
+import resource
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures.process import BrokenProcessPool
+from contextlib import contextmanager
+from multiprocessing import get_context
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lungtmb.errors import LungtmbError
+
+Result = TypeVar("Result")
+Cost = NDArray[np.float64]  # seconds on the clock, and seconds of CPU; costs add up and scale
+
+GB = 1e9
+_RSS_BYTES = 1 if sys.platform == "darwin" else 1024  # the unit of `ru_maxrss`
+_KILLED = "The system killed it, which nearly always means that memory ran out."
+
+
+class Measured(NamedTuple, Generic[Result]):
+    """What a process gave, and what it took."""
+
+    result: Result
+    cost: Cost
+    peak_gb: float
+
+
+@contextmanager
+def timed() -> Iterator[Cost]:
+    """A cost that, after the block, is that of the block and of the processes that it ended."""
+    cost = np.zeros(2)
+    before = _clocks()
+    yield cost
+    cost += _clocks() - before
+
+
+def run_module(*arguments: str) -> Measured[tuple[bool, str]]:
+    """Runs `python -m`, and gives whether it succeeded and all that it printed."""
+    command = [sys.executable, "-m", *arguments]
+    with (
+        timed() as cost,
+        subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process,
+    ):
+        output = process.stdout.read().decode(errors="replace") if process.stdout else ""
+        _, status, usage = os.wait4(process.pid, 0)
+    result = not status, _KILLED if os.WIFSIGNALED(status) else output.strip()
+    return Measured(result, cost, usage.ru_maxrss * _RSS_BYTES / GB)
+
+
+def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
+    """Calls `work` in a new process, which has a peak of its own and may run out of memory.
+
+    The cost is only that of starting and ending the process, as `work` times its own parts.
+    """
+    try:
+        with timed() as whole, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            done = pool.submit(_measured, work, *arguments).result()
+    except BrokenProcessPool as error:
+        raise LungtmbError(_KILLED) from error
+    return done._replace(cost=whole - done.cost)
+
+
+def _measured(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
+    with timed() as cost:
+        result = work(*arguments)
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_BYTES
+    return Measured(result, cost, peak_bytes / GB)
+
+
+def _clocks() -> Cost:
+    times = os.times()
+    cpu = time.process_time() + times.children_user + times.children_system
+    return np.array([time.perf_counter(), cpu])
