@@ -77,7 +77,7 @@ def test_embeddings_are_one_more_row_with_maps(study):
     assert metrics["paired_tests"]["embeddings_vs_clinical"]["test"]["p"] < 0.05
     assert len(list((study / "data/train_attention/maps").iterdir())) == 134
     (page,) = (study / "data/report").glob("*.html")
-    for text in ("Attention maps", "Loss of the network on embeddings", ">Embeddings<"):
+    for text in ("Attention maps", "Loss of Embeddings", ">Embeddings<"):
         assert text in page.read_text()
 
 

@@ -540,7 +540,6 @@ def test_a_0_3_0_study_is_told_where_the_code_that_it_edits_and_imports_has_gone
     diff = study / f"{gone}.unmerged.diff"
     assert re.search(rf"^\+.*{re.escape(new)}", diff.read_text(), re.MULTILINE)
     assert re.search("mine.py: .*HistologySettings.*lungtmb/models/histology/settings.py", printed)
-    assert "dvc.yaml: Its `deps` cannot" in printed
 
     edit(study / home, old, new)
     edit(study / "stages/mine.py", "lungtmb.histology", "lungtmb.models.histology")

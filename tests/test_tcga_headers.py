@@ -15,6 +15,7 @@ from lungtmb.pipeline.files import file_md5, read_json
 from lungtmb.prediction import Predictor, predict_table
 from lungtmb.prediction.case import open_slides, single_case
 from lungtmb.report.cohort import _flow
+from lungtmb.report.wording import NamedTarget
 from lungtmb.tables import tcga
 
 NO_SCALE, TOO_FEW = "no scale in the file", "too few pixels for a whole slide"
@@ -132,7 +133,7 @@ def test_a_study_counts_them_in_its_metrics_and_flow(tmp_path, scan, new_study, 
         "cases": {NO_SCALE: 1, TOO_FEW: 1},
         "slides": {NO_SCALE: 1, TOO_FEW: 2},
     }
-    drawn = "\n".join(text.get_text() for text in _flow(metrics, 0, 0).axes[0].texts)
+    drawn = "\n".join(text.get_text() for text in _flow(metrics, 0, 0, NamedTarget()).axes[0].texts)
     assert f"Excluded cases: 2\n\N{BULLET} {NO_SCALE}: 1\n\N{BULLET} {TOO_FEW}: 1" in drawn
 
 

@@ -92,7 +92,7 @@ def _out_of_fold(
     settings: StageTwoSettings,
     rng: np.random.Generator,
 ) -> Iterator[pd.Series]:
-    retrained = of_kind(Kind.SCORE, inputs)
+    retrained = [score for score in fold_columns(cases) if score in inputs]
     for fold in cases.fold.unique():
         scored = cases.assign(**{block: cases.get(fold_column(block, fold)) for block in retrained})
         kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]

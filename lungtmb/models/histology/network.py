@@ -12,12 +12,12 @@ from keras import KerasTensor, layers, ops
 from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.slides.settings import PATCH_PX
 
-_BASE_CONTEXT_PX = 143  # through Mixed_6a
-_FACTORIZED_CONTEXT_PX = 96  # added by each of Mixed_6b to 6e
-_MIN_FILTERS = 8
+BASE_CONTEXT_PX = 143  # through Mixed_6a
+FACTORIZED_CONTEXT_PX = 96  # added by each of Mixed_6b to 6e
+MIN_FILTERS = 8
 
 Conv = tuple[int, int | tuple[int, int]]  # filters at full width, and kernel
-_ROW, _COLUMN = (1, 7), (7, 1)
+ROW, COLUMN = (1, 7), (7, 1)
 
 
 def window_px(patches: int, context_px: int) -> int:
@@ -36,7 +36,7 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
     def convs(x: KerasTensor, name: str, *chain: Conv, strides: int = 1) -> KerasTensor:
         for number, (filters, kernel) in enumerate(chain, start=1):
             unit = f"{name}_{number}" if len(chain) > 1 else name
-            scaled = max(_MIN_FILTERS, round(filters * settings.width))
+            scaled = max(MIN_FILTERS, round(filters * settings.width))
             x = layers.Conv2D(scaled, kernel, strides, use_bias=False, name=f"{unit}.conv")(x)
             x = layers.ReLU()(layers.BatchNormalization(name=f"{unit}.bn")(x))
         return x
@@ -64,15 +64,15 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
             layers.MaxPooling2D(3, 1)(x),
         ]
     )
-    factorized = (settings.context_px - _BASE_CONTEXT_PX) // _FACTORIZED_CONTEXT_PX
+    factorized = (settings.context_px - BASE_CONTEXT_PX) // FACTORIZED_CONTEXT_PX
     for letter, inner in zip("bcde"[:factorized], (128, 160, 160, 192), strict=False):
-        once: list[Conv] = [(inner, 1), (inner, _ROW), (192, _COLUMN)]
+        once: list[Conv] = [(inner, 1), (inner, ROW), (192, COLUMN)]
         twice: list[Conv] = [
             (inner, 1),
-            (inner, _COLUMN),
-            (inner, _ROW),
-            (inner, _COLUMN),
-            (192, _ROW),
+            (inner, COLUMN),
+            (inner, ROW),
+            (inner, COLUMN),
+            (192, ROW),
         ]
         name = f"Mixed_6{letter}"
         x = mixed(x, name, 192, branch1x1=[(192, 1)], branch7x7=once, branch7x7dbl=twice)

@@ -52,7 +52,7 @@ class SlideScorer:
     def __init__(self, weights: Sequence[Path], settings: WsS1Network) -> None:
         networks = [load_network(file, partial(build_network, settings)) for file in weights]
         self.settings = settings
-        self._key, self._score = networks_key(networks), _tile_scorer(networks)
+        self._key, self._score = networks_key(networks), tile_scorer(networks)
 
     def tile_outputs(self, slide: TiledSlide) -> Outputs:
         """Each network's outputs for each tile, in the order of `tile_corners`."""
@@ -75,7 +75,7 @@ class PixelTiles:
         self.counts = np.array([len(rows) for rows in self._places], np.int32)
         self._source = sources(self._slides)
         self._all_places = tf.constant(np.concatenate(self._places))
-        self._scorer = cache(lambda network: _tile_scorer([network]))
+        self._scorer = cache(lambda network: tile_scorer([network]))
 
     def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
         first_tiles = (np.cumsum(self.counts) - self.counts).astype(np.int32)
@@ -87,7 +87,7 @@ class PixelTiles:
         return self._scorer(network)(self._slides, np.concatenate(places))
 
 
-def _tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
+def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
     """A function from slides, and rows of slide number, y and x in µm, to those tiles' outputs."""
     tile_px = networks[0].input_shape[1]
     batch_tiles = max(1, _BATCH_PX // tile_px**2)
