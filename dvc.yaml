@@ -10,9 +10,9 @@ stages:
     desc: Refuse unknown keys and impossible values
     cmd: python -m stages.check
     deps: [params.yaml,
-      stages/check.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
-      lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/study,
-      lungtmb/synthetic, lungtmb/tables, lungtmb/tmb, lungtmb/tuning]
+      stages/check.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
+      lungtmb/models, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats,
+      lungtmb/study, lungtmb/synthetic, lungtmb/tables, lungtmb/tmb, lungtmb/tuning]
     params: [inputs.source]
     outs: [data/check]
 
@@ -214,7 +214,7 @@ stages:
     deps: [data/stage_two,
       stages/evaluate_tmb.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/stats, lungtmb/tmb]
-    params: [inputs.source, statistics]
+    params: [inputs.source, question, statistics]
     outs:
       - data/evaluate_tmb
       - metrics/tmb.json: {cache: false}

@@ -172,6 +172,12 @@ stage_two:
     cases: development # or all, which spends the held-out cases too
     retrain_ws_s1: false # true includes its models, for up to 15 more networks a repeat
 
+# What the study sets out to test. Commit it before you look at a held-out result.
+question:
+  model: null # null: lungcnn_tmb, or else the nearest model that can run
+  baseline: null # null: clinical, or else chance
+  planned_tests: null # null: as in the paper; or such as [{model: hybrid, baseline: ws_tmb, sides: 2}]
+
 analyze_tmb:
   calibration_bins: 5
   triage_sensitivities: [0.8, 0.9, 0.95] # shares of TMB-high patients who must still be sequenced

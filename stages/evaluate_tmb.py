@@ -3,6 +3,7 @@
 import pandas as pd
 
 from lungtmb.evaluation.nested import compared_rows, nested_metrics, pooled_predictions, site_rows
+from lungtmb.evaluation.question import QuestionSettings, settle
 from lungtmb.evaluation.tmb import development_summary, tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -15,17 +16,19 @@ def evaluate_tmb(stage: Stage) -> None:
     predictions = read_frame(stage_two / "predictions.csv")
     statistics = stage.settings("statistics", StatisticsSettings)
     fitted = read_json(stage_two / "models.json")
-    metrics = tmb_metrics(predictions, fitted, statistics)
+    question = settle(stage.settings("question", QuestionSettings), fitted)
+    metrics = tmb_metrics(predictions, fitted, statistics, question)
     pooled = []
     for name, rows in read_frame(stage_two / "nested.csv").groupby("threshold"):
-        metrics.setdefault("nested", {})[name] = nested_metrics(rows, fitted[name]["models"])
-        pooled.append(pooled_predictions(compared_rows(rows, fitted[name]["models"])))
+        models = fitted[name]["models"]
+        metrics.setdefault("nested", {})[name] = nested_metrics(rows, models, question.reference)
+        pooled.append(pooled_predictions(compared_rows(rows, models)))
     if pooled:
         write_frame(stage.folder / "nested_predictions.csv", pd.concat(pooled))
         if sites := list(site_rows(pd.concat(pooled), statistics)):
             write_frame(stage.folder / "nested_sites.csv", pd.DataFrame(sites))
     named = {"target": column} if (column := fitted["primary"]["column"]) else {}
-    stage.write_metrics(named | metrics)
+    stage.write_metrics(named | {"question": question.model_dump()} | metrics)
     summary = development_summary(metrics["primary"], fitted["primary"]["models"])
     stage.write_summary(named | summary)
 

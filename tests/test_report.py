@@ -10,6 +10,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 
+from lungtmb.evaluation.question import PlannedTest
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import provenance
 from lungtmb.report.blocks import Note, Picture, Section, Table, folded
@@ -24,6 +25,7 @@ from lungtmb.stats.estimate import Estimate
 
 USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
 TMB = NamedTarget()
+PRIMARY = PlannedTest(model="lungcnn_tmb", baseline="clinical")
 
 
 def tmb_metrics(difference, p):
@@ -40,32 +42,36 @@ def tmb_metrics(difference, p):
 
 
 def test_a_significant_primary_test_is_stated_with_its_evidence():
-    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), TMB)
-    assert "better than clinical data alone" in text
+    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), TMB, PRIMARY)
+    assert "better than the clinical model" in text
     assert "80 held-out cases (30 TMB-high)" in text
     assert text.endswith("0.10 [0.03, 0.20], one-sided p = 0.004.")
 
 
 def test_another_target_takes_the_place_of_tmb_in_every_name():
-    text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), NamedTarget(column="EGFR"))
+    text = primary_finding(
+        tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), NamedTarget(column="EGFR"), PRIMARY
+    )
     assert "(30 EGFR-positive)" in text and "LungCNN-EGFR" in text and "TMB" not in text
 
 
 def test_models_that_scored_different_cases_are_each_given_their_own():
     metrics = tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004)
     metrics["clinical"]["test"] |= {"cases": 95, "high": 33}
-    text = primary_finding(metrics, TMB)
+    text = primary_finding(metrics, TMB, PRIMARY)
     assert "LungCNN-TMB on 80 held-out cases (30 TMB-high)" in text
     assert "clinical model on 95 held-out cases (33 TMB-high). On the 80 that both" in text
 
 
 def test_a_significant_test_whose_interval_holds_zero_says_so():
-    assert "includes no gain" in primary_finding(tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04), TMB)
+    assert "includes no gain" in primary_finding(
+        tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04), TMB, PRIMARY
+    )
 
 
 @pytest.mark.parametrize("p", [0.05, 0.9])
 def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
-    text = primary_finding(tmb_metrics(Estimate(0.1, -0.05, 0.2), p), TMB)
+    text = primary_finding(tmb_metrics(Estimate(0.1, -0.05, 0.2), p), TMB, PRIMARY)
     assert text.startswith("The primary test did not show")
     assert "better" not in text
     assert "does not show that the two are equally good" in text
@@ -73,11 +79,16 @@ def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
 
 def test_a_missing_primary_test_gives_its_reason():
     metrics = tmb_metrics(Estimate.undefined("one class"), None)
-    assert primary_finding(metrics, TMB) == "The primary test could not be computed: one class."
+    assert (
+        primary_finding(metrics, TMB, PRIMARY)
+        == "The primary test could not be computed: one class."
+    )
     metrics["lungcnn_tmb"] = {"not_run": "no slides"}
-    assert primary_finding(metrics, TMB).endswith("needs the model LungCNN-TMB: no slides.")
+    assert primary_finding(metrics, TMB, PRIMARY).endswith(
+        "needs the model LungCNN-TMB: no slides."
+    )
     del metrics["lungcnn_tmb"]
-    assert "not listed in stage_two.models" in primary_finding(metrics, TMB)
+    assert "lacks its inputs" in primary_finding(metrics, TMB, PRIMARY)
 
 
 @pytest.mark.parametrize(

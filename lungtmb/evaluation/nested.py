@@ -9,7 +9,8 @@ from scipy.special import stdtrit
 
 from lungtmb.cohort.folds import units
 from lungtmb.evaluation.estimates import Row, case_auc, estimate_columns, guarded
-from lungtmb.evaluation.tmb import BASELINE, core_models
+from lungtmb.evaluation.question import CLINICAL_MODEL
+from lungtmb.evaluation.tmb import core_models
 from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.stats.arrays import Floats
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
@@ -22,7 +23,9 @@ VARIANCE_FACTOR = 2
 NOT_RETRAINED = "it needs WS-S1 trained in each fold; set stage_two.nested.retrain_ws_s1"
 
 
-def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, Any]:
+def nested_metrics(
+    rows: pd.DataFrame, models: Mapping[str, Any], baseline: str = CLINICAL_MODEL
+) -> dict[str, Any]:
     """The results at one threshold, from stage two's `nested.csv` and its fitted models."""
     rows, by_site = compared_rows(rows, models), bool(rows.by_site.all())
     cases = rows.drop_duplicates("case_id")
@@ -45,9 +48,9 @@ def nested_metrics(rows: pd.DataFrame, models: Mapping[str, Any]) -> dict[str, A
         "cases_that_trained_inputs": annotated if uses_maps else {},
         "models": {model: _summary(own, "auc") for model, own in of_model.items()},
         "paired": {
-            f"{model}_vs_{BASELINE}": _paired(own, of_model[BASELINE])
+            f"{model}_vs_{baseline}": _paired(own, of_model[baseline])
             for model, own in of_model.items()
-            if model != BASELINE and BASELINE in models
+            if model != baseline and baseline in models
         },
     }
 

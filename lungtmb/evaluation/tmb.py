@@ -1,12 +1,13 @@
 """The TMB models side by side, on cases that the models compared all scored."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
+from lungtmb.evaluation.question import EXPLORATORY, Question, QuestionSettings, settle
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.scores import sensitivity_specificity
@@ -16,26 +17,25 @@ from lungtmb.tmb.settings import SELECTED_MODEL
 
 SUBSETS = {"development": "tmb_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 TEST_SUBSETS = ["test", "unseen_sites"]
-BASELINE = "clinical"
-FURTHER_PAIRS = [("ws_tmb", "lungcnn_tmb"), ("hybrid", "lungcnn_tmb"), ("hybrid", "ws_tmb")]
-# Threshold, model, baseline and subset. Every other paired test is exploratory.
-ROLES = {
-    ("primary", "lungcnn_tmb", "clinical", "test"): "primary",
-    ("primary", "lungcnn_tmb", "clinical", "unseen_sites"): "prespecified",
-    ("primary", "ws_tmb", "lungcnn_tmb", "test"): "prespecified",
-}
-TWO_SIDED = {("ws_tmb", "lungcnn_tmb")}  # neither is expected to win
+CHANCE_AUC = 0.5
 
 
 def tmb_metrics(
-    predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
+    predictions: pd.DataFrame,
+    fitted: Mapping[str, Any],
+    statistics: StatisticsSettings,
+    question: Question | None = None,
 ) -> dict[str, Any]:
     """Each model's performance and the paired tests, at each threshold and on each subset.
 
-    `predictions` and `fitted` are stage two's `predictions.csv` and `models.json`.
+    `predictions` and `fitted` are stage two's `predictions.csv` and `models.json`. Without a
+    `question`, it is the one that default settings give.
     """
+    question = question or settle(QuestionSettings(), fitted)
     metrics = {
-        name: _at_threshold(name, predictions[predictions.threshold == name], each, statistics)
+        name: _at_threshold(
+            name, predictions[predictions.threshold == name], each, statistics, question
+        )
         for name, each in fitted.items()
     }
     paired = [
@@ -48,9 +48,10 @@ def tmb_metrics(
         result
         for name, each in metrics.items()
         for model in fitted[name]["models"]
-        for result in each[model].values()
+        for subset, result in each[model].items()
+        if question.role(name, model, None, subset) == EXPLORATORY
     ]
-    for family in ([test for test in paired if test["role"] == "exploratory"], against_chance):
+    for family in ([test for test in paired if test["role"] == EXPLORATORY], against_chance):
         tests = [test for test in family if test["p"] is not None]
         for test, adjusted in zip(tests, holm(test["p"] for test in tests), strict=True):
             test["p_holm"] = adjusted
@@ -105,8 +106,17 @@ def ranking_aucs(cases: pd.DataFrame, models: list[str]) -> dict[str, float | No
     return ranking
 
 
+def headline_merit(development_auc: float | None, ranking_auc: float | None) -> tuple[bool, float]:
+    """What orders the models for `predict`: whether one beats chance, and then its ranking AUC."""
+    return (development_auc or 0) > CHANCE_AUC, ranking_auc or development_auc or 0
+
+
 def _at_threshold(
-    name: str, predictions: pd.DataFrame, fitted: Mapping[str, Any], statistics: StatisticsSettings
+    name: str,
+    predictions: pd.DataFrame,
+    fitted: Mapping[str, Any],
+    statistics: StatisticsSettings,
+    question: Question,
 ) -> dict[str, Any]:
     models = fitted["models"]
     core = core_models(models)
@@ -129,12 +139,12 @@ def _at_threshold(
     for model, value in ranking_aucs(subsets["development"], list(models)).items():
         performance[model]["development"]["ranking_auc"] = value
     paired = {
-        f"{model}_vs_{baseline}": {
-            subset: _paired(subsets[subset], model, baseline, statistics)
-            | {"role": ROLES.get((name, model, baseline, subset), "exploratory")}
+        "_vs_".join(pair): {
+            subset: _paired(subsets[subset], *pair, question.sides(name, *pair, subset), statistics)
+            | {"role": question.role(name, *pair, subset)}
             for subset in TEST_SUBSETS
         }
-        for model, baseline in _pairs(list(models))
+        for pair in question.pairs(models)
     }
     not_run = {model: {"not_run": reason} for model, reason in fitted["not_run"].items()}
     return {"cases": counts, **performance, **not_run, "paired_tests": paired}
@@ -168,9 +178,9 @@ def _performance(
 
 
 def _paired(
-    cases: pd.DataFrame, model: str, baseline: str, statistics: StatisticsSettings
+    cases: pd.DataFrame, model: str, baseline: str, sides: int, statistics: StatisticsSettings
 ) -> dict[str, Any]:
-    cases, sides = cases.dropna(subset=[model, baseline]), 1 + ((model, baseline) in TWO_SIDED)
+    cases = cases.dropna(subset=[model, baseline])
     test = paired_auc_test(cases.high, cases[model], cases[baseline], **statistics.model_dump())
     p = test.p_two_sided if sides == 2 else test.p
     return {
@@ -180,8 +190,3 @@ def _paired(
         "p": p if has_enough(cases.high) else None,
         "sides": sides,
     }
-
-
-def _pairs(models: list[str]) -> Iterator[tuple[str, str]]:
-    wanted = [(model, BASELINE) for model in models if model != BASELINE] + FURTHER_PAIRS
-    return (pair for pair in wanted if set(pair) <= set(models))

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lungtmb.evaluation.tmb import BASELINE
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.report.blocks import Block, Table, folded
@@ -24,8 +23,9 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
     if not (nested := tmb.nested):
         return
     values, lines, test = [], [], target.label("test")
+    gain_on = f"Gain on {target.model_label(tmb.question.reference)}"
     for model in tmb.models:
-        pair = f"{model}_vs_{BASELINE}"
+        pair = f"{model}_vs_{tmb.question.reference}"
         results = {"auc": nested["models"][model]}
         line = {
             "Model": target.model_label(model),
@@ -35,8 +35,8 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
         if pair in nested["paired"]:
             gain = results["auc_difference"] = nested["paired"][pair]
             held_out = tmb.metrics["paired_tests"][pair]["test"]
-            line["Gain on clinical,\ncross-validated"] = _cell(gain, "auc_difference", nested)
-            line[f"Gain on clinical,\n{test}"] = _held_out(held_out, "auc_difference")
+            line[f"{gain_on},\ncross-validated"] = _cell(gain, "auc_difference", nested)
+            line[f"{gain_on},\n{test}"] = _held_out(held_out, "auc_difference")
         lines.append(line)
         values += [
             {"model": model, "measure": measure, "cases": result["cases"], **result[measure]}
@@ -62,15 +62,17 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
     if not (nested := tmb.nested):
         return
     ran = [name for name in [tmb.lead, *tmb.models] if nested["models"][name]["cases"]]
-    model = next((name for name in ran if name != BASELINE), BASELINE)
+    baseline = tmb.question.reference
+    model = next((name for name in ran if name != baseline or name == tmb.lead), ran[0])
     result = nested["models"][model]
     text = (
         f"In nested cross-validation ({_design(nested)}), the AUC of "
-        f"{tmb.target.model_label(model)} on {counted(result['cases'], _kind_of_case(nested))} "
+        f"{tmb.target.model_in_prose(model)} on {counted(result['cases'], _kind_of_case(nested))} "
         f"was {estimate(result['auc'])}"
     )
-    if gain := nested["paired"].get(f"{model}_vs_{BASELINE}"):
-        text += f", a difference from the clinical model of {estimate(gain['auc_difference'])}"
+    if (gain := nested["paired"].get(f"{model}_vs_{baseline}")) and gain["cases"]:
+        rival = tmb.target.model_in_prose(baseline)
+        text += f", a difference from {rival} of {estimate(gain['auc_difference'])}"
     yield f"{text}. {ALL_CASES}" if nested["held_out_cases"] else f"{text}."
 
 

@@ -190,9 +190,8 @@ def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) ->
 
 
 def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
-    for pair, tests in tmb.metrics["paired_tests"].items():
-        model, _, baseline = pair.rpartition("_vs_")
-        for subset, test in tests.items():
+    for model, baseline in tmb.question.pairs(tmb.models):
+        for subset, test in tmb.metrics["paired_tests"][f"{model}_vs_{baseline}"].items():
             yield {
                 "threshold": tmb.threshold,
                 "model": model,

@@ -6,15 +6,13 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.evaluation.tmb import TEST_SUBSETS
+from lungtmb.evaluation.question import Question, nearest_first
+from lungtmb.evaluation.tmb import TEST_SUBSETS, headline_merit
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.report.wording import NamedTarget
 from lungtmb.slides.settings import ClassSettings
-
-# Which model gets the single-model tables. Fixed beforehand, so that no result picks it.
-LEAD_MODELS = ["lungcnn_tmb", "ws_tmb", "embeddings_tmb", "embeddings"]
 
 
 @dataclass(frozen=True)
@@ -42,8 +40,15 @@ class Results:
     def cut_off(self, threshold: str) -> str:
         """The `primary` or `secondary` threshold in words."""
         return self.target.outcome(
-            self.params["thresholds"][threshold], self.params["tables"]["unit"]
+            self.fitted(threshold)["threshold"], self.params["tables"]["unit"]
         )
+
+    def fitted(self, threshold: str) -> dict[str, Any]:
+        """What stage two's `models.json` holds at the `primary` or `secondary` threshold."""
+        fitted: dict[str, Any] = read_json(self.stage.output_of("stage_two") / "models.json")[
+            threshold
+        ]
+        return fitted
 
     def metrics(self, name: str) -> dict[str, Any]:
         """The content of `metrics/<name>.json`, without its `source`."""
@@ -62,13 +67,13 @@ class Results:
 
     def at(self, threshold: str) -> "TmbResults":
         """Stage two's results at the `primary` or `secondary` threshold."""
-        metrics = self.metrics("tmb")
-        fitted = read_json(self.stage.output_of("stage_two") / "models.json")[threshold]
+        metrics, fitted = self.metrics("tmb"), self.fitted(threshold)
         if not fitted["models"]:
             raise NotRun("; ".join(dict.fromkeys(fitted["not_run"].values())))
         nested = metrics.get("nested", {}).get(threshold)
         models, not_run = fitted["models"], fitted["not_run"]
-        return TmbResults(self, threshold, metrics[threshold], models, not_run, nested)
+        question = Question(**metrics["question"])
+        return TmbResults(self, threshold, metrics[threshold], models, not_run, nested, question)
 
 
 @dataclass(frozen=True)
@@ -81,6 +86,7 @@ class TmbResults:
     models: dict[str, Any]
     not_run: dict[str, str]
     nested: dict[str, Any] | None  # if cross-validation is switched on
+    question: Question
 
     @property
     def target(self) -> NamedTarget:
@@ -89,8 +95,26 @@ class TmbResults:
 
     @property
     def lead(self) -> str:
-        """The model that gets the tables of a single model."""
-        return next(name for name in [*LEAD_MODELS, *self.models] if name in self.models)
+        """The model that gets the tables of a single model: the primary one, if it was fitted."""
+        preferred = [self.question.model, *nearest_first(self.models), *self.models]
+        return next(name for name in preferred if name in self.models)
+
+    @property
+    def lead_and_baseline(self) -> list[str]:
+        """The lead model and, if it was fitted, the baseline."""
+        return [
+            n for n in dict.fromkeys([self.lead, self.question.baseline]) if n and n in self.models
+        ]
+
+    @property
+    def headline(self) -> str | None:
+        """The model that `predict` uses for a case with every input. None if none beats chance."""
+        results = {model: self.metrics[model]["development"] for model in self.models}
+        merits = {
+            m: headline_merit(r["auc"]["value"], r["ranking_auc"]) for m, r in results.items()
+        }
+        best = max(merits, key=merits.__getitem__)
+        return best if merits[best][0] else None
 
     @property
     def inputs(self) -> set[str]:

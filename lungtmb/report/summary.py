@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from lungtmb.evaluation.tmb import BASELINE
+from lungtmb.evaluation.question import CLINICAL_MODEL, PlannedTest
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
@@ -10,21 +10,27 @@ from lungtmb.report import paper
 from lungtmb.report.blocks import Block, attempt
 from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
-from lungtmb.report.wording import NamedTarget, Row, cause, counted, estimate, p_value
+from lungtmb.report.wording import (
+    NamedTarget,
+    Row,
+    cause,
+    counted,
+    estimate,
+    inputs_in_words,
+    p_value,
+)
 from lungtmb.stats.estimate import ALPHA
-
-PRIMARY_MODEL = "lungcnn_tmb"
-PRIMARY_PAIR = f"{PRIMARY_MODEL}_vs_{BASELINE}"
 
 
 def summary(results: Results) -> Iterator[Block]:
     """The paragraphs of the report's summary."""
     try:
         tmb = results.at("primary")
-        findings = [primary_finding(tmb.metrics, results.target), *_held_out_findings(tmb)]
-        nested = list(nested_finding(tmb))
-        # Without a primary test, the estimate that rests on no single split comes first.
-        yield from findings + nested if PRIMARY_MODEL in tmb.models else nested + findings
+        yield primary_finding(tmb.metrics, results.target, tmb.question.primary_test)
+        yield from _held_out_findings(tmb)
+        yield from _planned_findings(tmb)
+        yield from nested_finding(tmb)
+        yield _headline_finding(tmb)
         yield _terms(tmb)
     except NotRun as reason:
         yield f"The primary test was not run, nor were its models: {reason}."
@@ -32,55 +38,80 @@ def summary(results: Results) -> Iterator[Block]:
     yield from _small_networks(results)
 
 
-def primary_finding(metrics: Row, target: NamedTarget) -> str:
+def primary_finding(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
     """The primary test's outcome in words. `metrics` are those of the primary threshold."""
-    for model in (PRIMARY_MODEL, BASELINE):
-        absent = {"not_run": "it is not listed in stage_two.models"}
-        if reason := metrics.get(model, absent).get("not_run"):
-            needed = target.label(model)
-            return f"The primary test was not run, as it needs the model {needed}: {reason}."
-    test = metrics["paired_tests"][PRIMARY_PAIR]["test"]
-    if test["p"] is None:
-        return f"The primary test could not be computed: {_why_untested(test)}."
-    evidence = _comparison(metrics, "test", target)
+    if obstacle := _obstacle(metrics, target, test):
+        return f"The primary test {obstacle}."
+    model, rival = target.model_in_prose(test.model), _rival(test, target)
     predicted = f"{target.name} status" if target.column else "high tumour mutation burden (TMB)"
-    if test["p"] >= ALPHA:
-        return (
-            "The primary test did not show that tissue patterns improve on clinical data in "
-            f"predicting {predicted}. {evidence} "
-            "That does not show that the two are equally good."
-        )
+    evidence = _evidence(metrics, target, test)
+    if _result(metrics, test)["p"] < ALPHA:
+        return f"In the primary test, {model} predicted {predicted} better than {rival}. {evidence}"
     return (
-        f"In the primary test, tissue patterns with clinical data predicted {predicted} "
-        f"better than clinical data alone. {evidence}"
+        f"The primary test did not show that {model} improves on {rival} in predicting "
+        f"{predicted}. "
+        f"{evidence} That does not show that the two are equally good."
     )
 
 
-def _comparison(metrics: Row, subset: str, target: NamedTarget) -> str:
-    test = metrics["paired_tests"][PRIMARY_PAIR][subset]
-    results = [metrics[name][subset] for name in (PRIMARY_MODEL, BASELINE)]
-    model, baseline = (estimate(each["auc"]) for each in results)
-    gain = estimate(test["auc_difference"])
-    if all(each["cases"] == test["cases"] for each in results):
-        found = (
-            f"On {_cases(test, target)}, the AUC was {model} for {target.label(PRIMARY_MODEL)} and "
-            f"{baseline} for the clinical model: a difference of {gain}"
-        )
-    else:
-        model_cases, baseline_cases = (_cases(each, target) for each in results)
-        found = (
-            f"The AUC was {model} for {target.label(PRIMARY_MODEL)} on {model_cases}, and "
-            f"{baseline} for the clinical model on {baseline_cases}. On the {test['cases']} "
-            f"that both scored, the difference was {gain}"
-        )
-    low = test["auc_difference"]["ci_low"]
-    at_odds = test["p"] < ALPHA and (low is None or low <= 0)
-    caution = " The two-sided interval still includes no gain." if at_odds else ""
-    return f"{found}, one-sided p = {p_value(test['p'], '')}.{caution}"
+def planned_finding(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
+    """A further planned test's outcome in words. `metrics` are those of its threshold."""
+    subject = f"The planned test of {target.model_in_prose(test.model)} against "
+    subject += _rival(test, target)
+    subject += " on sites that training never saw" if test.subset == "unseen_sites" else ""
+    subject += " at the secondary threshold" if test.threshold == "secondary" else ""
+    if obstacle := _obstacle(metrics, target, test):
+        return f"{subject} {obstacle}."
+    verdict = "showed" if _result(metrics, test)["p"] < ALPHA else "did not show"
+    sought = "a gain" if test.sides == 1 else "a difference"
+    return f"{subject} {verdict} {sought}. {_evidence(metrics, target, test)}"
 
 
-def _why_untested(test: Row) -> str:
-    return cause(test["auc_difference"]["reason"]) if test["cases"] else "it has no case"
+def _rival(test: PlannedTest, target: NamedTarget) -> str:
+    return target.model_in_prose(test.baseline) if test.baseline else "chance"
+
+
+def _result(metrics: Row, test: PlannedTest) -> Row:
+    """The part of the metrics that holds a test's p."""
+    paired, pair = metrics["paired_tests"], f"{test.model}_vs_{test.baseline}"
+    result: Row = (paired[pair] if test.baseline else metrics[test.model])[test.subset]
+    return result
+
+
+def _obstacle(metrics: Row, target: NamedTarget, test: PlannedTest) -> str | None:
+    """Why a test has no result, as the end of a sentence about it."""
+    for model in filter(None, (test.model, test.baseline)):
+        absent = {"not_run": "the study lacks its inputs"}
+        if reason := metrics.get(model, absent).get("not_run"):
+            return f"was not run, as it needs the model {target.model_label(model)}: {reason}"
+    result = _result(metrics, test)
+    measured = result["auc_difference" if test.baseline else "auc"]
+    if not result["cases"]:
+        return "could not be computed: it has no case"
+    if result["p"] is None or measured["ci_low"] is None:
+        return f"could not be computed: {cause(measured['reason'])}"
+    return None
+
+
+def _evidence(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
+    result, cases = _result(metrics, test), _cases(_result(metrics, test), target)
+    p = f"{'one' if test.sides == 1 else 'two'}-sided p = {p_value(result['p'], '')}"
+    if not test.baseline:
+        return f"On {cases}, the AUC was {estimate(result['auc'])}, {p}."
+    own = {name: metrics[name][test.subset] for name in (test.model, test.baseline)}
+    aucs = {n: f"{estimate(own[n]['auc'])} for {target.model_in_prose(n)}" for n in own}
+    gain = estimate(result["auc_difference"])
+    if result["p"] < ALPHA and test.sides == 1 and result["auc_difference"]["ci_low"] <= 0:
+        p += ". The two-sided interval still includes no gain"
+    if all(each["cases"] == result["cases"] for each in own.values()):
+        return (
+            f"On {cases}, the AUC was {' and '.join(aucs.values())}: a difference of {gain}, {p}."
+        )
+    each = ", and ".join(f"{aucs[name]} on {_cases(own[name], target)}" for name in own)
+    return (
+        f"The AUC was {each}. On the {result['cases']} that both scored, the difference was "
+        f"{gain}, {p}."
+    )
 
 
 def _cases(result: Row, target: NamedTarget) -> str:
@@ -96,21 +127,45 @@ def _test_auc(tmb: TmbResults, model: str) -> str:
 
 def _held_out_findings(tmb: TmbResults) -> Iterator[str]:
     target = tmb.target
-    tests = tmb.metrics["paired_tests"].get(PRIMARY_PAIR)
     if "test" not in tmb.subsets:
         yield (
             f"{target.label('test')} has no scored case, so no model was tested. Held-out cases "
             "that are annotated go to Histo-Test instead."
         )
-    elif not tests or tests["test"]["p"] is None:
+    elif _obstacle(tmb.metrics, target, tmb.question.primary_test):
         aucs = (_test_auc(tmb, model) for model in tmb.models)
         shared = tmb.metrics["cases"]["test"]
         cases = _cases(shared | {"cases": shared["compared"]}, target)
         yield f"AUC on {cases}: {'; '.join(aucs)}."
     if "unseen_sites" not in tmb.subsets:
         yield "No test case comes from a site that training never saw."
-    elif tests:
-        yield _unseen_sites_finding(tmb.metrics, tests["unseen_sites"], target)
+
+
+def _planned_findings(tmb: TmbResults) -> Iterator[str]:
+    for test in tmb.question.planned_tests:
+        if test.subset in tmb.subsets and test.key != tmb.question.primary_test.key:
+            yield planned_finding(tmb.study.metrics("tmb")[test.threshold], tmb.target, test)
+
+
+def _headline_finding(tmb: TmbResults) -> str:
+    """The sentence on the model that `predict` will use, which need not be the primary one."""
+    target, model = tmb.target, tmb.headline
+    if not model:
+        return (
+            "No model did better than chance in development, so lungtmb predict will make no call."
+        )
+    development, test = (tmb.metrics[model][subset] for subset in ("development", "test"))
+    text = (
+        f"For a new case with every input, lungtmb predict will use {target.model_in_prose(model)}"
+        f"{'' if model == tmb.question.model else ', and not the primary model'}. It ranked first "
+        f"in development, with an AUC of {estimate(development['auc'])}."
+    )
+    if not test["cases"]:
+        return text
+    return (
+        f"{text} On {_cases(test, target)}, its AUC was {estimate(test['auc'])}, its sensitivity "
+        f"{estimate(test['sensitivity'])} and its specificity {estimate(test['specificity'])}."
+    )
 
 
 def _terms(tmb: TmbResults) -> str:
@@ -119,18 +174,16 @@ def _terms(tmb: TmbResults) -> str:
     meaning = tmb.study.cut_off("primary")
     if target.column:
         meaning = "a positive value in that column of the study's tables"
-    return (
-        f"{high} means {meaning}. The AUC is the chance that a case that is {high} scores above "
-        f"one that is {low}: 0.5 is a coin toss, and 1 is perfect. Brackets hold 95% intervals."
+    uses = "".join(
+        f"{target.model_label(model)} uses {inputs_in_words(saved['regression']['inputs'])}. "
+        for model, saved in tmb.models.items()
+        if model in (*tmb.lead_and_baseline, tmb.headline) and model != CLINICAL_MODEL
     )
-
-
-def _unseen_sites_finding(metrics: Row, test: Row, target: NamedTarget) -> str:
-    subject = "The same test on sites that training never saw"
-    if test["p"] is None:
-        return f"{subject} could not be computed: {_why_untested(test)}."
-    verdict = "showed a" if test["p"] < ALPHA else "did not show a"
-    return f"{subject} {verdict} gain. {_comparison(metrics, 'unseen_sites', target)}"
+    return (
+        f"{high} means {meaning}. {uses}The AUC is the chance that a case that is {high} scores "
+        f"above one that is {low}: 0.5 is a coin toss, and 1 is perfect. Brackets hold 95% "
+        "intervals."
+    )
 
 
 def _histology_finding(results: Results) -> Iterator[str]:

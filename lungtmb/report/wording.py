@@ -1,11 +1,12 @@
 """Names and numbers as a reader sees them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import pandas as pd
 
 from lungtmb.cohort.target import Target
+from lungtmb.evaluation.question import CLINICAL_MODEL
 from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.stats.estimate import ALPHA
 from lungtmb.tmb.blocks import Feature, Kind
@@ -45,6 +46,11 @@ NAMES = MODEL_NAMES | {
     "spatial_pattern_entropy_bits": "pattern entropy",
     "spatial_pattern_mixing": "pattern mixing",
 }
+BLOCKS = {
+    Kind.CLINICAL: "clinical data",
+    Kind.FRACTION: "tissue patterns",
+    Kind.SPATIAL: "spatial features",
+}
 UNITS = {"count": "mutations", "per_megabase": "mutations per megabase"}
 
 
@@ -61,11 +67,26 @@ class NamedTarget(Target):
         """How a model is shown. A user's may bear the name of a subset or feature, as `test`."""
         return self.label(name) if name in MODEL_NAMES else name
 
+    def model_in_prose(self, name: str) -> str:
+        """How a model is named inside a sentence."""
+        return "the clinical model" if name == CLINICAL_MODEL else self.model_label(name)
+
     def outcome(self, threshold: float | None, unit: str | None) -> str:
         """What a probability is of, such as "323 mutations or more"."""
         if self.column or not unit:
             return f"{self.high} status"
         return f"{threshold:g} {UNITS[unit]} or more"
+
+
+def inputs_in_words(inputs: Iterable[str]) -> str:
+    """What a regression's inputs are, such as "tissue patterns and clinical data"."""
+    return listed(dict.fromkeys(_block_in_words(Feature.of(name)) for name in inputs))
+
+
+def listed(items: Iterable[str]) -> str:
+    """Items as in a sentence: "a, b and c"."""
+    *first, last = items
+    return f"{', '.join(first)} and {last}" if first else last
 
 
 def counted(count: int, noun: str) -> str:
@@ -154,6 +175,12 @@ def by_subset(
         line = lines.setdefault(tuple(keys(row).values()), keys(row))
         line[target.label(row["subset"])] = cell(row)
     return pd.DataFrame(lines.values()).fillna(undefined("no case"))
+
+
+def _block_in_words(feature: Feature) -> str:
+    if feature.kind is Kind.SCORE:
+        return f"the score of {weakly_supervised_models()[feature.block].title}"
+    return BLOCKS.get(feature.kind, f"the table {feature.block}")
 
 
 def _dropped_draws(row: Row) -> str:

@@ -6,10 +6,11 @@ from typing import Any, Self
 from pydantic import Field, model_validator
 
 from lungtmb.cohort.settings import DECLARED_MARK, InputSettings, SplitSettings, Thresholds
+from lungtmb.evaluation.question import QuestionSettings
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import SPATIAL_BLOCK, LungCnnHisto
 from lungtmb.models.histology.settings import CalibrationSettings, HistologySettings, MapSettings
-from lungtmb.models.registry import added_models, image_models
+from lungtmb.models.registry import added_models, image_models, weakly_supervised_models
 from lungtmb.models.ws_s1.model import TrainWeakSettings
 from lungtmb.pipeline.frames import TEXT_COLUMNS
 from lungtmb.pipeline.params import parse
@@ -54,6 +55,7 @@ class Parameters(Settings):
     added_models: dict[Name, dict[str, Any]] = Field(default_factory=dict)
     features: ChosenFeatureSettings
     stage_two: StageTwoSettings
+    question: QuestionSettings = QuestionSettings()
     analyze_tmb: AnalysisSettings
     search: SearchSettings
     titration: TitrationSettings
@@ -120,6 +122,20 @@ class Parameters(Settings):
                     f"features.spatial.{key}: use null, or a class that is not tumour "
                     f"({', '.join(others)})"
                 )
+        return self
+
+    @model_validator(mode="after")
+    def _the_question_is_about_the_studys_models(self) -> Self:
+        known = list(self.stage_two.models)
+        for name, model in weakly_supervised_models().items():
+            known += [name, name + WITH_CLINICAL] if model.adds_regressions else []
+        known += [SELECTED_MODEL] if self.stage_two.select_features else []
+        for name in self.question.named_models:
+            if name not in known:
+                raise ValueError(f"question: no model is named {name}. Use {', '.join(known)}")
+        planned = self.question.planned_tests or []
+        if self.tables.target and any(test.threshold == "secondary" for test in planned):
+            raise ValueError(f"question: {self.tables.target} has no secondary threshold")
         return self
 
     @model_validator(mode="after")
