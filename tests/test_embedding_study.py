@@ -81,9 +81,9 @@ def test_embeddings_are_one_more_row_with_maps(study):
         assert text in page.read_text()
 
 
-def test_the_report_leads_with_the_nested_result_and_the_card_has_it(study):
+def test_the_report_leads_with_the_embeddings_and_the_card_has_the_nested_result(study):
     page = (study / "data/report/report.html").read_text()
-    assert page.index("In nested cross-validation") < page.index("The primary test was not run")
+    assert page.index("In the primary test, both predicted") < page.index("In nested cross")
     nested = read_json(study / "metrics/tmb.json")["nested"]["primary"]["models"]["embeddings"]
     card = (study / "data/model/MODEL_CARD.md").read_text()
     assert f"- Embeddings: AUC {nested['auc']['value']:.2f}" in card

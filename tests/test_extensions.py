@@ -66,7 +66,7 @@ def test_both_stages_learn_the_column(study):
 
 def test_the_metrics_name_the_target_and_hold_the_new_results(study):
     metrics = read_json(study / "metrics/tmb.json")
-    assert set(metrics) == {"source", "target", "primary", "nested"}
+    assert set(metrics) == {"source", "target", "question", "primary", "nested"}
     assert metrics["target"] == "EGFR"
     assert metrics["primary"]["with_spatial"]["test"]["auc"]["value"] is not None
     nested = metrics["nested"]["primary"]

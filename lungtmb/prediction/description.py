@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal, Self
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lungtmb.evaluation.tmb import headline_merit
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import image_models
@@ -24,7 +25,6 @@ from lungtmb.tmb.settings import FeatureSettings
 FORMAT_VERSION: Final = 1
 HEADLINE_TARGET = "primary"
 MIN_COLOR_SLIDES = 3
-CHANCE_AUC = 0.5
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class RankedModel(TmbModel):
     @property
     def beats_chance(self) -> bool:
         """Whether its development AUC is above 0.5."""
-        return (self.development_auc or 0) > CHANCE_AUC
+        return headline_merit(self.development_auc, self.ranking_auc)[0]
 
 
 class FittedTarget(Settings):
@@ -51,7 +51,7 @@ class FittedTarget(Settings):
     def best_first(self) -> list[str]:
         """The models' names, in the order in which they give the headline."""
         merits = {
-            name: (model.beats_chance, model.ranking_auc or model.development_auc or 0)
+            name: headline_merit(model.development_auc, model.ranking_auc)
             for name, model in self.models.items()
         }
         return sorted(merits, key=merits.__getitem__, reverse=True)
