@@ -211,7 +211,7 @@ stages:
   evaluate_tmb:
     desc: Measure and compare the TMB models
     cmd: python -m stages.evaluate_tmb
-    deps: [data/stage_two,
+    deps: [data/features, data/stage_two,
       stages/evaluate_tmb.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/stats, lungtmb/tmb]
     params: [inputs.source, question, statistics]
@@ -227,7 +227,7 @@ stages:
     deps: [data/features, data/stage_two,
       stages/analyze_tmb.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/stats, lungtmb/tmb]
-    params: [inputs.source, classes.tumor, analyze_tmb, statistics]
+    params: [inputs.source, classes.tumor, question, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
 
   # The paper's two costly studies, which are off by default

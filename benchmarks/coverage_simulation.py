@@ -5,7 +5,7 @@ from collections import defaultdict
 from functools import cache
 
 import numpy as np
-from scipy.special import expit, logit, ndtri
+from scipy.special import expit, logit, ndtr, ndtri
 from scipy.stats import rankdata
 
 from lungtmb import stats
@@ -23,6 +23,8 @@ SHOWN_CLASSES = (0, 2, 3, 8)
 REGION_SPREAD = 0.5  # of the score shift that a class's cells share on a slide; a cell's own is 1
 TARGETS = {"cases": (92, 98), "slides": (92, 98), "tests": (3, 7)}
 TARGETS |= {"coefficients": (92, 98), "coefficient_tests": (3, 7)}
+TARGETS |= {"test_intervals": (92, 98), "measures": (92, 98)}
+SPEARMAN = 6 / np.pi * np.arcsin(0.5 / 2)  # of two normal values that are correlated at 0.5
 TRAINING_CASES = 242
 REFITS = 399
 INVERSE_PENALTIES = (0.1, 1)
@@ -67,6 +69,38 @@ def cases_trial(rng):
         for name, estimate in case_estimates(rng, cases, DRAWS).items():
             truth = case_truths()[name].value
             yield name, f"{cases} cases", covers(estimate.ci_low, estimate.ci_high, truth)
+
+
+def test_intervals_trial(rng):
+    """The intervals that agree with the tests. Of a one-sided test, the end that it speaks for."""
+    for cases in CASES:
+        labels, noise = draw_cases(rng, cases, correlation=0.7)
+        scores, baseline = noise + separation(np.array([[0.71], [0.63]])) * labels
+        seed, gain, column = rng.integers(2**31), 0.71 - 0.63, f"{cases} cases"
+        paired = stats.paired_auc_test(labels, scores, baseline, PERMUTATIONS + 1, seed)
+        alone, _ = stats.auc_permutation_test(labels, scores, PERMUTATIONS + 1, seed)
+        both = paired.interval_two_sided
+        yield "Difference, two-sided", column, covers(both.ci_low, both.ci_high, gain)
+        yield "Difference, lower end", column, paired.interval.ci_low <= gain
+        yield "Difference, upper end", column, paired.interval.ci_high >= gain
+        yield "AUC, lower end", column, alone.ci_low <= 0.71
+        yield "AUC, upper end", column, alone.ci_high >= 0.71
+
+
+def measures_trial(rng):
+    """Calibration, net benefit and rank correlation, of probabilities that are the true ones."""
+    gap, cut, seed = separation(0.71), PREVALENCE, rng.integers(2**31)
+    benefit = ndtr(gap / 2) * PREVALENCE - ndtr(-gap / 2) * (1 - PREVALENCE) * cut / (1 - cut)
+    for cases in CASES:
+        labels, noise = draw_cases(rng, cases, correlation=0.5)
+        risks = expit(gap * (noise[0] + gap * labels - gap / 2) + logit(PREVALENCE))
+        for name, each, truth in [
+            ("Calibration intercept", stats.calibration_intercept(labels, risks), 0),
+            ("Calibration slope", stats.calibration_slope(labels, risks), 1),
+            ("Net benefit", stats.net_benefits(labels, risks, [cut], DRAWS, seed)[0], benefit),
+            ("Rank correlation", stats.rank_correlation(*noise, DRAWS, seed), SPEARMAN),
+        ]:
+            yield name, f"{cases} cases", covers(each.ci_low, each.ci_high, truth)
 
 
 def draw_cells(rng, slides, slides_with_class):
@@ -232,6 +266,7 @@ def print_table(part, trial, repeats):
 def main():
     trials = {"cases": cases_trial, "slides": slides_trial, "tests": tests_trial}
     trials |= {"coefficients": coefficients_trial, "coefficient_tests": coefficient_tests_trial}
+    trials |= {"test_intervals": test_intervals_trial, "measures": measures_trial}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=2000)
     parser.add_argument("--only", choices=trials)

@@ -17,7 +17,9 @@ def evaluate_tmb(stage: Stage) -> None:
     statistics = stage.settings("statistics", StatisticsSettings)
     fitted = read_json(stage_two / "models.json")
     question = settle(stage.settings("question", QuestionSettings), fitted)
-    metrics = tmb_metrics(predictions, fitted, statistics, question)
+    column = fitted["primary"]["column"]
+    burdens = read_frame(stage.output_of("features") / "cases.csv").set_index("case_id").burden
+    metrics = tmb_metrics(predictions, fitted, statistics, question, None if column else burdens)
     pooled = []
     for name, rows in read_frame(stage_two / "nested.csv").groupby("threshold"):
         models = fitted[name]["models"]
@@ -27,7 +29,7 @@ def evaluate_tmb(stage: Stage) -> None:
         write_frame(stage.folder / "nested_predictions.csv", pd.concat(pooled))
         if sites := list(site_rows(pd.concat(pooled), statistics)):
             write_frame(stage.folder / "nested_sites.csv", pd.DataFrame(sites))
-    named = {"target": column} if (column := fitted["primary"]["column"]) else {}
+    named = {"target": column} if column else {}
     stage.write_metrics(named | {"question": question.model_dump()} | metrics)
     summary = development_summary(metrics["primary"], fitted["primary"]["models"])
     stage.write_summary(named | summary)

@@ -2,10 +2,12 @@
 
 import html
 import re
+import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import spearmanr
 from statsmodels.stats.multitest import multipletests
 
 from lungtmb.errors import InputError
@@ -13,6 +15,7 @@ from lungtmb.evaluation.question import PlannedTest, QuestionSettings, settle
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.prediction.description import Description
+from lungtmb.report.tripod import ITEMS, METHODS
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.study.profiles import set_params
 
@@ -114,8 +117,9 @@ def test_a_question_that_cannot_be_asked_is_refused(profile, question, message):
         profile("smoke", {"question": question})
 
 
-@pytest.mark.slow
-def test_the_report_follows_the_question(tmp_path, new_study, run_stages):
+@pytest.fixture(scope="module")
+def study(tmp_path_factory, new_study, run_stages):
+    tmp_path = tmp_path_factory.mktemp("question")
     rng, count = np.random.default_rng(0), 200
     table = pd.DataFrame(rng.normal(size=(count, 2)), columns=["strong", "weak"]).assign(
         case_id=[f"P{number}" for number in range(count)],
@@ -137,15 +141,22 @@ def test_the_report_follows_the_question(tmp_path, new_study, run_stages):
         "stage_two.nested.repeats": 1,
         "question.model": "clinical",
         "question.baseline": "poor",
+        "thresholds.primary": 300,
     }
     study = new_study(tmp_path, changes, [tmp_path / "cases.csv"])
+    run_stages(study)
+    return study
 
-    def page(*stages):
-        run_stages(study, *stages)
-        text = (study / "data/report/report.html").read_text()
-        return html.unescape(re.sub(r'src="data:[^"]*"', "", text)).replace("\xa0", " ")
 
-    text, metrics = page(), read_json(study / "metrics/tmb.json")
+def page(study):
+    text = (study / "data/report/report.html").read_text()
+    return html.unescape(re.sub(r'src="data:[^"]*"', "", text)).replace("\xa0", " ")
+
+
+@pytest.mark.slow
+def test_the_report_follows_the_question(study, run_stages, tmp_path):
+    study = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    text, metrics = page(study), read_json(study / "metrics/tmb.json")
     saved = Description.model_validate_json((study / "data/model/model.json").read_text())
     assert saved.targets["primary"].best_first()[0] == "good"
     assert set(metrics["nested"]["primary"]["paired"]) == {"clinical_vs_poor", "good_vs_poor"}
@@ -160,6 +171,42 @@ def test_the_report_follows_the_question(tmp_path, new_study, run_stages):
         assert words in text
 
     set_params(study, {"question.model": "good", "question.baseline": None})
-    text = page("evaluate_tmb", "analyze_tmb", "report")
+    run_stages(study, "evaluate_tmb", "analyze_tmb", "report")
+    text = page(study)
     assert "good predicted high tumour mutation burden (TMB) better than the clinical" in text
     assert "Coefficients of good" in text and "AUC of good in subgroups" in text
+    curves = pd.read_csv(study / "data/report/tables/decision_curves_primary.csv")
+    assert set(curves.model) == {"good", "clinical"}
+
+
+@pytest.mark.slow
+def test_the_report_has_what_a_journal_asks_for(study):
+    given = pd.read_csv(study / "local/inputs/cases.csv", index_col="case_id")
+    predictions = pd.read_csv(study / "data/stage_two/predictions.csv", index_col="case_id")
+    tested = predictions.query("threshold == 'primary' and tmb_test")
+    burdens, text = given.mutation_count[tested.index], page(study)
+
+    found = read_json(study / "metrics/tmb.json")["primary"]["good"]["test"]["burden_correlation"]
+    assert found["value"] == pytest.approx(spearmanr(tested.good, burdens).statistic)
+    assert f"{found['value']:.2f} [{found['ci_low']:.2f}, " in text
+
+    patients = pd.read_csv(study / "data/report/tables/characteristics.csv")
+    high = patients.query("group == 'tmb_test' and level == 'TMB-high'")["count"].item()
+    assert high == (burdens >= 300).sum()
+    for words in (
+        "defined as 300 mutations or more",
+        f"{len(tested)} cases ({high:.0f} TMB-high) for testing",
+        "(AUC) of the clinical model against poor on the test cases, one-sided",
+        "Resampling used 200 draws",
+    ):
+        assert words in text
+    for name in ("forest", "roc", "calibration", "decision_curves"):
+        figure = (study / f"data/report/figures/{name}_primary.svg").read_text()
+        assert "TMB-high: 300 mutations or more" in figure and f"n = {len(tested)}" in figure
+
+    # Every place that the checklist names exists, but for those that this study cannot have.
+    files = {path.stem.removesuffix("_primary") for path in study.glob("data/report/*/*")}
+    named = {name for item in ITEMS for name in item.places.split()}
+    assert named - files == {METHODS, "kappa", "target_aucs", "exclusions"}
+    where = pd.read_csv(study / "data/report/tables/tripod.csv", index_col="Item").Where
+    assert where["20b"] == "Cases: Patient characteristics." and where["9c"] == "Not in this study"

@@ -14,12 +14,12 @@ from lungtmb.evaluation.question import PlannedTest
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import provenance
 from lungtmb.report.blocks import Note, Picture, Section, Table, folded
-from lungtmb.report.charts import STYLE, forest
+from lungtmb.report.charts import STYLE, forest, panels
 from lungtmb.report.page import save_table, write_report
 from lungtmb.report.plot_files import confusion_shares, roc_points
 from lungtmb.report.slides import richest_regions, tissue_alone, varied_slides
 from lungtmb.report.summary import primary_finding
-from lungtmb.report.wording import NamedTarget, estimate, p_value
+from lungtmb.report.wording import NamedTarget, auc_estimate, estimate, interval, p_value
 from lungtmb.slides.annotations.labels import UNLABELLED
 from lungtmb.stats.estimate import Estimate
 
@@ -29,14 +29,12 @@ PRIMARY = PlannedTest(model="lungcnn_tmb", baseline="clinical")
 
 
 def tmb_metrics(difference, p):
-    counts = {"cases": 80, "high": 30}
+    counts, interval = {"cases": 80, "high": 30}, difference.to_json() | {"level": 0.9}
     return {
         "clinical": {"test": {"auc": Estimate(0.6, 0.5, 0.7).to_json(), **counts}},
         "lungcnn_tmb": {"test": {"auc": Estimate(0.7, 0.6, 0.8).to_json(), **counts}},
         "paired_tests": {
-            "lungcnn_tmb_vs_clinical": {
-                "test": {"auc_difference": difference.to_json(), "p": p, **counts}
-            }
+            "lungcnn_tmb_vs_clinical": {"test": {"test_interval": interval, "p": p, **counts}}
         },
     }
 
@@ -45,7 +43,7 @@ def test_a_significant_primary_test_is_stated_with_its_evidence():
     text = primary_finding(tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004), TMB, PRIMARY)
     assert "better than the clinical model" in text
     assert "80 held-out cases (30 TMB-high)" in text
-    assert text.endswith("0.10 [0.03, 0.20], one-sided p = 0.004.")
+    assert text.endswith("0.10 [90%: 0.03, 0.20], one-sided p = 0.004.")
 
 
 def test_another_target_takes_the_place_of_tmb_in_every_name():
@@ -63,10 +61,13 @@ def test_models_that_scored_different_cases_are_each_given_their_own():
     assert "clinical model on 95 held-out cases (33 TMB-high). On the 80 that both" in text
 
 
-def test_a_significant_test_whose_interval_holds_zero_says_so():
-    assert "includes no gain" in primary_finding(
-        tmb_metrics(Estimate(0.1, -0.01, 0.2), 0.04), TMB, PRIMARY
-    )
+def test_a_test_without_a_baseline_is_stated_against_chance():
+    metrics = tmb_metrics(Estimate(0.1, 0.03, 0.2), 0.004)
+    interval = Estimate(0.6, 0.503, 0.69).to_json() | {"level": 0.9}
+    metrics["clinical"]["test"] |= {"p": 0.04, "test_interval": interval}
+    text = primary_finding(metrics, TMB, PlannedTest(model="clinical"))
+    assert "better than chance" in text
+    assert text.endswith("the AUC was 0.60 [90%: 0.503, 0.69], one-sided p = 0.040.")
 
 
 @pytest.mark.parametrize("p", [0.05, 0.9])
@@ -94,7 +95,7 @@ def test_a_missing_primary_test_gives_its_reason():
 @pytest.mark.parametrize(
     ("given", "text"),
     [
-        (Estimate(0.714, -0.001, 0.8), "0.71 [0.00, 0.80]"),
+        (Estimate(0.714, -1e-17, 0.8), "0.71 [0.00, 0.80]"),
         (Estimate(0.7, 0.6, 0.8, degenerate_draws=3), "0.70 [0.60, 0.80] (3 draws dropped)"),
         (Estimate(0.7, reason="no interval: one slide"), "0.70 (no interval: one slide)"),
         (Estimate(1.0, 1.0, 1.0), "1.00 (no interval: every resample gives this)"),
@@ -103,6 +104,14 @@ def test_a_missing_primary_test_gives_its_reason():
 )
 def test_an_estimate_shows_why_any_part_is_missing(given, text):
     assert estimate(given.to_json()) == text
+
+
+def test_rounding_brings_no_end_of_an_interval_to_the_value_of_no_effect():
+    assert interval(0.0004, 0.2) == "[0.0004, 0.20]"
+    assert interval(-0.2, -0.003) == "[\N{MINUS SIGN}0.20, \N{MINUS SIGN}0.003]"
+    assert interval(0, 0.2) == "[0.00, 0.20]"
+    assert interval(1.004, 2, null=1) == "[1.004, 2.00]"
+    assert auc_estimate(Estimate(0.6, 0.4998, 0.7).to_json()) == "0.60 [0.4998, 0.70]"
 
 
 def test_rounding_makes_no_p_zero_and_none_cross_the_level():
@@ -148,6 +157,22 @@ def test_every_file_says_research_only_and_whether_it_is_synthetic(tmp_path, sou
     for text in files.values():
         assert "Research use only" in text
         assert ("SYNTHETIC DATA" in text) == (source == "synthetic")
+
+
+def test_a_figure_bears_its_title_and_the_notice_has_a_line_to_itself(tmp_path):
+    pictures = []
+    for format in ("png", "svg"):
+        figure, (axes,) = panels(1, 1, 2, 3)
+        axes.plot([0, 1], color="black", label="a legend as wide as the figure is")
+        figure.legend(loc="outside lower center")
+        pictures.append(Picture("plot", "Title", "", figure, None, format, "323 or more"))
+    write_report([Section("Summary", pictures)], "tcga", TMB, tmp_path)
+    texts = (tmp_path / "figures/plot.svg").read_text()
+    assert "Title" in texts and "323 or more" in texts
+    pixels = np.asarray(Image.open(tmp_path / "figures/plot.png").convert("RGB"), int)
+    is_red = pixels[..., 0] - pixels[..., 2] > 60
+    is_black = pixels.max(axis=2) < 120
+    assert np.flatnonzero(is_red.any(axis=1)).min() > np.flatnonzero(is_black.any(axis=1)).max()
 
 
 def test_the_same_results_give_the_same_files(tmp_path):

@@ -109,7 +109,8 @@ def test_paired_difference_resamples_both_models_together(cases):
 def test_paired_test_at_the_extremes(cases):
     labels, scores = cases
     same = stats.paired_auc_test(labels, scores, 10 * scores)
-    assert same == stats.PairedTest(stats.Estimate(0, 0, 0), p=1, p_two_sided=1)
+    assert (same.difference, same.p, same.p_two_sided) == (stats.Estimate(0, 0, 0), 1, 1)
+    assert [same.interval.ci_low, same.interval.ci_high] == pytest.approx([0, 0])
     assert stats.paired_auc_test(labels, labels, np.ones(80), draws=99).p == 0.01
 
 

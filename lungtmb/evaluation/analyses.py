@@ -1,6 +1,6 @@
 """The tables that analyse stage two, at each threshold and on each subset.
 
-They cover single features, sites, correlations, calibration, triage and subgroups.
+They cover single features, sites, correlations, calibration, decisions, triage and subgroups.
 """
 
 from collections import defaultdict
@@ -20,11 +20,15 @@ from lungtmb.evaluation.estimates import (
     has_enough,
     smaller_class,
 )
+from lungtmb.evaluation.question import Question, QuestionSettings, settle
 from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.scores import (
     average_precision,
     brier_score,
+    calibration_intercept,
+    calibration_slope,
+    net_benefits,
     proportion,
     threshold_for_sensitivity,
 )
@@ -34,6 +38,7 @@ from lungtmb.tmb.settings import SELECTED_MODEL, AnalysisSettings
 
 SITE_PRIOR_CASES = 5  # a site's share starts as this many cases at the overall share
 SUBGROUPS = ["site", "sex", "smoking"]
+DECISION_CUTS = [percent / 100 for percent in range(2, 81, 2)]
 
 
 def analyse(
@@ -43,9 +48,11 @@ def analyse(
     tumor_classes: list[str],
     settings: AnalysisSettings,
     statistics: StatisticsSettings,
+    question: Question | None = None,
 ) -> dict[str, pd.DataFrame]:
     """Tables by name, from the files of `features` and `stage_two`. One with no rows is absent."""
     tables: dict[str, list[Row]] = defaultdict(list)
+    question = question or settle(QuestionSettings(), fitted)
 
     def add(table: str, rows: Iterable[Row], **keys: str) -> None:
         tables[table] += [{**keys, **row} for row in rows]
@@ -74,6 +81,9 @@ def analyse(
             own = described.loc[compared_cases(scored, core, subset).index]
             add("feature_aucs", feature_auc_rows(own, inputs, statistics), **keys)
             add("site_aucs", site_auc_rows(own, described[described.tmb_train], statistics), **keys)
+            featured = question.featured(saved)
+            shared = compared_cases(scored, [*core, *featured], subset)
+            add("decision_curves", decision_rows(shared, featured, statistics), **keys)
             for model in models:
                 keys["model"] = model
                 cases, development = (
@@ -83,6 +93,7 @@ def analyse(
                 add(
                     "calibration", calibration_rows(cases, model, settings.calibration_bins), **keys
                 )
+                add("calibration_line", calibration_line_rows(cases, model), **keys)
                 triage = triage_rows(cases, development, model, settings.triage_sensitivities)
                 add("triage", triage, **keys)
                 add("subgroups", subgroup_rows(cases, model, settings, statistics), **keys)
@@ -142,6 +153,25 @@ def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row
     for _, group in cases.groupby((cases[model].rank(method="min") - 1) * bins // len(cases)):
         observed = estimate_columns(proportion(group.high))
         yield {"cases": len(group), "predicted": group[model].mean(), **observed}
+
+
+def calibration_line_rows(cases: pd.DataFrame, model: str) -> Iterator[Row]:
+    """A model's calibration intercept and slope."""
+    for name, measure in {"intercept": calibration_intercept, "slope": calibration_slope}.items():
+        estimate = guarded(measure(cases.high, cases[model]), cases.high)
+        yield {"measure": name, "cases": len(cases), **estimate_columns(estimate)}
+
+
+def decision_rows(
+    cases: pd.DataFrame, models: list[str], statistics: StatisticsSettings
+) -> Iterator[Row]:
+    """Each model's net benefit at each of `DECISION_CUTS`, beside that of testing everyone."""
+    for model in models if has_enough(cases.high) else []:
+        benefits = net_benefits(cases.high, cases[model], DECISION_CUTS, **statistics.model_dump())
+        for cut, benefit in zip(DECISION_CUTS, benefits, strict=True):
+            keys = {"model": model, "cut": cut, "cases": len(cases)}
+            everyone = (cases.high.mean() - cut) / (1 - cut)
+            yield {**keys, **estimate_columns(benefit), "testing_everyone": everyone}
 
 
 def triage_rows(

@@ -79,13 +79,18 @@ def coefficient_rows(
 def without_inference(rows: list[Row], reason: str) -> list[Row]:
     """The `coefficient_rows` with a reason in place of their intervals and p-values."""
     blank = dict.fromkeys(["ci_low", "ci_high", "odds_ratio_low", "odds_ratio_high", "p", "p_holm"])
+    blank |= dict.fromkeys(["percentile_low", "percentile_high"])
     return [row | blank | {"reason": reason} if "value" in row else row for row in rows]
 
 
 def _with_odds_ratios(estimate: Estimate) -> Row:
     logs = {"": estimate.value, "_low": estimate.ci_low, "_high": estimate.ci_high}
     odds = {f"odds_ratio{end}": None if log is None else math.exp(log) for end, log in logs.items()}
-    return {**estimate_columns(estimate), **odds}
+    papers = {
+        "percentile_low": estimate.percentile_low,
+        "percentile_high": estimate.percentile_high,
+    }
+    return {**estimate_columns(estimate), **papers, **odds}
 
 
 def _against_references(

@@ -84,6 +84,14 @@ class Question(Settings):
         """The model with which every other is paired."""
         return self.baseline or CLINICAL_MODEL
 
+    def featured(self, models: Models) -> list[str]:
+        """The models that single figures show: the primary one and its baseline.
+
+        At a threshold where the primary one was not fitted, the nearest takes its place there.
+        """
+        lead = next(n for n in [self.model, *nearest_first(models), *models] if n in models)
+        return [name for name in dict.fromkeys([lead, self.baseline]) if name and name in models]
+
     def role(self, threshold: str, model: str, baseline: str | None, subset: str) -> str:
         """Whether a test is `primary`, `prespecified` or `exploratory`."""
         key = threshold, model, baseline, subset

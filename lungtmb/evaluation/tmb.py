@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
 from lungtmb.evaluation.question import EXPLORATORY, Question, QuestionSettings, settle
-from lungtmb.stats.estimate import Estimate, StatisticsSettings
+from lungtmb.stats.estimate import ALPHA, Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
-from lungtmb.stats.scores import sensitivity_specificity
-from lungtmb.stats.significance import auc_permutation_p, holm, paired_auc_test
+from lungtmb.stats.scores import rank_correlation, sensitivity_specificity
+from lungtmb.stats.significance import auc_permutation_test, holm, paired_auc_test
 from lungtmb.tmb.blocks import Kind, of_kind
 from lungtmb.tmb.settings import SELECTED_MODEL
 
@@ -25,16 +26,18 @@ def tmb_metrics(
     fitted: Mapping[str, Any],
     statistics: StatisticsSettings,
     question: Question | None = None,
+    burdens: pd.Series | None = None,
 ) -> dict[str, Any]:
     """Each model's performance and the paired tests, at each threshold and on each subset.
 
     `predictions` and `fitted` are stage two's `predictions.csv` and `models.json`. Without a
-    `question`, it is the one that default settings give.
+    `question`, it is the one that default settings give. With `burdens`, by case ID, each model
+    also gets its rank correlation with them.
     """
     question = question or settle(QuestionSettings(), fitted)
     metrics = {
         name: _at_threshold(
-            name, predictions[predictions.threshold == name], each, statistics, question
+            name, predictions[predictions.threshold == name], each, statistics, question, burdens
         )
         for name, each in fitted.items()
     }
@@ -117,6 +120,7 @@ def _at_threshold(
     fitted: Mapping[str, Any],
     statistics: StatisticsSettings,
     question: Question,
+    burdens: pd.Series | None,
 ) -> dict[str, Any]:
     models = fitted["models"]
     core = core_models(models)
@@ -132,6 +136,7 @@ def _at_threshold(
     performance = {
         model: {
             subset: _performance(cases, model, subset, saved["operating_point"], statistics)
+            | ({} if burdens is None else _burden_correlation(cases, model, burdens, statistics))
             for subset, cases in subsets.items()
         }
         for model, saved in models.items()
@@ -166,12 +171,15 @@ def _performance(
         }
     sensitivity, specificity = sensitivity_specificity(cases.high, cases[model] >= cut)
     # Cross-validated predictions depend on each other's labels, so shuffling those is no null.
-    tested = subset != "development"
+    against_chance: dict[str, Any] = {"p": None}
+    if subset != "development":
+        interval, p = auc_permutation_test(cases.high, cases[model], **resampling)
+        against_chance = {"p": p, "test_interval": _test_interval(interval, cases.high, sides=1)}
     return {
         "cases": len(cases),
         "high": int(cases.high.sum()),
         "auc": case_auc(cases.high, cases[model], statistics).to_json(),
-        "p": auc_permutation_p(cases.high, cases[model], **resampling) if tested else None,
+        **against_chance,
         "sensitivity": sensitivity.to_json(),
         "specificity": specificity.to_json(),
     }
@@ -182,11 +190,30 @@ def _paired(
 ) -> dict[str, Any]:
     cases = cases.dropna(subset=[model, baseline])
     test = paired_auc_test(cases.high, cases[model], cases[baseline], **statistics.model_dump())
-    p = test.p_two_sided if sides == 2 else test.p
+    p, interval = (
+        (test.p, test.interval) if sides == 1 else (test.p_two_sided, test.interval_two_sided)
+    )
     return {
         "cases": len(cases),
         "high": int(cases.high.sum()),
         "auc_difference": guarded(test.difference, cases.high).to_json(),
         "p": p if has_enough(cases.high) else None,
+        "test_interval": _test_interval(interval, cases.high, sides),
         "sides": sides,
     }
+
+
+def _test_interval(interval: Estimate, high: pd.Series, sides: int) -> dict[str, Any]:
+    """The interval that agrees with a test. A one-sided test at 5% leaves 5% at each end."""
+    return guarded(interval, high).to_json() | {"level": 1 - 2 * ALPHA / sides}
+
+
+def _burden_correlation(
+    cases: pd.DataFrame, model: str, burdens: pd.Series, statistics: StatisticsSettings
+) -> dict[str, Any]:
+    """A burden that is only a bound, such as <1, has no rank and is left out."""
+    known = pd.DataFrame({"score": cases[model], "burden": cases.case_id.map(burdens)}).dropna()
+    estimate = rank_correlation(known.score, known.burden, **statistics.model_dump())
+    if estimate.value is not None and len(known) < 2 * FEWEST_CASES:
+        estimate = Estimate(estimate.value, reason=f"no interval: under {2 * FEWEST_CASES} cases")
+    return {"burden_correlation": estimate.to_json() | {"cases": len(known)}}

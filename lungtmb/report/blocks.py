@@ -1,6 +1,6 @@
 """What a report is made of. A plain string is a paragraph."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import pandas as pd
@@ -37,6 +37,7 @@ class Picture:
     figure: Figure
     values: pd.DataFrame | None = None  # what it draws, unless a table has that
     format: str = "svg"
+    subtitle: str = ""  # what its file must say to stand alone, such as the threshold
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,12 @@ class Section:
 
 
 Block = str | Note | Table | Picture | Section
+
+
+def every_block(blocks: Iterable[Block]) -> Iterator[Block]:
+    """The blocks in order, with each section's own in its place."""
+    for block in blocks:
+        yield from every_block(block.blocks) if isinstance(block, Section) else [block]
 
 
 def not_run(title: str, reason: str) -> Note:

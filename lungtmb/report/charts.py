@@ -9,9 +9,11 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from lungtmb.evaluation.tmb import CHANCE_AUC
 from lungtmb.report.wording import NamedTarget, interval, number
 
 WIDTH_INCHES = 9.0
+LEGEND_LINE_INCHES = 0.18
 INK, GREY = "#1d2733", "#8a939e"
 # From Okabe and Ito's colour-blind-safe scheme; the markers serve in black and white.
 SUBSET_COLORS = {"development": GREY, "test": "#0072B2", "unseen_sites": "#D55E00"}
@@ -50,9 +52,11 @@ def panels(
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Axes]]:
-    """Panels from 0 to 1, each with its diagonal."""
-    figure, squares = panels(len(titles), 2, 3.9)
+def unit_squares(
+    titles: Sequence[str], x: str, y: str, legend_lines: int = 0
+) -> tuple[Figure, list[Axes]]:
+    """Panels from 0 to 1, each with its diagonal, and with room for a `legend_below`."""
+    figure, squares = panels(len(titles), 2, 3.9 + LEGEND_LINE_INCHES * legend_lines)
     for axes, title in zip(squares, titles, strict=True):
         axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.8)
         limits, ticks = (-0.02, 1.02), [0, 0.5, 1]
@@ -61,13 +65,18 @@ def unit_squares(titles: Sequence[str], x: str, y: str) -> tuple[Figure, list[Ax
     return figure, squares
 
 
+def legend_below(axes: Axes) -> None:
+    """Puts a panel's legend under its axis label, where it can cover no curve."""
+    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.15), borderaxespad=0, borderpad=0)
+
+
 def points_with_intervals(
-    axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, target: NamedTarget
+    axes: Axes, x: pd.Series, rows: pd.DataFrame, subset: str, label: str
 ) -> None:
     """Draws estimates at `x` with their intervals, in the subset's colour and marker."""
     color = SUBSET_COLORS[subset]
     axes.vlines(x, rows.ci_low, rows.ci_high, color, linewidth=1, alpha=0.5)
-    axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=target.label(subset))
+    axes.plot(x, rows.value, marker=SUBSET_MARKERS[subset], color=color, label=label)
 
 
 def forest(values: pd.DataFrame, target: NamedTarget) -> Figure:
@@ -88,7 +97,9 @@ def forest(values: pd.DataFrame, target: NamedTarget) -> Figure:
         axes.spines.left.set_visible(False)
         axes.tick_params(left=False)
         for height, row in zip(y, rows.to_dict("records"), strict=True):
-            text = f"{number(row['value'])} {interval(row['ci_low'], row['ci_high'])}"
+            text = (
+                f"{number(row['value'])} {interval(row['ci_low'], row['ci_high'], null=CHANCE_AUC)}"
+            )
             text += f", n = {row['cases']}"
             axes.text(1.03, height, text, va="center", transform=axes.get_yaxis_transform())
     return figure

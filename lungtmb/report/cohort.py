@@ -10,6 +10,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import GREY, WIDTH_INCHES
+from lungtmb.report.patients import characteristics
 from lungtmb.report.results import Results
 from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
 
@@ -26,7 +27,7 @@ LINE_INCHES = 0.17
 
 
 def cohort(results: Results) -> Iterator[Block]:
-    """The flow of cases, the sizes of the splits, and the exclusions."""
+    """The flow of cases, the splits and their patients, and the exclusions."""
     target = results.target
     metrics = results.metrics("cohort")
     held_out = results.table("features", "cases").held_out
@@ -50,6 +51,8 @@ def cohort(results: Results) -> Iterator[Block]:
         tabulate(sizes, partial(_split_cells, target=target)),
         sizes,
     )
+    names = {split: _name_and_use(split, target)[0] for split in SPLITS}
+    yield folded("Patient characteristics", characteristics(results, names))
     if not results.stage.why_not_run("tiles"):
         limits = read_json(results.stage.output_of("features") / "limits.json")
         tumor = f", with {limits['min_tumor_mm2']:.3g} mm² of tumour"

@@ -6,11 +6,13 @@ from lungtmb.models.registry import image_models
 from lungtmb.report import features, histology, performance, provenance, training, usefulness
 from lungtmb.report.blocks import Block, Section, attempt, folded, not_run
 from lungtmb.report.cohort import cohort
+from lungtmb.report.methods import methods
 from lungtmb.report.nested import nested_table
 from lungtmb.report.performance import paired_tests
 from lungtmb.report.results import Results
 from lungtmb.report.slides import attention_maps, region_panels, slide_maps
 from lungtmb.report.summary import summary
+from lungtmb.report.tripod import OWN_SECTION, checklist
 
 
 def contents(results: Results) -> list[Section]:
@@ -23,7 +25,11 @@ def contents(results: Results) -> list[Section]:
         "Training": _training(results),
         "Provenance": _provenance(results),
     }
-    return [Section(title, attempt(title, blocks)) for title, blocks in parts.items()]
+    sections = [Section(title, attempt(title, blocks)) for title, blocks in parts.items()]
+    draft = folded("Draft of the methods", methods(results))
+    items = folded("TRIPOD+AI checklist", checklist(sections, isinstance(draft, Section)))
+    caution = "These say what the study did. Check them, and add what only you know."
+    return [*sections[:-1], Section(OWN_SECTION, [caution, draft, items]), sections[-1]]
 
 
 def _tmb(results: Results) -> Iterator[Block]:
@@ -47,8 +53,13 @@ def _at_threshold(results: Results, threshold: str) -> Iterator[Block]:
     yield from nested_table(tmb)
     yield from attempt("Coefficients", features.coefficients(tmb))
     yield folded("Inputs, penalties and selected features", features.model_inputs(tmb))
+    yield folded("Tests against chance", performance.tests_against_chance(tmb))
+    if not tmb.target.column:
+        yield folded("Rank correlation with the burden", performance.burden_correlations(tmb))
     yield folded("Sensitivity and specificity", performance.operating_points(tmb))
-    yield folded("Calibration and average precision", usefulness.calibration(tmb))
+    yield folded("Calibration", usefulness.calibration(tmb))
+    yield folded("Decision curves", usefulness.decision_curves(tmb))
+    yield folded("Average precision and Brier score", usefulness.precision_and_brier(tmb))
     yield folded("Triage", usefulness.triage(tmb))
     yield folded("Subgroups, and the site alone", usefulness.subgroups(tmb))
     yield folded("Single features", features.feature_aucs(tmb))

@@ -13,9 +13,9 @@ from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
     Row,
+    auc_and_cases,
     by_subset,
     estimate,
-    estimate_and_cases,
     number,
     p_value,
     prefixed_estimate,
@@ -39,7 +39,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
         f"coefficients_{tmb.threshold}",
         f"Coefficients of {target.model_label(tmb.lead)} (as in the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
-        "Each p is two-sided. Intervals and p come from different bootstraps, and can disagree.",
+        "Each p is two-sided, and its interval agrees with it before Holm's adjustment.",
         shown,
         values[main],
     )
@@ -95,7 +95,7 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
     name = f"feature_aucs_{tmb.threshold}"
     caption = f"Below 0.5, more of the feature goes with being {target.low}."
     shown = by_subset(
-        target, values, lambda row: {"Feature": target.label(row["feature"])}, estimate_and_cases
+        target, values, lambda row: {"Feature": target.label(row["feature"])}, auc_and_cases
     )
     yield Table(name, "Each feature's own AUC", caption, shown, values)
 
@@ -112,7 +112,11 @@ def correlations(results: Results) -> Iterator[Block]:
     splits = f"{target.label('tmb_train')} and {target.label('test')}"
     caption = f"Spearman's, over {values.cases.iloc[0]} cases of {splits}."
     caption += "".join(f" Grey: {reason}." for reason in values.reason.dropna().unique())
-    yield Picture("correlations", "Correlations among pattern fractions", caption, figure, values)
+    title, subtitle = (
+        "Correlations among pattern fractions",
+        f"Spearman's, n = {values.cases.iloc[0]}.",
+    )
+    yield Picture("correlations", title, caption, figure, values, subtitle=subtitle)
 
 
 def _term_cells(row: Row, target: NamedTarget) -> dict[str, str]:
@@ -121,7 +125,7 @@ def _term_cells(row: Row, target: NamedTarget) -> dict[str, str]:
         "Feature": target.label(row["term"]),
         "Per": row["per"],
         "Coefficient": estimate(row),
-        "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"]),
+        "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"], null=1),
         "p": p_value(row.get("p"), row["reason"]),
         "Holm p": p_value(row.get("p_holm"), row["reason"]),
     }

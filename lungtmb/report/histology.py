@@ -53,9 +53,12 @@ def confusion(results: Results) -> Iterator[Block]:
     for axes, (source, rows) in zip(plots, values.groupby("source"), strict=True):
         shares = rows.share.to_numpy().reshape(len(names), len(names))
         heatmap(axes, pd.DataFrame(shares, names, names), "Blues", 0)
-        axes.set(title=source, xlabel="Model", ylabel="Consensus")
+        title = f"{source}, n = {rows.cells.sum():,} patches"
+        axes.set(title=title, xlabel="Model", ylabel="Consensus")
     caption = "The share of each row's patches. A grey row has none on which all raters agree."
-    yield Picture("confusion", "Confusion matrix", caption, figure, values)
+    yield Picture(
+        "confusion", "Confusion matrix of LungCNN-Histo against the raters", caption, figure, values
+    )
 
 
 def raters(results: Results) -> Iterator[Block]:

@@ -1,6 +1,6 @@
 """Nested cross-validation beside the held-out result, and what it does not guard against."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import pandas as pd
 
@@ -8,7 +8,15 @@ from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import PATTERNS_BLOCK
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.results import TmbResults
-from lungtmb.report.wording import NamedTarget, Row, counted, estimate, number
+from lungtmb.report.wording import (
+    NamedTarget,
+    Row,
+    auc_estimate,
+    counted,
+    estimate,
+    estimate_of_test,
+    number,
+)
 from lungtmb.tmb.blocks import Kind, of_kind
 
 ALL_CASES = (
@@ -30,13 +38,13 @@ def nested_table(tmb: TmbResults) -> Iterator[Block]:
         line = {
             "Model": target.model_label(model),
             "AUC,\ncross-validated": _cell(results["auc"], "auc", nested),
-            f"AUC,\n{test}": _held_out(tmb.metrics[model]["test"], "auc"),
+            f"AUC,\n{test}": _held_out(tmb.metrics[model]["test"], "auc", auc_estimate),
         }
         if pair in nested["paired"]:
             gain = results["auc_difference"] = nested["paired"][pair]
             held_out = tmb.metrics["paired_tests"][pair]["test"]
             line[f"{gain_on},\ncross-validated"] = _cell(gain, "auc_difference", nested)
-            line[f"{gain_on},\n{test}"] = _held_out(held_out, "auc_difference")
+            line[f"{gain_on},\n{test}"] = _held_out(held_out, "test_interval", estimate_of_test)
         lines.append(line)
         values += [
             {"model": model, "measure": measure, "cases": result["cases"], **result[measure]}
@@ -68,7 +76,7 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
     text = (
         f"In nested cross-validation ({_design(nested)}), the AUC of "
         f"{tmb.target.model_in_prose(model)} on {counted(result['cases'], _kind_of_case(nested))} "
-        f"was {estimate(result['auc'])}"
+        f"was {auc_estimate(result['auc'])}"
     )
     if (gain := nested["paired"].get(f"{model}_vs_{baseline}")) and gain["cases"]:
         rival = tmb.target.model_in_prose(baseline)
@@ -84,7 +92,7 @@ def _site_table(tmb: TmbResults) -> Iterator[Block]:
         cases = f"{row['cases']} ({row['high']})"
         line = lines.setdefault(row["site"], {"Site": row["site"], "Cases": cases})
         own = "" if cases == line["Cases"] else f"\non {row['cases']} cases"
-        line[target.model_label(row["model"])] = estimate(row) + own
+        line[target.model_label(row["model"])] = auc_estimate(row) + own
     caption = (
         "Each site is scored by models that never saw it. The number in parentheses after the "
         f"cases is of those that are {target.high}."
@@ -111,12 +119,12 @@ def _cases(nested: Row, target: NamedTarget) -> str:
     return text
 
 
-def _held_out(result: Row, measure: str) -> str:
-    return f"{estimate(result[measure])}\nn = {result['cases']}"
+def _held_out(result: Row, measure: str, worded: Callable[[Row], str]) -> str:
+    return f"{worded(result[measure])}\nn = {result['cases']}"
 
 
 def _cell(result: Row, measure: str, nested: Row) -> str:
-    lines = [estimate(result[measure])]
+    lines = [(auc_estimate if measure == "auc" else estimate)(result[measure])]
     if nested["repeats"] > 1 and (spread := result.get("over_repeats")):
         lines.append(f"repeats: {number(spread['lowest'])} to {number(spread['highest'])}")
     if result["cases"] not in (0, nested["cases"]):

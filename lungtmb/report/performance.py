@@ -6,28 +6,33 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.evaluation.tmb import TEST_SUBSETS, core_models
+from lungtmb.evaluation.question import CLINICAL_MODEL, EXPLORATORY
+from lungtmb.evaluation.tmb import CHANCE_AUC, TEST_SUBSETS, core_models
 from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded, not_run
-from lungtmb.report.charts import MODEL_COLORS, forest, unit_squares
+from lungtmb.report.charts import MODEL_COLORS, forest, legend_below, unit_squares
 from lungtmb.report.plot_files import roc_points
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
     Row,
+    auc_and_cases,
+    auc_estimate,
     by_subset,
-    estimate,
+    counted,
     estimate_and_cases,
-    number,
+    estimate_of_test,
+    inputs_in_words,
     p_value,
     tabulate,
 )
-from lungtmb.tmb.blocks import Available
-from lungtmb.tmb.training import recipes
 
-BLOCKS = {"clinical": "clinical data", "spatial": "spatial features"}
+AGREEMENT = (
+    "Each interval comes from its own test, and clears {null} on the tested side just when the "
+    "unadjusted p is below 0.05."
+)
 
 
 def forest_plot(tmb: TmbResults) -> Iterator[Block]:
@@ -37,29 +42,26 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     if not (values.ci_low < values.ci_high).any():
         raise NotRun("no held-out AUC has an interval")
     values = values[values.ci_low < values.ci_high]
-    scores = {
-        name: model for name, model in weakly_supervised_models().items() if name in tmb.inputs
-    }
-    words = BLOCKS | {name: f"the score of {model.title}" for name, model in scores.items()}
-    available = {name: Available([name]) for name in scores}
-    blocks_of = recipes(available, tmb.study.params["stage_two"]["models"])
     inputs = [
-        f"{target.model_label(model)} uses {' + '.join(words.get(name, name) for name in blocks)}"
-        for model, blocks in blocks_of.items()
-        if model in tmb.models and blocks != [model]
+        f"{target.model_label(model)} uses {inputs_in_words(saved['regression']['inputs'])}"
+        for model, saved in tmb.models.items()
+        if model != CLINICAL_MODEL and saved["regression"]["inputs"] != [model]
     ]
-    sentences = [f"{model.title}: {model.summary}" for model in scores.values()]
+    scores = [model for name, model in weakly_supervised_models().items() if name in tmb.inputs]
+    sentences = [f"{model.title}: {model.summary}" for model in scores]
     caption = " ".join(
         [
-            "AUCs with 95% intervals, on n cases; the dotted line is chance.",
+            "As the paper's Figure 4B.",
             *([f"{'; '.join(inputs)}."] if inputs else []),
             *sentences,
         ]
     )
     if values.groupby("subset").cases.nunique().max() > 1:
         caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."
-    title = "The models side by side (the paper's Figure 4B)"
-    yield Picture(f"forest_{tmb.threshold}", title, caption, forest(values, target))
+    title = f"How well each model tells {target.high} from {target.low} cases"
+    subtitle = f"{tmb.definition} AUCs with 95% intervals, on n cases. The dotted line is chance."
+    figure = forest(values, target)
+    yield Picture(f"forest_{tmb.threshold}", title, caption, figure, subtitle=subtitle)
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
@@ -78,9 +80,11 @@ def aucs(tmb: TmbResults) -> Iterator[Block]:
         f"{'target' if target.column else 'tmb'}_aucs_{tmb.threshold}",
         f"AUC for {target.high}",
         f"Cases: {counts}. A case is omitted unless every built-in model scored it. Development "
-        f"is cross-validated on {target.label('tmb_train')}. Each p is one-sided, against chance.",
+        f"is cross-validated on {target.label('tmb_train')}.",
         _beside_paper(
-            tmb, values, by_subset(target, values, partial(_model, target=target), _auc_and_p)
+            tmb,
+            values,
+            by_subset(target, values, partial(_model, target=target), auc_and_cases),
         ),
         values,
     )
@@ -96,20 +100,53 @@ def roc_curves(tmb: TmbResults) -> Iterator[Block]:
     points = roc_points(predictions, list(tmb.models), core_models(tmb.models), TEST_SUBSETS)
     subsets = list(points.subset.unique())
     titles = [target.label(subset) for subset in subsets]
-    figure, squares = unit_squares(titles, "1 \N{MINUS SIGN} specificity", "Sensitivity")
+    figure, squares = unit_squares(
+        titles, "1 \N{MINUS SIGN} specificity", "Sensitivity", len(tmb.models)
+    )
     for (subset, model), curve in points.groupby(["subset", "model"], sort=False):
         lap, index = divmod(list(tmb.models).index(model), len(MODEL_COLORS))
         result = tmb.metrics[model][subset]
-        text = (
-            f"{target.model_label(model)} {number(result['auc']['value'])}, n = {result['cases']}"
-        )
+        text = f"{target.model_label(model)} {auc_estimate(result['auc'])}, n = {result['cases']}"
         line: Any = {"color": MODEL_COLORS[index], "linestyle": "--" if lap else "-", "label": text}
         squares[subsets.index(subset)].plot(curve.false_positive_rate, curve.sensitivity, **line)
     for axes in squares:
-        axes.legend(loc="lower right")
-    title = "ROC curves (the paper's Figure 4A)"
-    caption = "The legends give each AUC and its number of cases."
-    yield Picture(f"roc_{tmb.threshold}", title, caption, figure, points)
+        legend_below(axes)
+    title, caption = f"ROC curves for finding {target.high} cases", "As the paper's Figure 4A."
+    subtitle = f"{tmb.definition} The legends give each AUC with its 95% interval, on n cases."
+    yield Picture(f"roc_{tmb.threshold}", title, caption, figure, points, subtitle=subtitle)
+
+
+def burden_correlations(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each model's rank correlation with the burden itself."""
+    values = _measured(tmb, "burden_correlation")
+    yield Table(
+        f"burden_correlations_{tmb.threshold}",
+        "Rank correlation with the burden itself",
+        "Spearman's, between a model's probability and the measured burden: 0 is none, and 1 is "
+        "the same order. A burden that is only a bound, such as <1, is left out.",
+        by_subset(tmb.target, values, partial(_model, target=tmb.target), estimate_and_cases),
+        values,
+    )
+
+
+def tests_against_chance(tmb: TmbResults) -> Iterator[Block]:
+    """The table of each model's test against chance, with the interval that agrees with it."""
+    values = pd.DataFrame(
+        {"threshold": tmb.threshold, "model": model, "subset": subset, **result["test_interval"]}
+        | {key: result.get(key) for key in ("cases", "p", "p_holm")}
+        for model in tmb.models
+        for subset, result in tmb.metrics[model].items()
+        if "test_interval" in result
+    )
+    if values.empty:
+        raise NotRun(f"{tmb.target.label('test')} has no scored case")
+    yield Table(
+        f"chance_tests_{tmb.threshold}",
+        "AUCs against chance",
+        f"One-sided, by permutation. {AGREEMENT.format(null=0.5)} Planned ones have no Holm p.",
+        by_subset(tmb.target, values, partial(_model, target=tmb.target), _auc_and_p),
+        values,
+    )
 
 
 def operating_points(tmb: TmbResults) -> Iterator[Block]:
@@ -139,18 +176,21 @@ def paired_tests(tmb: TmbResults) -> Iterator[Block]:
     if values.empty:
         raise NotRun("no pair of models to compare")
     values = tmb.held_out(values[values.subset.isin(tmb.subsets)])
-    planned, exploratory = (values[(values.role == "exploratory") == is_] for is_ in (False, True))
+    planned, exploratory = (values[(values.role == EXPLORATORY) == is_] for is_ in (False, True))
     if len(planned):
         shown = tabulate(planned, partial(_paired_cells, target=target))
         keys = planned[["threshold", "model", "baseline", "subset"]].itertuples(index=False)
         shown[paper.HEADING] = [paper.on_tmb(target, paper.PAIRED_P, key) for key in keys]
-        caption = "Paired permutation tests, fixed beforehand and unadjusted."
+        caption = (
+            f"Paired permutation tests, fixed beforehand and unadjusted. {AGREEMENT.format(null=0)}"
+        )
         yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
     if len(exploratory):
         shown = tabulate(exploratory, partial(_paired_cells, target=target)).drop(columns="Role")
         shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
         both = "" if target.column else " at both thresholds"
-        caption = f"Holm's adjustment is over the exploratory tests{both}."
+        caption = f"Holm's adjustment is over the exploratory tests{both}. "
+        caption += AGREEMENT.format(null=0)
         name = f"exploratory_tests_{tmb.threshold}"
         table = Table(name, "Paired permutation tests", caption, shown, exploratory)
         yield folded("Exploratory comparisons", [table])
@@ -159,8 +199,8 @@ def paired_tests(tmb: TmbResults) -> Iterator[Block]:
 def _measured(tmb: TmbResults, measure: str) -> pd.DataFrame:
     keys = {"threshold": tmb.threshold, "measure": measure}
     return pd.DataFrame(
-        {**keys, "model": model, "subset": subset, **tmb.metrics[model][subset][measure]}
-        | {"cases": tmb.metrics[model][subset]["cases"]}
+        {**keys, "model": model, "subset": subset, "cases": tmb.metrics[model][subset]["cases"]}
+        | tmb.metrics[model][subset][measure]
         for model in tmb.models
         for subset in tmb.subsets
     ).astype(dict.fromkeys(["value", "ci_low", "ci_high"], float))
@@ -171,10 +211,9 @@ def _model(row: Row, target: NamedTarget) -> dict[str, str]:
 
 
 def _auc_and_p(row: Row) -> str:
-    lines = [estimate_and_cases(row)]
-    if pd.notna(row["p"]):
-        lines.append(f"p = {p_value(row['p'], '')}, Holm {p_value(row['p_holm'], '')}")
-    return "\n".join(lines)
+    text = f"{estimate_of_test(row, CHANCE_AUC)}\n{counted(row['cases'], 'case')}"
+    text += f", p = {p_value(row['p'], '')}" if pd.notna(row["p"]) else ""
+    return text + (f", Holm {p_value(row['p_holm'], '')}" if pd.notna(row["p_holm"]) else "")
 
 
 def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
@@ -200,8 +239,10 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
                 "role": test["role"],
                 "sides": test["sides"],
                 "cases": test["cases"],
-                **test["auc_difference"],
-                "reason": test["auc_difference"].get("reason"),
+                **test["test_interval"],
+                "reason": test["test_interval"].get("reason"),
+                "percentile_low": test["auc_difference"]["ci_low"],
+                "percentile_high": test["auc_difference"]["ci_high"],
                 "p": test["p"],
                 "p_holm": test.get("p_holm"),
             }
@@ -214,7 +255,7 @@ def _paired_cells(row: Row, target: NamedTarget) -> dict[str, str]:
         ),
         "Cases": f"{target.label(row['subset'])}, {row['cases']}",
         "Role": row["role"],
-        "AUC difference": estimate(row),
+        "AUC difference": estimate_of_test(row),
         "Sides": str(row["sides"]),
         "p": p_value(row["p"], row["reason"]),
     }

@@ -43,11 +43,16 @@ def commit() -> str:
     return f"Code and parameters are those of Git commit {last}, {changes} uncommitted changes."
 
 
+def own_version() -> str:
+    """The version of the study's own copy of lungtmb, which it runs whichever is installed."""
+    return str(
+        tomllib.loads((CODE_ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
+    )
+
+
 def versions() -> Iterator[Block]:
     """The table of the versions of lungtmb, Python and the main libraries."""
-    # A study runs its own copy of the code, whichever lungtmb is installed.
-    project = tomllib.loads((CODE_ROOT / "pyproject.toml").read_text("utf-8"))["project"]
-    found = {"lungtmb": project["version"], "Python": platform.python_version()}
+    found = {"lungtmb": own_version(), "Python": platform.python_version()}
     found |= {name: version(name) for name in PACKAGES}
     values = pd.DataFrame(found.items(), columns=["Software", "Version"])
     yield Table("versions", "Software", "Where the report was written.", values, values)

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.evaluation.question import Question, nearest_first
+from lungtmb.evaluation.question import Question
 from lungtmb.evaluation.tmb import TEST_SUBSETS, headline_merit
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
@@ -41,6 +41,12 @@ class Results:
         """The `primary` or `secondary` threshold in words."""
         return self.target.outcome(
             self.fitted(threshold)["threshold"], self.params["tables"]["unit"]
+        )
+
+    def definition(self, threshold: str) -> str:
+        """What a positive case is, as a sentence for a figure that must stand alone."""
+        return (
+            f"{'Outcome' if self.target.column else self.target.high}: {self.cut_off(threshold)}."
         )
 
     def fitted(self, threshold: str) -> dict[str, Any]:
@@ -96,15 +102,17 @@ class TmbResults:
     @property
     def lead(self) -> str:
         """The model that gets the tables of a single model: the primary one, if it was fitted."""
-        preferred = [self.question.model, *nearest_first(self.models), *self.models]
-        return next(name for name in preferred if name in self.models)
+        return self.featured[0]
 
     @property
-    def lead_and_baseline(self) -> list[str]:
+    def featured(self) -> list[str]:
         """The lead model and, if it was fitted, the baseline."""
-        return [
-            n for n in dict.fromkeys([self.lead, self.question.baseline]) if n and n in self.models
-        ]
+        return self.question.featured(self.models)
+
+    @property
+    def definition(self) -> str:
+        """What a positive case is at this threshold."""
+        return self.study.definition(self.threshold)
 
     @property
     def headline(self) -> str | None:

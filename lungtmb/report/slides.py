@@ -75,7 +75,13 @@ def slide_maps(results: Results) -> Iterator[Block]:
         "predicted classes. All but the tissue is blanked. Each 8 µm patch has the colour of its "
         "most probable class."
     )
-    yield Picture("slide_maps", "Slide maps (the paper's Figure 2)", caption, figure, format="png")
+    yield Picture(
+        "slide_maps",
+        "Slides and their predicted tissue patterns",
+        f"{caption} As the paper's Figure 2.",
+        figure,
+        format="png",
+    )
 
 
 def region_panels(results: Results) -> Iterator[Block]:
@@ -110,7 +116,11 @@ def region_panels(results: Results) -> Iterator[Block]:
         "raters' consensus, and the model. Disputed or unlabelled patches are black in both."
     )
     yield Picture(
-        "regions", "Annotated regions (the paper's Figure 3)", caption, figure, format="png"
+        "regions",
+        "Annotated regions and their predicted patterns",
+        f"{caption} As the paper's Figure 3.",
+        figure,
+        format="png",
     )
 
 

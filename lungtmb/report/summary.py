@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lungtmb.evaluation.question import CLINICAL_MODEL, PlannedTest
+from lungtmb.evaluation.tmb import CHANCE_AUC
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
@@ -13,9 +14,11 @@ from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
     Row,
+    auc_estimate,
     cause,
     counted,
     estimate,
+    estimate_of_test,
     inputs_in_words,
     p_value,
 )
@@ -85,11 +88,10 @@ def _obstacle(metrics: Row, target: NamedTarget, test: PlannedTest) -> str | Non
         if reason := metrics.get(model, absent).get("not_run"):
             return f"was not run, as it needs the model {target.model_label(model)}: {reason}"
     result = _result(metrics, test)
-    measured = result["auc_difference" if test.baseline else "auc"]
     if not result["cases"]:
         return "could not be computed: it has no case"
-    if result["p"] is None or measured["ci_low"] is None:
-        return f"could not be computed: {cause(measured['reason'])}"
+    if result["test_interval"]["ci_low"] is None:
+        return f"could not be computed: {cause(result['test_interval']['reason'])}"
     return None
 
 
@@ -97,12 +99,12 @@ def _evidence(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
     result, cases = _result(metrics, test), _cases(_result(metrics, test), target)
     p = f"{'one' if test.sides == 1 else 'two'}-sided p = {p_value(result['p'], '')}"
     if not test.baseline:
-        return f"On {cases}, the AUC was {estimate(result['auc'])}, {p}."
+        return (
+            f"On {cases}, the AUC was {estimate_of_test(result['test_interval'], CHANCE_AUC)}, {p}."
+        )
     own = {name: metrics[name][test.subset] for name in (test.model, test.baseline)}
-    aucs = {n: f"{estimate(own[n]['auc'])} for {target.model_in_prose(n)}" for n in own}
-    gain = estimate(result["auc_difference"])
-    if result["p"] < ALPHA and test.sides == 1 and result["auc_difference"]["ci_low"] <= 0:
-        p += ". The two-sided interval still includes no gain"
+    aucs = {n: f"{auc_estimate(own[n]['auc'])} for {target.model_in_prose(n)}" for n in own}
+    gain = estimate_of_test(result["test_interval"])
     if all(each["cases"] == result["cases"] for each in own.values()):
         return (
             f"On {cases}, the AUC was {' and '.join(aucs.values())}: a difference of {gain}, {p}."
@@ -122,7 +124,7 @@ def _test_auc(tmb: TmbResults, model: str) -> str:
     result = tmb.metrics[model]["test"]
     fewer = result["cases"] != tmb.metrics["cases"]["test"]["compared"]
     among = f" on {result['cases']} of them" if fewer else ""
-    return f"{tmb.target.model_label(model)} {estimate(result['auc'])}{among}"
+    return f"{tmb.target.model_label(model)} {auc_estimate(result['auc'])}{among}"
 
 
 def _held_out_findings(tmb: TmbResults) -> Iterator[str]:
@@ -158,13 +160,14 @@ def _headline_finding(tmb: TmbResults) -> str:
     text = (
         f"For a new case with every input, lungtmb predict will use {target.model_in_prose(model)}"
         f"{'' if model == tmb.question.model else ', and not the primary model'}. It ranked first "
-        f"in development, with an AUC of {estimate(development['auc'])}."
+        f"in development, with an AUC of {auc_estimate(development['auc'])}."
     )
     if not test["cases"]:
         return text
     return (
-        f"{text} On {_cases(test, target)}, its AUC was {estimate(test['auc'])}, its sensitivity "
-        f"{estimate(test['sensitivity'])} and its specificity {estimate(test['specificity'])}."
+        f"{text} On {_cases(test, target)}, its AUC was {auc_estimate(test['auc'])}, its "
+        f"sensitivity {estimate(test['sensitivity'])} and its specificity "
+        f"{estimate(test['specificity'])}."
     )
 
 
@@ -177,12 +180,12 @@ def _terms(tmb: TmbResults) -> str:
     uses = "".join(
         f"{target.model_label(model)} uses {inputs_in_words(saved['regression']['inputs'])}. "
         for model, saved in tmb.models.items()
-        if model in (*tmb.lead_and_baseline, tmb.headline) and model != CLINICAL_MODEL
+        if model in (*tmb.featured, tmb.headline) and model != CLINICAL_MODEL
     )
     return (
         f"{high} means {meaning}. {uses}The AUC is the chance that a case that is {high} scores "
         f"above one that is {low}: 0.5 is a coin toss, and 1 is perfect. Brackets hold 95% "
-        "intervals."
+        "intervals, but a one-sided test has the 90% interval that agrees with its p."
     )
 
 

@@ -62,11 +62,17 @@ def titration(results: Results) -> Iterator[Block]:
         figure, (axes,) = panels(1, 1, 2.8, 6)
         by_name = values.dropna(subset="value").groupby("subset")
         for offset, (subset, rows) in enumerate(by_name, start=-1):
-            points_with_intervals(axes, 100 * rows.share + offset, rows, subset, target)
+            label = f"{target.label(subset)}, n = {rows.cases.max()}"
+            points_with_intervals(axes, 100 * rows.share + offset, rows, subset, label)
         axes.axhline(0.5, linestyle=":", color=GREY, linewidth=0.8)
         axes.set(xlabel="Training cases used (%)", ylabel="AUC")
         figure.legend(loc="outside lower center", ncols=3)
-        yield Picture("titration", title, "Points are set slightly apart.", figure)
+        subtitle = "Bars are 95% intervals."
+        if not results.stage.why_not_run("stage_two"):
+            subtitle = f"{results.definition('primary')} {subtitle}"
+        yield Picture(
+            "titration", title, "Points are set slightly apart.", figure, subtitle=subtitle
+        )
     shown = by_subset(
         target,
         values,

@@ -3,23 +3,88 @@
 from collections.abc import Iterator
 from functools import partial
 
+import pandas as pd
+
+from lungtmb.evaluation.estimates import TOO_FEW
+from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture, Table
-from lungtmb.report.charts import points_with_intervals, unit_squares
+from lungtmb.report.charts import (
+    GREY,
+    INK,
+    legend_below,
+    panels,
+    points_with_intervals,
+    unit_squares,
+)
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
     Row,
+    auc_and_cases,
     by_subset,
+    estimate,
     estimate_and_cases,
     number,
     prefixed_estimate,
 )
 
 MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}
+IDEAL = {"intercept": 0, "slope": 1}
+FEATURED_COLORS = ["#0072B2", "#E69F00"]  # the primary model, and its baseline
 
 
 def calibration(tmb: TmbResults) -> Iterator[Block]:
-    """The table of average precision and Brier score, and the lead model's calibration curves."""
+    """The featured models' calibration curves, and the table of every intercept and slope."""
+    target, lines = tmb.target, tmb.table("calibration_line")
+    if "test" in tmb.subsets:
+        yield _calibration_curves(tmb, lines)
+    yield Table(
+        f"calibration_line_{tmb.threshold}",
+        "Calibration intercept and slope",
+        "The intercept is 0 if the probabilities are right on average, and above 0 if they are too "
+        "low. The slope is 1 if they spread rightly, and below 1 if they are too extreme.",
+        by_subset(
+            target,
+            lines,
+            lambda row: {"Model": target.model_label(row["model"]), "Measure": row["measure"]},
+            lambda row: estimate_and_cases(row, null=IDEAL[row["measure"]]),
+        ),
+        lines,
+    )
+
+
+def decision_curves(tmb: TmbResults) -> Iterator[Block]:
+    """The figure of the featured models' net benefit, beside testing everyone and no one."""
+    target, values = tmb.target, tmb.table("decision_curves")
+    shown = tmb.held_out(values)
+    if shown.empty:
+        raise NotRun(f"{target.label('test')} has {TOO_FEW}")
+    figure, plots = panels(shown.subset.nunique(), 2, 3.6)
+    for axes, (subset, rows) in zip(plots, shown.groupby("subset"), strict=True):
+        for model, color in zip(tmb.featured, FEATURED_COLORS, strict=False):
+            curve = rows[rows.model == model]
+            axes.plot(curve.cut, curve.value, color=color, label=target.model_label(model))
+            axes.fill_between(curve.cut, curve.ci_low, curve.ci_high, color=color, alpha=0.13, lw=0)
+        axes.plot(curve.cut, curve.testing_everyone, "--", color=GREY, label="Test everyone")
+        axes.axhline(0, linestyle=":", color=INK, linewidth=0.8, label="Test no one")
+        top = 1.1 * max(rows.ci_high.max(), rows.testing_everyone.max(), 0.05)
+        axes.set(xlim=(0, rows.cut.max()), ylim=(-top / 4, top), ylabel="Net benefit")
+        axes.set(title=f"{target.label(subset)}, n = {rows.cases.iloc[0]}")
+        axes.set(xlabel=f"Probability of {target.high} at which a patient is tested")
+    figure.legend(*axes.get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    caption = (
+        f"Net benefit is the share of patients who are tested and {target.high}, less the share "
+        "tested in vain, weighted by the odds of the probability. A model helps where its curve "
+        "is above both plain strategies."
+    )
+    title = f"Decision curves for choosing whom to {'test' if target.column else 'sequence'}"
+    subtitle = f"{tmb.definition} Bands are 95% intervals at each probability."
+    name = f"decision_curves_{tmb.threshold}"
+    yield Picture(name, title, caption, figure, values, subtitle=subtitle)
+
+
+def precision_and_brier(tmb: TmbResults) -> Iterator[Block]:
+    """The table of average precision and Brier score."""
     target = tmb.target
     scores = tmb.table("scores")
     yield Table(
@@ -38,17 +103,6 @@ def calibration(tmb: TmbResults) -> Iterator[Block]:
         ),
         scores,
     )
-    bins = tmb.held_out(tmb.table("calibration"))
-    share = f"Share {target.high}"
-    figure, (axes,) = unit_squares([target.model_label(tmb.lead)], "Predicted probability", share)
-    for subset, rows in bins[bins.model == tmb.lead].groupby("subset"):
-        points_with_intervals(axes, rows.predicted, rows, subset, target)
-    axes.legend(loc="upper left")
-    caption = (
-        "Bins hold about equally many cases. A calibrated model follows the diagonal. "
-        "The CSV file has every model."
-    )
-    yield Picture(f"calibration_{tmb.threshold}", "Calibration curves", caption, figure, bins)
 
 
 def triage(tmb: TmbResults) -> Iterator[Block]:
@@ -82,7 +136,7 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
         "AUC of the site alone",
         f"Each case is scored by its site's share of {target.high} cases in training. This is "
         "what a model could gain merely by recognising the hospital.",
-        by_subset(target, sites, lambda row: {"Score": "Site"}, estimate_and_cases),
+        by_subset(target, sites, lambda row: {"Score": "Site"}, auc_and_cases),
         sites,
     )
     values = tmb.table("subgroups")
@@ -100,9 +154,36 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
     )
 
 
+def _calibration_curves(tmb: TmbResults, lines: pd.DataFrame) -> Picture:
+    target, bins = tmb.target, tmb.held_out(tmb.table("calibration"))
+    titles = [target.model_label(model) for model in tmb.featured]
+    share = f"Share {target.high}"
+    figure, squares = unit_squares(titles, "Predicted probability", share, legend_lines=4)
+    for axes, model in zip(squares, tmb.featured, strict=True):
+        for subset, rows in bins[bins.model == model].groupby("subset"):
+            line = lines[(lines.model == model) & (lines.subset == subset)].dropna(subset="ci_low")
+            fit = ", ".join(
+                f"{row['measure']} {estimate(row, null=IDEAL[row['measure']])}"
+                for row in line.to_dict("records")
+            )
+            label = f"{target.label(subset)}, n = {rows.cases.sum()}\n{fit}".strip()
+            points_with_intervals(axes, rows.predicted, rows, subset, label)
+        if model in bins.model.to_numpy():
+            legend_below(axes)
+    return Picture(
+        f"calibration_{tmb.threshold}",
+        f"Calibration: predicted against observed {target.high} status",
+        "Bins hold about equally many cases. A calibrated model follows the diagonal. The CSV "
+        "file has every model.",
+        figure,
+        bins,
+        subtitle=f"{tmb.definition} Bars and brackets are 95% intervals.",
+    )
+
+
 def _subgroup(row: Row, target: NamedTarget) -> str:
     high = f", {row['high']:.0f} {target.high}" if row["high"] >= 0 else ""
-    return estimate_and_cases(row) + high
+    return auc_and_cases(row) + high
 
 
 def _score(row: Row) -> str:

@@ -7,6 +7,7 @@ import pandas as pd
 
 from lungtmb.cohort.target import Target
 from lungtmb.evaluation.question import CLINICAL_MODEL
+from lungtmb.evaluation.tmb import CHANCE_AUC
 from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.stats.estimate import ALPHA
 from lungtmb.tmb.blocks import Feature, Kind
@@ -14,6 +15,7 @@ from lungtmb.tmb.settings import WITH_CLINICAL
 
 Row = Mapping[str, Any]
 UNDEFINED = "n/a"
+MOST_DIGITS = 8  # anything finer is the rounding error of the arithmetic
 NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
 MODEL_NAMES = {
     "clinical": "Clinical",
@@ -109,12 +111,19 @@ def number(value: float, digits: int = 2) -> str:
     return f"{value:z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 
 
-def interval(low: float, high: float, digits: int = 2) -> str:
-    """An interval, such as "[0.53, 0.72]"."""
-    return f"[{number(low, digits)}, {number(high, digits)}]"
+def interval(low: float, high: float, digits: int = 2, null: float = 0) -> str:
+    """An interval, such as "[0.53, 0.72]". No end is rounded to `null`, the value of no effect."""
+    return f"[{', '.join(number(end, bound_digits(end, digits, null)) for end in (low, high))}]"
 
 
-def estimate(row: Row, digits: int = 2) -> str:
+def bound_digits(bound: float, digits: int, null: float = 0) -> int:
+    """The digits, or as many more as it takes to tell an interval's end from `null`."""
+    while round(bound, digits) == null != round(bound, MOST_DIGITS):
+        digits += 1
+    return digits
+
+
+def estimate(row: Row, digits: int = 2, null: float = 0) -> str:
     """A value with its interval or the reason why it has none, from an `Estimate`'s fields."""
     if pd.isna(row.get("value")):
         return undefined(row["reason"])
@@ -125,18 +134,34 @@ def estimate(row: Row, digits: int = 2) -> str:
         return f"{value} (no interval: {NO_SPREAD})"
     # Draws belong to the bootstrap, so over slides they are counted beside its interval.
     remark = _dropped_draws(row) if pd.isna(row.get("percentile_low")) else ""
-    return f"{value} {interval(row['ci_low'], row['ci_high'], digits)}{remark}"
+    return f"{value} {interval(row['ci_low'], row['ci_high'], digits, null)}{remark}"
 
 
-def estimate_and_cases(row: Row, digits: int = 2) -> str:
+def auc_estimate(row: Row) -> str:
+    """An AUC as `estimate` words it, with no end of its interval rounded to chance."""
+    return estimate(row, null=CHANCE_AUC)
+
+
+def auc_and_cases(row: Row) -> str:
+    """A table's cell: an AUC, above the number of `cases` that it was measured on."""
+    return estimate_and_cases(row, null=CHANCE_AUC)
+
+
+def estimate_and_cases(row: Row, digits: int = 2, null: float = 0) -> str:
     """A table's cell: the estimate, above the number of `cases` that it was measured on."""
-    return f"{estimate(row, digits)}\n{counted(row['cases'], 'case')}"
+    return f"{estimate(row, digits, null)}\n{counted(row['cases'], 'case')}"
 
 
-def prefixed_estimate(row: Row, name: str, reason: str) -> str:
+def estimate_of_test(row: Row, null: float = 0) -> str:
+    """A `test_interval`, with its level unless that is 95%: "0.08 [90%: 0.01, 0.15]"."""
+    text = estimate(row, null=null)
+    return text if row["level"] == 1 - ALPHA else text.replace("[", f"[{row['level']:.0%}: ", 1)
+
+
+def prefixed_estimate(row: Row, name: str, reason: str, null: float = 0) -> str:
     """As `estimate`, from the columns `<name>`, `<name>_low` and `<name>_high`."""
     ends = {"ci_low": row.get(f"{name}_low"), "ci_high": row.get(f"{name}_high")}
-    return estimate({"value": row.get(name), "reason": reason, **ends})
+    return estimate({"value": row.get(name), "reason": reason, **ends}, null=null)
 
 
 def percentile_interval(row: Row, digits: int = 2) -> str:

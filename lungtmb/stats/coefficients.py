@@ -1,12 +1,14 @@
 """Intervals and p-values for the coefficients of a penalised logistic regression."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.special import expit
 
 from lungtmb.stats.arrays import Bools, Floats
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import batch_sizes, bootstrap_weights, percentile_estimate
-from lungtmb.stats.significance import monte_carlo_p
+from lungtmb.stats.significance import inverted_test, monte_carlo_p
 
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
@@ -22,9 +24,10 @@ def coefficient_inference(
 ) -> list[tuple[Estimate, float]]:
     """An estimate and a two-sided p for each row of `contrasts`, a weighting of the coefficients.
 
-    Intervals come from refitting on bootstrap samples of cases. For p, labels are drawn from the
-    fitted model: it is the chance of a refit straying from the refits' mean by as many standard
-    errors as the estimate lies from zero.
+    Labels are drawn from the fitted model. p is the chance of a refit straying from the refits'
+    mean by as many standard errors as the estimate lies from zero, and the interval is as wide as
+    95% of those strays, so the two agree. The paper's interval, from refitting on bootstrap
+    samples of cases, is beside it.
     """
     cases, observed, evenly = len(labels), labels[None].astype(float), np.ones(1)
     x, penalty = _with_intercept(features, inverse_penalty)
@@ -46,13 +49,17 @@ def coefficient_inference(
 
     strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T) / standard_errors(simulated)
     values, errors = contrasts @ fitted[0], standard_errors(fitted)[0]
-    return [
-        (
-            percentile_estimate(float(values[i]), resampled @ contrast),
-            monte_carlo_p(strays[:, i], abs(values[i]) / errors[i]),
+    results = []
+    for contrast, value, error, null in zip(contrasts, values, errors, strays.T, strict=True):
+        papers = percentile_estimate(float(value), resampled @ contrast)
+        estimate = replace(
+            inverted_test(float(value), error, null),
+            percentile_low=papers.ci_low,
+            percentile_high=papers.ci_high,
+            degenerate_draws=papers.degenerate_draws,
         )
-        for i, contrast in enumerate(contrasts)
-    ]
+        results.append((estimate, monte_carlo_p(null, abs(value) / error)))
+    return results
 
 
 def refit(features: Floats, outcomes: Floats, weights: Floats, inverse_penalty: float) -> Floats:

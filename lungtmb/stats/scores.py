@@ -1,16 +1,38 @@
-"""Measures of a model's case scores besides the AUC: calibration, precision and operating points.
+"""Measures of a model's case scores besides the AUC: calibration, usefulness and operating points.
 
 A case is called positive when its score is at or above the cut.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.stats import binomtest
+from scipy.optimize import brentq
+from scipy.special import expit, logit, ndtri
+from scipy.stats import binomtest, zscore
+from sklearn.linear_model import LogisticRegression
 
-from lungtmb.stats.arrays import Floats, as_binary, as_labelled_scores, check_lengths
+from lungtmb.stats.arrays import (
+    Bools,
+    Floats,
+    Numbers,
+    as_binary,
+    as_labelled_scores,
+    as_numbers,
+    check_lengths,
+)
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.resampling import Statistic, ratio, with_interval
+from lungtmb.stats.resampling import (
+    TAIL,
+    Statistic,
+    bootstrap_weights,
+    percentile_estimate,
+    ratio,
+    with_interval,
+)
 from lungtmb.stats.roc import NEEDS_BOTH_CLASSES
+
+MAX_LOG_ODDS = 30  # stands for a probability of exactly 0 or 1
 
 
 def balanced_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -87,11 +109,107 @@ def brier_score(
     labels: ArrayLike, probabilities: ArrayLike, draws: int = 1000, seed: int = 0
 ) -> Estimate:
     """The mean squared difference between probability and label."""
-    positive, probabilities = as_labelled_scores(labels, probabilities)
-    if ((probabilities < 0) | (probabilities > 1)).any():
-        raise ValueError("probabilities must lie between 0 and 1")
-    errors = (probabilities.astype(float) - positive) ** 2
+    positive, probabilities = _labelled_probabilities(labels, probabilities)
+    errors = (probabilities - positive) ** 2
     mean = Statistic(
         lambda weights: ratio(weights @ errors, weights.sum(axis=1)), len(errors), len(errors)
     )
     return with_interval(mean, draws, seed, "needs cases")
+
+
+def calibration_intercept(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
+    """What must be added to every case's log odds to match the share of positives. 0 is ideal.
+
+    This is calibration in the large, with the slope held at 1. The interval is Wald's.
+    """
+    positive, log_odds = _labelled_log_odds(labels, probabilities)
+    if positive.all() or not positive.any():
+        return Estimate.undefined(NEEDS_BOTH_CLASSES)
+    reach = 2 * MAX_LOG_ODDS
+    shift = brentq(lambda added: expit(log_odds + added).sum() - positive.sum(), -reach, reach)
+    chances = expit(log_odds + shift)
+    return _wald(shift, information=chances @ (1 - chances))
+
+
+def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
+    """The coefficient of the log odds in a logistic regression of the labels. 1 is ideal.
+
+    Below 1, the probabilities are too extreme. The interval is Wald's.
+    """
+    positive, log_odds = _labelled_log_odds(labels, probabilities)
+    if positive.all() or not positive.any():
+        return Estimate.undefined(NEEDS_BOTH_CLASSES)
+    if np.ptp(log_odds) < 1e-9:
+        return Estimate.undefined("every case has the same probability")
+    high, low = log_odds[positive], log_odds[~positive]
+    if high.min() >= low.max() or low.min() >= high.max():
+        return Estimate.undefined("the classes do not overlap, so the slope is unbounded")
+    standardised = zscore(log_odds)[:, None]
+    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
+    variances = model.fit(standardised, positive).predict_proba(standardised).prod(axis=1)
+    information = variances @ (log_odds - np.average(log_odds, weights=variances)) ** 2
+    return _wald(model.coef_.item() / log_odds.std(), information)
+
+
+def net_benefits(
+    labels: ArrayLike, probabilities: ArrayLike, cuts: ArrayLike, draws: int = 1000, seed: int = 0
+) -> list[Estimate]:
+    """A decision curve: at each cut, true positives less weighted false positives, for each case.
+
+    A false positive weighs the odds of the cut, as Vickers and Elkin (2006) define it.
+    """
+    positive, probabilities = _labelled_probabilities(labels, probabilities)
+    cuts = as_numbers(cuts, "cuts")
+    if ((cuts < 0) | (cuts >= 1)).any():
+        raise ValueError("cuts must be at least 0 and below 1")
+    if not len(positive):
+        return [Estimate.undefined("needs cases")] * len(cuts)
+    gains = (probabilities[:, None] >= cuts) * np.where(positive[:, None], 1, -cuts / (1 - cuts))
+    drawn = np.vstack([each @ gains for each in bootstrap_weights(len(gains), draws, seed)])
+    return list(map(percentile_estimate, gains.mean(axis=0).tolist(), drawn.T / len(gains)))
+
+
+def rank_correlation(
+    first: ArrayLike, second: ArrayLike, draws: int = 1000, seed: int = 0
+) -> Estimate:
+    """Spearman's correlation of two values of each case. Ties share their mean rank."""
+    first, second = as_numbers(first, "first"), as_numbers(second, "second")
+    check_lengths(first=first, second=second)
+    rankers = _ranker(first), _ranker(second)
+
+    def evaluate(weights: Floats) -> Floats:
+        x, y = (centred_ranks(weights) for centred_ranks in rankers)
+        spreads = (weights * x**2).sum(axis=1) * (weights * y**2).sum(axis=1)
+        return ratio((weights * x * y).sum(axis=1), np.sqrt(spreads))
+
+    correlation = Statistic(evaluate, len(first), len(first), lowest=-1)
+    return with_interval(correlation, draws, seed, "needs cases that differ in both values")
+
+
+def _ranker(values: Numbers) -> Callable[[Floats], Floats]:
+    """A function from weights on cases to their ranks among the drawn cases, less the mean."""
+    order = np.argsort(values)
+    below, below_or_tied = (values[order].searchsorted(values, side) for side in ("left", "right"))
+
+    def centred_ranks(weights: Floats) -> Floats:
+        running = np.insert(weights[:, order].cumsum(axis=1), 0, 0, axis=1)
+        return np.asarray(running[:, below] + running[:, below_or_tied] - running[:, -1:]) / 2
+
+    return centred_ranks
+
+
+def _labelled_probabilities(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools, Floats]:
+    positive, probabilities = as_labelled_scores(labels, probabilities)
+    if ((probabilities < 0) | (probabilities > 1)).any():
+        raise ValueError("probabilities must lie between 0 and 1")
+    return positive, probabilities.astype(float)
+
+
+def _labelled_log_odds(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools, Floats]:
+    positive, probabilities = _labelled_probabilities(labels, probabilities)
+    return positive, logit(probabilities).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+
+
+def _wald(value: float, information: float) -> Estimate:
+    margin = float(ndtri(1 - TAIL) / np.sqrt(information))
+    return Estimate(float(value), float(value) - margin, float(value) + margin)

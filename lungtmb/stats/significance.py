@@ -1,45 +1,69 @@
-"""Permutation tests of AUCs, and the correction for making many tests."""
+"""Permutation tests of AUCs, the intervals that agree with them, and Holm's correction."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from math import inf, sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from lungtmb.stats.arrays import Bools, Floats, Numbers, as_labelled_scores, as_numbers
-from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.estimate import ALPHA, Estimate
 from lungtmb.stats.resampling import batch_sizes, count_by_row, with_interval
 from lungtmb.stats.roc import NEEDS_BOTH_CLASSES, auc_over_cases
 
 TIE_TOLERANCE = 1e-9
+TOO_FEW_DRAWS = "no interval: too few draws for a test to reject anything"
 
 
 @dataclass(frozen=True)
 class PairedTest:
     """The AUC gained over a baseline (`difference`), with a one-sided `p` for a gain.
 
+    `difference` has the bootstrap's interval. Each p has an interval of its own, from the same
+    swaps, which lies clear of zero just when that p is below 0.05: at 90% for the one-sided test.
     Both p-values are None with under two cases of either class; `difference.reason` says so.
     """
 
     difference: Estimate
     p: float | None
     p_two_sided: float | None
+    interval: Estimate
+    interval_two_sided: Estimate
 
 
 def auc_permutation_p(
     labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0
 ) -> float | None:
     """One-sided p that the AUC exceeds chance. None without both classes."""
+    return auc_permutation_test(labels, scores, draws, seed)[1]
+
+
+def auc_permutation_test(
+    labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0
+) -> tuple[Estimate, float | None]:
+    """The AUC with a 90% interval, and the one-sided p that it exceeds chance.
+
+    The interval lies above 0.5 just when p is below 0.05. It holds each AUC that the observed one
+    is within the test's margin of, where the margin narrows towards 0 and 1 as in Wilson's.
+    """
     positive, scores = as_labelled_scores(labels, scores)
     if positive.all() or not positive.any():
-        return None
-    ranks = _doubled_ranks(scores)
-    rng = np.random.default_rng(seed)
+        return Estimate.undefined(NEEDS_BOTH_CLASSES), None
+    ranks, rng = _doubled_ranks(scores), np.random.default_rng(seed)
     rank_sums = [
         rng.permuted(np.tile(ranks, (size, 1)), axis=1) @ positive
         for size in batch_sizes(draws, len(ranks))
     ]
-    return monte_carlo_p(np.concatenate(rank_sums), ranks[positive].sum())
+    positives, negatives = int(positive.sum()), int((~positive).sum())
+    aucs = (np.hstack([ranks @ positive, *rank_sums]) - positives**2) / (2 * positives * negatives)
+    value, null = float(aucs[0]), aucs[1:]
+    p, k = monte_carlo_p(null, value), 4 * (critical_value(null) - 0.5) ** 2
+    if np.isinf(k):
+        return Estimate(value, reason=TOO_FEW_DRAWS), p
+    reach = sqrt(k**2 + 4 * k * value * (1 - value))
+    low, high = ((2 * value + k + side * reach) / (2 + 2 * k) for side in (-1, 1))
+    return Estimate(value, min(max(low, 0), value), max(min(high, 1), value)), p
 
 
 def paired_auc_test(
@@ -58,18 +82,21 @@ def paired_auc_test(
     )
     difference = with_interval(gain, draws, seed, NEEDS_BOTH_CLASSES)
     if gain.support < 2:
-        return PairedTest(difference, None, None)
+        return PairedTest(difference, None, None, difference, difference)
 
     first, second = _doubled_ranks(scores), _doubled_ranks(baseline_scores)
-    observed = _studentised_difference(positive, first[None], second[None])[0]
+    (observed,), (error,) = _studentised_difference(positive, first[None], second[None])
     rng = np.random.default_rng(seed)
     batches = []
     for size in batch_sizes(draws, len(positive)):
         swap = rng.integers(2, size=(size, len(positive))) * (second - first)
-        batches.append(_studentised_difference(positive, first + swap, second - swap))
+        batches.append(_studentised_difference(positive, first + swap, second - swap)[0])
     null = np.concatenate(batches)
     return PairedTest(
-        difference, monte_carlo_p(null, observed), monte_carlo_p(abs(null), abs(observed))
+        difference,
+        monte_carlo_p(null, observed),
+        monte_carlo_p(abs(null), abs(observed)),
+        *(inverted_test(gain.value(), error, each, limit=1) for each in (null, abs(null))),
     )
 
 
@@ -92,8 +119,27 @@ def monte_carlo_p(null: Numbers, observed: float) -> float:
     return (1 + int(np.count_nonzero(null >= observed - TIE_TOLERANCE))) / (1 + len(null))
 
 
-def _studentised_difference(positive: Bools, first: Numbers, second: Numbers) -> Floats:
-    """DeLong's z for each row of two draws x cases arrays of whole-number ranks."""
+def critical_value(null: Numbers) -> float:
+    """What a statistic must exceed for its `monte_carlo_p` to be below 0.05."""
+    allowed = np.count_nonzero(np.arange(1, len(null) + 1) / (1 + len(null)) < ALPHA)
+    return float(np.sort(null)[-allowed]) + TIE_TOLERANCE if allowed else inf
+
+
+def inverted_test(value: float, error: float, null: Numbers, limit: float = inf) -> Estimate:
+    """`value` with the interval of a test of `value / error`, whose draws are `null`.
+
+    Absolute draws give a 95% interval, and signed ones a 90% one. It stays within `limit` of zero.
+    """
+    margin = critical_value(null) * float(error)
+    if np.isinf(margin):
+        return Estimate(value, reason=TOO_FEW_DRAWS)
+    return Estimate(value, max(value - margin, -limit), min(value + margin, limit))
+
+
+def _studentised_difference(
+    positive: Bools, first: Numbers, second: Numbers
+) -> tuple[Floats, Floats]:
+    """DeLong's z and standard error for each row of two draws x cases arrays of whole ranks."""
     among_negatives, among_positives = (
         _placements(first[:, side], first[:, ~side])
         - _placements(second[:, side], second[:, ~side])
@@ -103,8 +149,8 @@ def _studentised_difference(positive: Bools, first: Numbers, second: Numbers) ->
         part.var(axis=1, ddof=1) / part.shape[1] for part in (among_negatives, among_positives)
     )
     # The floor makes z zero for identical models, and huge for a gain that every case shares.
-    z: Floats = among_negatives.mean(axis=1) / np.sqrt(np.maximum(variance, 1e-20))
-    return z
+    error = np.sqrt(np.maximum(variance, 1e-20))
+    return among_negatives.mean(axis=1) / error, error
 
 
 def _placements(ranks: Numbers, rivals: Numbers) -> Floats:
