@@ -14,6 +14,7 @@ from rich.text import Text
 from lungtmb.comparison.result import Comparison, Note, Row, Side, Verdict
 from lungtmb.comparison.staleness import ABSENT
 from lungtmb.report.quoting import code, markdown_table, printable
+from lungtmb.report.wording import bound_digits
 
 STYLES = {Verdict.BETTER: "bold green", Verdict.WORSE: "bold red"}
 TRAINING_MARK = "†"
@@ -165,7 +166,8 @@ def _headings(comparison: Comparison) -> list[str]:
 def _figures(row: Row) -> list[str]:
     """The row's text under each of `_headings`."""
     gain = row.difference
-    interval = "" if gain.ci_low is None else f"{gain.ci_low:+.3f} to {gain.ci_high:+.3f}"
+    ends = [end for end in (gain.ci_low, gain.ci_high) if end is not None]
+    interval = " to ".join(f"{end:+.{bound_digits(end, 3)}f}" for end in ends)
     verdict = f"{row.verdict}: {gain.reason}" if gain.reason else str(row.verdict)
     return [
         str(row.cases),
