@@ -11,6 +11,7 @@ from pathlib import Path
 from studies import new_study, reproduce
 
 from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.frames import read_frame
 from lungtmb.study.profiles import set_params
 
 TABLES = ["cbioportal_download.tsv", "biotab_patient.txt"]
@@ -31,7 +32,16 @@ def summary(study: Path, models: list[str]) -> dict[str, object]:
     metrics, nested = everything["primary"], everything["nested"]["primary"]
     aucs = {m: {subset: each["auc"] for subset, each in metrics[m].items()} for m in models}
     paired = metrics["paired_tests"].get("with_patterns_vs_clinical")
-    return {"cases": metrics["cases"], "auc": aucs, "paired": paired, "nested": nested}
+    lines = read_frame(study / "data/analyze_tmb/calibration_line.csv")
+    lines = lines.query("threshold == 'primary' and subset == 'test'")
+    return {
+        "cases": metrics["cases"],
+        "auc": aucs,
+        "paired": paired,
+        "nested": nested,
+        "calibration": lines[["model", "measure", "value", "ci_low", "ci_high"]].to_dict("records"),
+        "burden_correlation": {m: metrics[m]["test"]["burden_correlation"] for m in models},
+    }
 
 
 def run_study(study: Path, tables: Path) -> dict[str, object]:
