@@ -224,7 +224,7 @@ def coefficient_results(rng):
     for inverse_penalty in INVERSE_PENALTIES:
         contrasts, seed = np.array(list(TERMS.values())), rng.integers(2**31)
         results = coefficient_inference(features, labels, inverse_penalty, contrasts, REFITS, seed)
-        for name, (estimate, p) in zip(TERMS, results, strict=True):
+        for name, (estimate, p, *_) in zip(TERMS, results, strict=True):
             yield name, inverse_penalty, estimate, p
 
 

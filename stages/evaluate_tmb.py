@@ -18,8 +18,9 @@ def evaluate_tmb(stage: Stage) -> None:
     fitted = read_json(stage_two / "models.json")
     question = settle(stage.settings("question", QuestionSettings), fitted)
     column = fitted["primary"]["column"]
-    burdens = read_frame(stage.output_of("features") / "cases.csv").set_index("case_id").burden
-    metrics = tmb_metrics(predictions, fitted, statistics, question, None if column else burdens)
+    cases = read_frame(stage.output_of("features") / "cases.csv").set_index("case_id")
+    burdens = None if column else cases.burden
+    metrics = tmb_metrics(predictions, fitted, statistics, question, burdens)
     pooled = []
     for name, rows in read_frame(stage_two / "nested.csv").groupby("threshold"):
         models = fitted[name]["models"]

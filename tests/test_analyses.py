@@ -57,7 +57,7 @@ def test_with_little_penalty_inference_is_close_to_walds(cases):
     rng = np.random.default_rng(1)
     x = np.column_stack([cases.fraction_solid, rng.normal(size=(len(cases), 2))])
     wald = sm.Logit(cases.high.to_numpy(float), sm.add_constant(x)).fit(disp=False)
-    estimates, ps = zip(
+    estimates, ps, _, _ = zip(
         *coefficient_inference(x, cases.high.to_numpy(), 1e6, np.eye(3), 2000), strict=True
     )
     bounds = np.array([[each.ci_low, each.ci_high] for each in estimates])

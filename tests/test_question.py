@@ -77,7 +77,7 @@ def measure(names, **settings):
     splits = {"tmb_train": ~test, "tmb_test": test, "unseen_sites": np.arange(160) >= 100}
     rows = pd.DataFrame(scores | splits).assign(threshold="primary", high=high)
     question = settle(QuestionSettings(**settings), fitted(names))
-    statistics = StatisticsSettings(seed=0, draws=99)
+    statistics = StatisticsSettings(seed=0, draws=300)
     return tmb_metrics(rows, fitted(names), statistics, question)["primary"]
 
 
@@ -95,6 +95,20 @@ def test_roles_sides_and_the_holm_family_follow_the_question():
     expected = multipletests([test["p"] for test in family], method="holm")[1]
     assert len(family) == 6
     assert [test["p_holm"] for test in family] == pytest.approx(expected)
+
+
+def test_every_p_in_the_metrics_has_an_interval_that_agrees_with_it():
+    names = "clinical histology ws_s1 ws_tmb"
+    metrics, verdicts = measure(names), []
+    for null, tests in [
+        (0, metrics["paired_tests"].values()),
+        (0.5, map(metrics.get, names.split())),
+    ]:
+        for test in (each[subset] for each in tests for subset in ("test", "unseen_sites")):
+            for p, interval in [("p", "test_interval"), ("p_holm", "holm_interval")]:
+                if p in test:
+                    verdicts.append((p, test[p] < 0.05, test[interval]["ci_low"] > null))
+    assert set(verdicts) == {(p, each, each) for p in ("p", "p_holm") for each in (True, False)}
 
 
 def test_without_a_baseline_the_primary_test_is_against_chance_and_unadjusted():

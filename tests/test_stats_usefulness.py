@@ -117,15 +117,19 @@ def test_a_rare_level_misleads_the_papers_interval_and_not_ours():
     rare, labels = np.arange(120) < 6, rng.random(120) < 0.75
     features = np.column_stack([(rare - rare.mean()) / rare.std(), rng.normal(size=(120, 6))])
     results = coefficient_inference(features, labels | rare, 1.0, np.eye(7), draws=200)
-    estimate, p = results[0]
+    estimate, p, _, _ = results[0]
     assert p > 0.05 and estimate.ci_low < 0 < estimate.percentile_low
 
 
 def test_a_coefficients_interval_clears_zero_just_when_its_p_is_significant():
     rng, verdicts = np.random.default_rng(0), []
+    lost_to_holm = 0
     for seed in range(12):
         features = rng.normal(size=(60, 4))
         labels = rng.random(60) < expit(features @ [0.6, -0.6, 0.5, 0])
-        results = coefficient_inference(features, labels, 0.1, np.eye(4), 99, seed)
-        verdicts += [(each.ci_low > 0 or each.ci_high < 0, p < 0.05) for each, p in results]
+        results = coefficient_inference(features, labels, 0.1, np.eye(4), 200, seed)
+        for each, p in [pair for row in results for pair in (row[:2], row[2:])]:
+            verdicts.append((each.ci_low > 0 or each.ci_high < 0, p < 0.05))
+        lost_to_holm += sum(row.p < 0.05 < row.p_holm for row in results)
+    assert lost_to_holm
     assert set(verdicts) == {(True, True), (False, False)}

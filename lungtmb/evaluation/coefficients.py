@@ -12,7 +12,6 @@ from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
-from lungtmb.stats.significance import holm
 from lungtmb.tmb.blocks import fraction_column
 from lungtmb.tmb.regression import Design, Matrix, Regression, input_of
 
@@ -65,12 +64,11 @@ def coefficient_rows(
             results = coefficient_inference(
                 features, labels, inverse_penalty, contrasts, **statistics.model_dump()
             )
-            adjusted = holm(p for _, p in results)
             rows += [
                 {"term": term.name, "per": term.per, "inverse_penalty": inverse_penalty}
                 | _with_odds_ratios(estimate)
-                | {"p": p, "p_holm": p_holm}
-                for term, (estimate, p), p_holm in zip(usable, results, adjusted, strict=True)
+                | {"p": p, "p_holm": p_holm, "holm_low": holm.ci_low, "holm_high": holm.ci_high}
+                for term, (estimate, p, holm, p_holm) in zip(usable, results, strict=True)
             ]
         rows += [{"term": name, "per": per, "reason": why} for name, per, _, why in terms if why]
     return rows
@@ -79,7 +77,7 @@ def coefficient_rows(
 def without_inference(rows: list[Row], reason: str) -> list[Row]:
     """The `coefficient_rows` with a reason in place of their intervals and p-values."""
     blank = dict.fromkeys(["ci_low", "ci_high", "odds_ratio_low", "odds_ratio_high", "p", "p_holm"])
-    blank |= dict.fromkeys(["percentile_low", "percentile_high"])
+    blank |= dict.fromkeys(["percentile_low", "percentile_high", "holm_low", "holm_high"])
     return [row | blank | {"reason": reason} if "value" in row else row for row in rows]
 
 

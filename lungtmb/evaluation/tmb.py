@@ -1,6 +1,7 @@
 """The TMB models side by side, on cases that the models compared all scored."""
 
 from collections.abc import Iterable, Mapping
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import pandas as pd
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
 from lungtmb.evaluation.question import EXPLORATORY, Question, QuestionSettings, settle
+from lungtmb.stats.differences import holm_level
 from lungtmb.stats.estimate import ALPHA, Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.scores import rank_correlation, sensitivity_specificity
@@ -41,23 +43,15 @@ def tmb_metrics(
         )
         for name, each in fitted.items()
     }
-    paired = [
-        test
-        for each in metrics.values()
-        for by_subset in each["paired_tests"].values()
-        for test in by_subset.values()
+    unplanned = [
+        (name, model, baseline, subset)
+        for name, each in fitted.items()
+        for model, baseline in [*question.pairs(each["models"]), *product(each["models"], [None])]
+        for subset in TEST_SUBSETS
+        if question.role(name, model, baseline, subset) == EXPLORATORY
     ]
-    against_chance = [
-        result
-        for name, each in metrics.items()
-        for model in fitted[name]["models"]
-        for subset, result in each[model].items()
-        if question.role(name, model, None, subset) == EXPLORATORY
-    ]
-    for family in ([test for test in paired if test["role"] == EXPLORATORY], against_chance):
-        tests = [test for test in family if test["p"] is not None]
-        for test, adjusted in zip(tests, holm(test["p"] for test in tests), strict=True):
-            test["p_holm"] = adjusted
+    for family in ([key for key in unplanned if key[2]], [key for key in unplanned if not key[2]]):
+        _adjust(metrics, family, predictions, fitted, statistics)
     return metrics
 
 
@@ -112,6 +106,40 @@ def ranking_aucs(cases: pd.DataFrame, models: list[str]) -> dict[str, float | No
 def headline_merit(development_auc: float | None, ranking_auc: float | None) -> tuple[bool, float]:
     """What orders the models for `predict`: whether one beats chance, and then its ranking AUC."""
     return (development_auc or 0) > CHANCE_AUC, ranking_auc or development_auc or 0
+
+
+def result_of_test(
+    metrics: Mapping[str, Any], model: str, baseline: str | None, subset: str
+) -> dict[str, Any]:
+    """The part of one threshold's metrics that holds a test's p. No baseline means chance."""
+    tests = metrics["paired_tests"][f"{model}_vs_{baseline}"] if baseline else metrics[model]
+    result: dict[str, Any] = tests[subset]
+    return result
+
+
+def _adjust(
+    metrics: Mapping[str, Any],
+    family: Iterable[tuple[str, str, str | None, str]],
+    predictions: pd.DataFrame,
+    fitted: Mapping[str, Any],
+    statistics: StatisticsSettings,
+) -> None:
+    """Gives each test of a family its p after Holm's adjustment, and the interval that agrees."""
+    results = {key: result_of_test(metrics[key[0]], *key[1:]) for key in family}
+    p_values = {key: result["p"] for key, result in results.items() if result["p"] is not None}
+    level = holm_level(list(p_values.values()))
+    for key, adjusted in zip(p_values, holm(p_values.values()), strict=True):
+        (name, model, baseline, subset), sides = key, results[key].get("sides", 1)
+        needed = [*core_models(fitted[name]["models"]), model, baseline or model]
+        cases = compared_cases(predictions[predictions.threshold == name], needed, subset)
+        settings: dict[str, Any] = statistics.model_dump() | {"alpha": level}
+        if baseline:
+            test = paired_auc_test(cases.high, cases[model], cases[baseline], **settings)
+            interval = test.interval if sides == 1 else test.interval_two_sided
+        else:
+            interval, _ = auc_permutation_test(cases.high, cases[model], **settings)
+        results[key]["p_holm"] = adjusted
+        results[key]["holm_interval"] = _test_interval(interval, cases.high, sides, level)
 
 
 def _at_threshold(
@@ -203,9 +231,11 @@ def _paired(
     }
 
 
-def _test_interval(interval: Estimate, high: pd.Series, sides: int) -> dict[str, Any]:
+def _test_interval(
+    interval: Estimate, high: pd.Series, sides: int, alpha: float = ALPHA
+) -> dict[str, Any]:
     """The interval that agrees with a test. A one-sided test at 5% leaves 5% at each end."""
-    return guarded(interval, high).to_json() | {"level": 1 - 2 * ALPHA / sides}
+    return guarded(interval, high).to_json() | {"level": 1 - 2 * alpha / sides}
 
 
 def _burden_correlation(

@@ -16,6 +16,7 @@ from lungtmb.report.wording import (
     auc_and_cases,
     by_subset,
     estimate,
+    holm_result,
     number,
     p_value,
     prefixed_estimate,
@@ -39,7 +40,7 @@ def coefficients(tmb: TmbResults) -> Iterator[Block]:
         f"coefficients_{tmb.threshold}",
         f"Coefficients of {target.model_label(tmb.lead)} (as in the paper's Table 3)",
         "For one standard deviation of each feature. The penalty shrinks them towards zero. "
-        "Each p is two-sided, and its interval agrees with it before Holm's adjustment.",
+        "Each p is two-sided. Holm's allows for the number of features, as does its own interval.",
         shown,
         values[main],
     )
@@ -127,5 +128,5 @@ def _term_cells(row: Row, target: NamedTarget) -> dict[str, str]:
         "Coefficient": estimate(row),
         "Odds ratio": prefixed_estimate(row, "odds_ratio", row["reason"], null=1),
         "p": p_value(row.get("p"), row["reason"]),
-        "Holm p": p_value(row.get("p_holm"), row["reason"]),
+        "Holm p\nand interval": holm_result(row),
     }

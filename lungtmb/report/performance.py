@@ -24,14 +24,15 @@ from lungtmb.report.wording import (
     counted,
     estimate_and_cases,
     estimate_of_test,
+    holm_result,
     inputs_in_words,
     p_value,
     tabulate,
 )
 
 AGREEMENT = (
-    "Each interval comes from its own test, and clears {null} on the tested side just when the "
-    "unadjusted p is below 0.05."
+    "Each interval comes from its own test, and clears {null} on the tested side just when its "
+    "p is below 0.05."
 )
 
 
@@ -133,7 +134,7 @@ def tests_against_chance(tmb: TmbResults) -> Iterator[Block]:
     """The table of each model's test against chance, with the interval that agrees with it."""
     values = pd.DataFrame(
         {"threshold": tmb.threshold, "model": model, "subset": subset, **result["test_interval"]}
-        | {key: result.get(key) for key in ("cases", "p", "p_holm")}
+        | {"cases": result["cases"], "p": result["p"], **_holm_columns(result)}
         for model in tmb.models
         for subset, result in tmb.metrics[model].items()
         if "test_interval" in result
@@ -187,7 +188,7 @@ def paired_tests(tmb: TmbResults) -> Iterator[Block]:
         yield Table(f"planned_tests_{tmb.threshold}", "Planned tests", caption, shown, planned)
     if len(exploratory):
         shown = tabulate(exploratory, partial(_paired_cells, target=target)).drop(columns="Role")
-        shown["Holm p"] = [p_value(row.p_holm, row.reason) for row in exploratory.itertuples()]
+        shown["Holm p\nand interval"] = list(map(holm_result, exploratory.to_dict("records")))
         both = "" if target.column else " at both thresholds"
         caption = f"Holm's adjustment is over the exploratory tests{both}. "
         caption += AGREEMENT.format(null=0)
@@ -213,7 +214,18 @@ def _model(row: Row, target: NamedTarget) -> dict[str, str]:
 def _auc_and_p(row: Row) -> str:
     text = f"{estimate_of_test(row, CHANCE_AUC)}\n{counted(row['cases'], 'case')}"
     text += f", p = {p_value(row['p'], '')}" if pd.notna(row["p"]) else ""
-    return text + (f", Holm {p_value(row['p_holm'], '')}" if pd.notna(row["p_holm"]) else "")
+    if pd.isna(row["p_holm"]):
+        return text
+    return f"{text}\nHolm p = " + holm_result(row, CHANCE_AUC).replace("\n", " ")
+
+
+def _holm_columns(result: Row) -> Row:
+    ends = result.get("holm_interval", {})
+    return {
+        "p_holm": result.get("p_holm"),
+        "holm_low": ends.get("ci_low"),
+        "holm_high": ends.get("ci_high"),
+    }
 
 
 def _beside_paper(tmb: TmbResults, values: pd.DataFrame, shown: pd.DataFrame) -> pd.DataFrame:
@@ -244,7 +256,7 @@ def _paired_rows(tmb: TmbResults) -> Iterator[Row]:
                 "percentile_low": test["auc_difference"]["ci_low"],
                 "percentile_high": test["auc_difference"]["ci_high"],
                 "p": test["p"],
-                "p_holm": test.get("p_holm"),
+                **_holm_columns(test),
             }
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from lungtmb.evaluation.question import CLINICAL_MODEL, PlannedTest
-from lungtmb.evaluation.tmb import CHANCE_AUC
+from lungtmb.evaluation.tmb import CHANCE_AUC, result_of_test
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
@@ -75,10 +75,7 @@ def _rival(test: PlannedTest, target: NamedTarget) -> str:
 
 
 def _result(metrics: Row, test: PlannedTest) -> Row:
-    """The part of the metrics that holds a test's p."""
-    paired, pair = metrics["paired_tests"], f"{test.model}_vs_{test.baseline}"
-    result: Row = (paired[pair] if test.baseline else metrics[test.model])[test.subset]
-    return result
+    return result_of_test(metrics, test.model, test.baseline, test.subset)
 
 
 def _obstacle(metrics: Row, target: NamedTarget, test: PlannedTest) -> str | None:

@@ -183,6 +183,14 @@ def p_value(p: float | None, reason: str) -> str:
     return f"{p:.3f}" if p >= 0.0005 else f"{p:.1g}"
 
 
+def holm_result(row: Row, null: float = 0) -> str:
+    """A row's `p_holm`, above the interval from `holm_low` to `holm_high` that agrees with it."""
+    p = p_value(row.get("p_holm"), row.get("reason", ""))
+    if pd.isna(row.get("holm_low")):
+        return p
+    return f"{p}\n{interval(row['holm_low'], row['holm_high'], null=null)}"
+
+
 def tabulate(values: pd.DataFrame, cells: Callable[[Row], dict[str, str]]) -> pd.DataFrame:
     """A table of text, with the `cells` of each row of `values`."""
     return pd.DataFrame([cells(row) for row in values.to_dict("records")])

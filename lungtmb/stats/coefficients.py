@@ -1,17 +1,28 @@
 """Intervals and p-values for the coefficients of a penalised logistic regression."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
 from lungtmb.stats.arrays import Bools, Floats
+from lungtmb.stats.differences import holm_level
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import batch_sizes, bootstrap_weights, percentile_estimate
-from lungtmb.stats.significance import inverted_test, monte_carlo_p
+from lungtmb.stats.significance import holm, inverted_test, monte_carlo_p
 
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
+
+
+class Coefficient(NamedTuple):
+    """An estimate with its two-sided p, and both again after Holm's adjustment over the rows."""
+
+    estimate: Estimate
+    p: float
+    holm_estimate: Estimate
+    p_holm: float
 
 
 def coefficient_inference(
@@ -21,8 +32,8 @@ def coefficient_inference(
     contrasts: Floats,
     draws: int = 1000,
     seed: int = 0,
-) -> list[tuple[Estimate, float]]:
-    """An estimate and a two-sided p for each row of `contrasts`, a weighting of the coefficients.
+) -> list[Coefficient]:
+    """The inference for each row of `contrasts`, a weighting of the coefficients.
 
     Labels are drawn from the fitted model. p is the chance of a refit straying from the refits'
     mean by as many standard errors as the estimate lies from zero, and the interval is as wide as
@@ -49,16 +60,18 @@ def coefficient_inference(
 
     strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T) / standard_errors(simulated)
     values, errors = contrasts @ fitted[0], standard_errors(fitted)[0]
-    results = []
-    for contrast, value, error, null in zip(contrasts, values, errors, strays.T, strict=True):
-        papers = percentile_estimate(float(value), resampled @ contrast)
+    p_values = list(map(monte_carlo_p, strays.T, abs(values) / errors))
+    adjusted, level, results = holm(p_values), holm_level(p_values), []
+    for i, contrast in enumerate(contrasts):
+        test = float(values[i]), errors[i], strays[:, i]
+        papers = percentile_estimate(float(values[i]), resampled @ contrast)
         estimate = replace(
-            inverted_test(float(value), error, null),
+            inverted_test(*test),
             percentile_low=papers.ci_low,
             percentile_high=papers.ci_high,
             degenerate_draws=papers.degenerate_draws,
         )
-        results.append((estimate, monte_carlo_p(null, abs(value) / error)))
+        results.append(Coefficient(estimate, p_values[i], inverted_test(*test, level), adjusted[i]))
     return results
 
 

@@ -193,7 +193,7 @@ def _ranker(values: Numbers) -> Callable[[Floats], Floats]:
 
     def centred_ranks(weights: Floats) -> Floats:
         running = np.insert(weights[:, order].cumsum(axis=1), 0, 0, axis=1)
-        return np.asarray(running[:, below] + running[:, below_or_tied] - running[:, -1:]) / 2
+        return np.asarray((running[:, below] + running[:, below_or_tied] - running[:, -1:]) / 2)
 
     return centred_ranks
 

@@ -40,12 +40,12 @@ def auc_permutation_p(
 
 
 def auc_permutation_test(
-    labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0
+    labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0, alpha: float = ALPHA
 ) -> tuple[Estimate, float | None]:
     """The AUC with a 90% interval, and the one-sided p that it exceeds chance.
 
-    The interval lies above 0.5 just when p is below 0.05. It holds each AUC that the observed one
-    is within the test's margin of, where the margin narrows towards 0 and 1 as in Wilson's.
+    The interval lies above 0.5 just when p is below `alpha`. It holds each AUC that the observed
+    one is within the test's margin of, where the margin narrows towards 0 and 1 as in Wilson's.
     """
     positive, scores = as_labelled_scores(labels, scores)
     if positive.all() or not positive.any():
@@ -58,7 +58,7 @@ def auc_permutation_test(
     positives, negatives = int(positive.sum()), int((~positive).sum())
     aucs = (np.hstack([ranks @ positive, *rank_sums]) - positives**2) / (2 * positives * negatives)
     value, null = float(aucs[0]), aucs[1:]
-    p, k = monte_carlo_p(null, value), 4 * (critical_value(null) - 0.5) ** 2
+    p, k = monte_carlo_p(null, value), 4 * (critical_value(null, alpha) - 0.5) ** 2
     if np.isinf(k):
         return Estimate(value, reason=TOO_FEW_DRAWS), p
     reach = sqrt(k**2 + 4 * k * value * (1 - value))
@@ -72,8 +72,12 @@ def paired_auc_test(
     baseline_scores: ArrayLike,
     draws: int = 1000,
     seed: int = 0,
+    alpha: float = ALPHA,
 ) -> PairedTest:
-    """Compares two models on the same cases, by swapping each case's two ranks at random."""
+    """Compares two models on the same cases, by swapping each case's two ranks at random.
+
+    `alpha` is the level of the tests that the intervals agree with.
+    """
     positive, scores = as_labelled_scores(labels, scores)
     _, baseline_scores = as_labelled_scores(labels, baseline_scores)
     model, baseline = auc_over_cases(positive, scores), auc_over_cases(positive, baseline_scores)
@@ -96,7 +100,7 @@ def paired_auc_test(
         difference,
         monte_carlo_p(null, observed),
         monte_carlo_p(abs(null), abs(observed)),
-        *(inverted_test(gain.value(), error, each, limit=1) for each in (null, abs(null))),
+        *(inverted_test(gain.value(), error, each, alpha, limit=1) for each in (null, abs(null))),
     )
 
 
@@ -119,18 +123,20 @@ def monte_carlo_p(null: Numbers, observed: float) -> float:
     return (1 + int(np.count_nonzero(null >= observed - TIE_TOLERANCE))) / (1 + len(null))
 
 
-def critical_value(null: Numbers) -> float:
-    """What a statistic must exceed for its `monte_carlo_p` to be below 0.05."""
-    allowed = np.count_nonzero(np.arange(1, len(null) + 1) / (1 + len(null)) < ALPHA)
+def critical_value(null: Numbers, alpha: float) -> float:
+    """What a statistic must exceed for its `monte_carlo_p` to be below `alpha`."""
+    allowed = np.count_nonzero(np.arange(1, len(null) + 1) / (1 + len(null)) < alpha)
     return float(np.sort(null)[-allowed]) + TIE_TOLERANCE if allowed else inf
 
 
-def inverted_test(value: float, error: float, null: Numbers, limit: float = inf) -> Estimate:
+def inverted_test(
+    value: float, error: float, null: Numbers, alpha: float = ALPHA, limit: float = inf
+) -> Estimate:
     """`value` with the interval of a test of `value / error`, whose draws are `null`.
 
-    Absolute draws give a 95% interval, and signed ones a 90% one. It stays within `limit` of zero.
+    At 0.05, absolute draws give a 95% interval and signed ones a 90% one. It stays within `limit`.
     """
-    margin = critical_value(null) * float(error)
+    margin = critical_value(null, alpha) * float(error)
     if np.isinf(margin):
         return Estimate(value, reason=TOO_FEW_DRAWS)
     return Estimate(value, max(value - margin, -limit), min(value + margin, limit))
