@@ -95,7 +95,8 @@ def test_one_file_adds_it_to_the_metrics_and_the_report_and_moves_no_other_model
     assert after["color"]["test"]["auc"]["value"] is not None
     for model in ("clinical", "lungcnn_tmb", "ws_tmb", "hybrid"):
         for subset in ("development", "test"):  # Holm's correction counts the new models too
-            assert after[model][subset] | {"p_holm": 0} == before[model][subset] | {"p_holm": 0}
+            holm = dict.fromkeys(["p_holm", "holm_interval"])
+            assert after[model][subset] | holm == before[model][subset] | holm
     page = (study / "data/report/report.html").read_text()
     assert ">Tissue colour<" in page
     assert "Tissue colour with clinical" in page
