@@ -16,6 +16,16 @@ stages:
     params: [inputs.source]
     outs: [data/check]
 
+  borrow:
+    desc: Check a colleague's saved model, if one is named, and take its LungCNN-Histo
+    cmd: python -m stages.borrow
+    deps: [data/check,
+      stages/borrow.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
+      lungtmb/models, lungtmb/pipeline, lungtmb/prediction, lungtmb/report, lungtmb/settings.py,
+      lungtmb/slides, lungtmb/tables, lungtmb/tmb]
+    params: [inputs.source, borrow, classes, train_histology.network]
+    outs: [data/borrow]
+
   synthesize:
     desc: Generate the synthetic cohort
     cmd: python -m stages.synthesize
@@ -66,7 +76,7 @@ stages:
   tiles:
     desc: Find tissue and decode it at 1 µm/px
     cmd: python -m stages.tiles
-    deps: [data/split/slides.csv,
+    deps: [data/borrow/status.json, data/split/slides.csv,
       stages/tiles.py, lungtmb/errors.py, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
     params: [inputs.source, tiles]
     outs: [data/tiles]
@@ -76,10 +86,10 @@ stages:
   train_histology:
     desc: Train the replicas of LungCNN-Histo
     cmd: python -m stages.train_histology
-    deps: [data/validate, data/split/histo_train.csv, data/tiles/status.json,
+    deps: [data/borrow, data/validate, data/split/histo_train.csv, data/tiles/status.json,
       stages/train_histology.py, lungtmb/errors.py, lungtmb/learning, lungtmb/models/histology,
       lungtmb/models/interface.py, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
-    params: [inputs.source, classes, tiles, train_histology]
+    params: [inputs.source, borrow, classes, tiles, train_histology]
     outs: [data/train_histology]
 
   calibrate:
@@ -235,7 +245,7 @@ stages:
   search_histology:
     desc: Cross-validate settings of LungCNN-Histo, if any are listed
     cmd: python -m stages.search_histology
-    deps: [data/split/histo_train.csv, data/train_histology/status.json,
+    deps: [data/borrow, data/split/histo_train.csv, data/train_histology/status.json,
       stages/search_histology.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/learning, lungtmb/models/histology, lungtmb/models/interface.py, lungtmb/pipeline,
       lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tuning]

@@ -61,6 +61,12 @@ tiles:
   size_px: 128
   jpeg_quality: 95
 
+# LungCNN-Histo from a colleague's saved model, with which a study needs no annotations.
+borrow:
+  model: null # or the name of that model's folder in local/inputs
+  sha256: null # pins the model; the first run prints the value to paste
+  train_further: false # true starts from its weights, and trains on this study's annotations
+
 train_histology:
   network:
     context_px: 143 # what one 8 µm patch sees: 143, 239, 335, 431 or 527

@@ -1,9 +1,14 @@
-"""Reweights the ensemble's class scores on slides that no replica trained on."""
+"""Reweights the ensemble's class scores on slides that no replica trained on.
+
+A network that is borrowed unchanged keeps its own class weights, and is only scored there.
+"""
+
+import numpy as np
 
 from lungtmb.models.histology.calibration import fit_class_weights, renumbered
 from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import CalibrationSettings, MapSettings
-from lungtmb.pipeline.files import write_json
+from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, CalibrationSettings, MapSettings
+from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
 from lungtmb.slides.annotations.labels import annotated_slides
@@ -11,10 +16,11 @@ from lungtmb.slides.settings import ClassSettings, TileSettings
 
 
 def calibrate(stage: Stage) -> None:
-    model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in)).ensemble
+    trained = stage.output_of(LungCnnHisto.trained_in)
+    model, lent = LungCnnHisto.load(trained).ensemble, trained / CLASS_WEIGHTS_FILE
     from lungtmb.models.histology.reference import score_consensus  # needs TensorFlow
 
-    weights = dict.fromkeys(model.classes, 1.0)
+    weights = dict.fromkeys(model.classes, 1.0) | (read_json(lent) if lent.exists() else {})
     rows = read_frame(stage.output_of("split") / "histo_calibration.csv")
     if not rows.empty:
         classes = stage.settings("classes", ClassSettings)
@@ -24,13 +30,15 @@ def calibrate(stage: Stage) -> None:
             stage.settings("tiles", TileSettings),
             stage.settings("map_slides", MapSettings).block_cells,
         )
-        columns = renumbered(patches.labels, classes.names, model.classes)
-        shrinkage = stage.settings("calibrate", CalibrationSettings).shrinkage
-        known = columns >= 0
-        fitted = fit_class_weights(columns[known], patches.probabilities[known], shrinkage)
-        patches.reweighted(fitted).save(stage.folder / "cells.npz", classes.names, model.classes)
-        weights = dict(zip(model.classes, fitted.tolist(), strict=True))
-    write_json(stage.folder / "class_weights.json", weights)
+        if not lent.exists():
+            columns = renumbered(patches.labels, classes.names, model.classes)
+            shrinkage = stage.settings("calibrate", CalibrationSettings).shrinkage
+            known = columns >= 0
+            fitted = fit_class_weights(columns[known], patches.probabilities[known], shrinkage)
+            weights = dict(zip(model.classes, fitted.tolist(), strict=True))
+        patches = patches.reweighted(np.array([weights[name] for name in model.classes]))
+        patches.save(stage.folder / "cells.npz", classes.names, model.classes)
+    write_json(stage.folder / CLASS_WEIGHTS_FILE, weights)
 
 
 if __name__ == "__main__":

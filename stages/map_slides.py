@@ -6,7 +6,7 @@ import pandas as pd
 from PIL import Image
 
 from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import MapSettings
+from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, MapSettings
 from lungtmb.models.interface import MapSetup
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -19,7 +19,7 @@ from lungtmb.slides.tiles import tile_slide
 
 
 def map_slides(stage: Stage) -> None:
-    class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
+    class_weights = read_json(stage.output_of("calibrate") / CLASS_WEIGHTS_FILE)
     block_cells = stage.settings("map_slides", MapSettings).block_cells
     setup = MapSetup(class_weights, block_cells)
     model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in), setup)

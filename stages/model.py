@@ -3,8 +3,9 @@
 from pathlib import Path
 
 from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.borrowed import Borrowed
 from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import MapSettings
+from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, MapSettings
 from lungtmb.models.registry import image_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
@@ -35,7 +36,7 @@ def model(stage: Stage) -> None:
         raise NotRun("the study trained no network and fitted no regression")
     classes, class_weights = stage.settings("classes", ClassSettings), {}
     if LungCnnHisto in ran:
-        class_weights = read_json(stage.output_of("calibrate") / "class_weights.json")
+        class_weights = read_json(stage.output_of("calibrate") / CLASS_WEIGHTS_FILE)
     color = None
     if any(each.reads == "slides" for each in ran):
         cases = read_frame(stage.output_of("split") / "cases.csv").query("histo_train or ws_train")
@@ -59,6 +60,8 @@ def model(stage: Stage) -> None:
         "targets": targets,
         "target": tables.target,
     }
+    if LungCnnHisto in ran:
+        content["borrowed"] = Borrowed.recorded_in(trained[LungCnnHisto.name])
     if EmbeddingsModel in ran:
         architecture = EmbeddingsModel.read_architecture(trained[EmbeddingsModel.name])
         content["encoder"] = architecture.encoder

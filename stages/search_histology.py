@@ -5,6 +5,8 @@ import pandas as pd
 from lungtmb.cohort.splits import hashed_folds
 from lungtmb.evaluation.estimates import estimate_columns
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.borrowed import Borrowed
+from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.histology.settings import HistologySettings, MapSettings
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
@@ -21,7 +23,9 @@ def search_histology(stage: Stage) -> None:
     )
     if not compared:
         raise NotRun("search.histology is empty")
-    stage.output_of("train_histology")
+    borrowed = Borrowed.recorded_in(stage.output_of("train_histology"))
+    if borrowed and not borrowed.trained_further:
+        raise NotRun("LungCNN-Histo is borrowed unchanged")
 
     start_tensorflow()
     from lungtmb.tuning.histology import out_of_fold
@@ -34,12 +38,14 @@ def search_histology(stage: Stage) -> None:
     fold_of_case = dict(zip(rows.case_id, folds, strict=True))
     tiles = stage.settings("tiles", TileSettings)
     block_cells = stage.settings("map_slides", MapSettings).block_cells
-    results = []
+    start, results = LungCnnHisto.starting_weights(classes), []
     for changes, settings in compared.items():
         estimate = Estimate.undefined("the annotated cases fall in one fold")
         if len(set(folds)) > 1:
             print(f"Cross-validating LungCNN-Histo ({changes})")
-            patches = out_of_fold(slides, fold_of_case, settings, classes.names, tiles, block_cells)
+            patches = out_of_fold(
+                slides, fold_of_case, settings, classes.names, tiles, block_cells, start
+            )
             estimate = patches.mean_auc(stage.settings("statistics", StatisticsSettings))
         results.append(
             {"changes": changes, "cases": len(fold_of_case), **estimate_columns(estimate)}

@@ -1,4 +1,4 @@
-"""Trains the replicas of LungCNN-Histo on Histo-Train."""
+"""Trains the replicas of LungCNN-Histo on Histo-Train, or takes the borrowed ones as they are."""
 
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.pipeline.stage import Stage, run_stage

@@ -241,6 +241,25 @@ def test_a_probe_whose_luck_was_not_measured_cannot_show_a_gain(study):
     assert histology_verdicts("blind", "shared") == {"better"}
 
 
+def test_a_network_that_is_borrowed_unchanged_has_no_training_noise(study):
+    def histology_verdicts(a, b):
+        found = compare_revisions(study, a, b)
+        return {verdicts(found)["histology"], *verdicts(found, PATCHES).values()}, found
+
+    # With one replica, a network that was trained here could get no verdict.
+    alone = {"train_histology.replicas": 1, "borrow.model": "lender"}
+    save(study, "blind", alone | {"borrow.sha256": "a", "train_histology.skill": 0.1})
+    save(study, "sharp", alone | {"borrow.sha256": "b"})
+    save(study, "further", alone | {"borrow.sha256": "a", "borrow.train_further": True})
+    said, found = histology_verdicts("blind", "sharp")
+    assert said == {"better"} and not found.retrained
+    assert "do not borrow the same" in warnings(found)
+    said, found = histology_verdicts("blind", "main")
+    assert said == {"better"} and found.retrained == ["LungCNN-Histo"]
+    said, found = histology_verdicts("blind", "further")
+    assert said == {"cannot tell"} and not warnings(found)
+
+
 def test_development_verdicts_never_see_held_out_cases(study):
     def scramble(data):
         for file in ("features/cases.csv", "stage_two/predictions.csv"):

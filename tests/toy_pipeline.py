@@ -22,6 +22,7 @@ PARAMS = {
     "inputs": {"source": "synthetic"},
     "split": {"cases": CASES, "held_out_from": 160},
     "thresholds": {"primary": 100, "secondary": 80},
+    "borrow": {"model": None, "sha256": None, "train_further": False},
     "train_histology": {"seed": 0, "replicas": 4, "skill": 1.5, "luck": 0.1, "orientations": 1},
     "train_weak": {"seed": 0, "skill": 1.5},
     "stage_two": {
@@ -32,7 +33,7 @@ PARAMS = {
 }
 # Each stage's parameters, and the stages that it reads.
 STAGES = {
-    "train_histology": (["inputs", "train_histology"], []),
+    "train_histology": (["inputs", "borrow", "train_histology"], []),
     "train_weak": (["train_weak"], []),
     "calibrate": ([], ["train_histology"]),
     "map_slides": ([], ["train_histology"]),

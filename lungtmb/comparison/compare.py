@@ -32,7 +32,12 @@ def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = Fals
             _side(before),
             _side(after),
             test,
-            [*_stale_warnings(before), *_stale_warnings(after), *found.warnings],
+            [
+                *_stale_warnings(before),
+                *_stale_warnings(after),
+                *_lender_warnings(before, after),
+                *found.warnings,
+            ],
             changes(before.parameters, after.parameters),
             [model.title for model in retrained],
             rows,
@@ -52,6 +57,8 @@ def _opened(study: Path, side: str, name: str) -> Iterator[Revision]:
 
 def _was_retrained(model: type[ImageModel], a: Revision, b: Revision) -> bool:
     """Whether its members differ. A setting for inference alone adds no training noise."""
+    if model is LungCnnHisto and not (a.trains_histology or b.trains_histology):
+        return False
     stage, _, subfolder = model.trained_in.partition("/")
     if len({a.output_hash(stage), b.output_hash(stage)} - {None}) < 2:
         return False
@@ -78,6 +85,14 @@ def _stale_warnings(revision: Revision) -> Iterator[Note]:
         yield Note(f"{stale} They were made before these parameters changed:", keys)
     if stages := [each.stage for each in revision.stale if each.other_causes]:
         yield Note(f"{stale} The code or inputs of these stages changed after they ran:", stages)
+
+
+def _lender_warnings(a: Revision, b: Revision) -> Iterator[Note]:
+    if a.borrowed_sha256 != b.borrowed_sha256:
+        yield Note(
+            "The sides do not borrow the same LungCNN-Histo. One that was trained on these "
+            "patients would have an unfair lead, and a saved model cannot tell whether it was."
+        )
 
 
 def _remedy(revision: Revision) -> str:

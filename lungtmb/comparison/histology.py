@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache, partial
+from itertools import compress
 from pathlib import PurePosixPath
 from typing import Any
 
@@ -68,7 +69,8 @@ def require_probe_spread(a: Revision, b: Revision) -> None:
     try:
         sides = [side.files("train_histology") for side in (a, b)]
         differ = sides[0].get(PROBE_FILE) != sides[1].get(PROBE_FILE)
-        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in sides)
+        fitted = compress(sides, (a.trains_histology, b.trains_histology))
+        hidden = differ and any(PROBE_FILE in s and PROBE_SHARES_FILE not in s for s in fitted)
     except UnavailableError:
         hidden = any(PROBE_PARAMETER in side.parameters for side in (a, b))
     if hidden:
@@ -148,7 +150,8 @@ def _classes_and_mean(
 ) -> Iterator[Measured]:
     cases = patches_by_slide(a.cases, a.rows)
     names = [name for name in a.classes if name in b.classes]
-    replica_aucs = cache(lambda name: (a.replica_aucs(name), b.replica_aucs(name)))
+    noisy = [*compress((a, b), (side.trains_histology for side in retrained or ()))]
+    replica_aucs = cache(lambda name: [side.replica_aucs(name) for side in noisy])
 
     def training_noise(averaged: list[str]) -> list[Variance]:
         if not retrained:

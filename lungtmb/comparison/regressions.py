@@ -175,6 +175,8 @@ def _training_noise(
     partitions: dict[tuple[int, ...], pd.Series] = {}  # one if the sides share their folds
     for image_model in retrained:
         users = [side for side in sides if side.inputs_from(image_model, model)]
+        if image_model is LungCnnHisto:
+            users = [side for side in users if side.revision.trains_histology]
         if image_model.member == "fold" and not test:
             # Only one fold model may score a development case; the others trained on it.
             partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}

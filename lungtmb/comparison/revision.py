@@ -19,7 +19,7 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.locations import output_folder
 
 COMPARED_STAGES = ("calibrate", "map_slides", "stage_two")
-GATES = ("check", "validate")  # their output is only that they passed
+GATES = ("check", "borrow", "validate")  # their code decides only whether they pass
 
 
 class UnavailableError(InputError):
@@ -46,6 +46,16 @@ class Revision:
         Where stages disagree, those behind the compared results count.
         """
         return recorded_parameters([*self._stages, *self._behind_results()])
+
+    @property
+    def borrowed_sha256(self) -> str | None:
+        """The checksum of the model that lent its LungCNN-Histo, if one did."""
+        return self.parameters["borrow.sha256"] if self.parameters.get("borrow.model") else None
+
+    @property
+    def trains_histology(self) -> bool:
+        """Whether its LungCNN-Histo is open to training noise, unlike one borrowed unchanged."""
+        return not self.borrowed_sha256 or bool(self.parameters["borrow.train_further"])
 
     @cached_property
     def stale(self) -> list[Stale]:

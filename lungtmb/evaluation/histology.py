@@ -33,7 +33,7 @@ def histology_metrics(
     """
     columns = renumbered(labels, names, model_classes)
     by_class, mean = one_vs_rest_aucs(columns, probabilities, groups, **statistics.model_dump())
-    estimates = dict.fromkeys(names, Estimate.undefined("not annotated in Histo-Train"))
+    estimates = dict.fromkeys(names, Estimate.undefined("LungCNN-Histo did not learn this class"))
     estimates |= dict(zip(model_classes, by_class, strict=True)) | {"mean": mean}
     for index in set(range(len(model_classes))) - set(np.unique(columns)):
         estimates[model_classes[index]] = Estimate.undefined(

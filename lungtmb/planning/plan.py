@@ -15,6 +15,8 @@ from distributed.system import MEMORY_LIMIT
 
 from lungtmb.cohort.inventory import SUFFIXES, parts_of
 from lungtmb.errors import InputError, LungtmbError
+from lungtmb.models.histology.borrowed import Borrowed
+from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import added_models, image_models, weakly_supervised_models
 from lungtmb.pipeline.checksums import remembered_md5s
 from lungtmb.pipeline.files import read_json, write_json
@@ -36,6 +38,7 @@ _WORTH_REPEATING_CPU_SECONDS = 3
 # These are run to their end. Each may do these kinds of work, which the real run then finds done.
 _FIRST_STAGES = {
     "check": (),
+    "borrow": (),
     "synthesize": ("synthetic",),
     "inventory": (),
     "cohort": ("labels", "embeddings"),
@@ -108,6 +111,8 @@ class _Planner:
                     self._network_stage(name)
                 else:
                     self._short_stage(name)
+                if name == "borrow":
+                    self._take_borrowed_sizes()
                 if name == "tiles":
                     self._size_up_slides()
         except LungtmbError as error:
@@ -132,6 +137,15 @@ class _Planner:
             attempt = self._attempt(name)  # with the store filled, as the run will find it
         self.short_stages.append(attempt)
         self.plan.stages[name] = stage_plan(attempt.cost, attempt.peak_gb)
+
+    def _take_borrowed_sizes(self) -> None:
+        """A network that is borrowed unchanged maps at its own size, not that of the parameters."""
+        borrowed = Borrowed.recorded_in(lent := output_folder("borrow"))
+        if borrowed and not borrowed.trained_further:
+            built = LungCnnHisto.read_architecture(lent)
+            sizes = {"network": built.network, "replicas": built.members}
+            settings = self.params.train_histology.model_copy(update=sizes)
+            self.params = self.params.model_copy(update={"train_histology": settings})
 
     def _checksum_all_but_large_slides(self) -> None:
         root, folder = inputs_folder(self.params.inputs.source), output_folder("inventory")

@@ -78,6 +78,8 @@ def _patterns(model: Description, metrics: Metrics) -> Iterator[str]:
         yield "The study did not train LungCNN-Histo, so this model draws no pattern map."
         return
     yield f"LungCNN-Histo knows these classes: {', '.join(model.class_weights)}."
+    if model.borrowed:
+        yield model.borrowed.statement
     tested = {name: each for name, each in metrics.items() if isinstance(each, dict)}
     rows = [
         [name, estimate(each["auc"]["mean"], 3), str(each["cases"])]

@@ -8,6 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_va
 
 from lungtmb.evaluation.tmb import headline_merit
 from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.borrowed import Borrowed
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import image_models
 from lungtmb.pipeline.locations import SYNTHETIC
@@ -81,6 +82,7 @@ class Description(Settings):
     targets: dict[Name, FittedTarget]
     target: TargetName | None = None  # the binary column that took the place of TMB
     encoder: Encoder | None = None  # of the tile embeddings that it takes
+    borrowed: Borrowed | None = None  # if its LungCNN-Histo came from another study
 
     @model_validator(mode="after")
     def _is_consistent(self) -> Self:

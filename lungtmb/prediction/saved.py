@@ -124,12 +124,19 @@ def save_model(
     (folder / CARD_FILE).write_text(card, encoding="utf-8")
     names = [DESCRIPTION_FILE, CARD_FILE]
     for network, source in trained.items():
-        (folder / network).mkdir(exist_ok=True)
-        kind, present = image_models()[network], {file.name for file in source.iterdir()}
-        for name in [ARCHITECTURE_FILE, *kind.files(kind.read_architecture(source), present)]:
-            shutil.copyfile(source / name, folder / network / name)
-            names.append(f"{network}/{name}")
+        copied = copy_image_model(image_models()[network], source, folder / network)
+        names += [f"{network}/{name}" for name in copied]
     write_json(folder / CHECKSUMS_FILE, {name: file_sha256(folder / name) for name in names})
+
+
+def copy_image_model(kind: type[ImageModel], source: Path, folder: Path) -> list[str]:
+    """Copies the files that a trained image model needs, and no others. Returns their names."""
+    folder.mkdir(exist_ok=True)
+    present = {file.name for file in source.iterdir()}
+    names = [ARCHITECTURE_FILE, *kind.files(kind.read_architecture(source), present)]
+    for name in names:
+        shutil.copyfile(source / name, folder / name)
+    return names
 
 
 def _damaged(folder: Path, how: str) -> InputError:

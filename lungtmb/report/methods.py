@@ -99,6 +99,8 @@ def _image_models(tmb: TmbResults) -> Iterator[str]:
             f"tissue one of {len(built.classes)} classes from {built.network.context_px} µm of "
             "context. A case's tissue patterns were the fractions of these classes."
         )
+        if study.borrowed:
+            yield study.borrowed.statement
     scores = [m for name, m in weakly_supervised_models().items() if name in tmb.inputs]
     for model in scores:
         yield f"The image model {model.title} gave each case one score. {model.summary}"

@@ -135,7 +135,8 @@ def _cell(result: Row, measure: str, nested: Row) -> str:
 def _cautions(tmb: TmbResults, nested: Row) -> Iterator[str]:
     if nested["held_out_cases"]:
         yield ALL_CASES
-    if annotated := nested["cases_that_trained_inputs"].get(PATTERNS_BLOCK):
+    annotated = nested["cases_that_trained_inputs"].get(PATTERNS_BLOCK)
+    if annotated and not tmb.study.borrows_unchanged:
         yield (
             f"LungCNN-Histo, which draws the maps, learnt from annotations on {annotated} of "
             f"these cases, though never from their {tmb.target.name} status."

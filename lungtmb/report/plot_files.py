@@ -92,4 +92,6 @@ def _confusion(stage: Stage) -> pd.DataFrame:
 
 
 def _losses(network: str, stage: Stage) -> pd.DataFrame:
-    return loss_points(read_frame(stage.output_of(network) / "history.csv"))
+    if not (file := stage.output_of(network) / "history.csv").exists():
+        raise NotRun("the network is borrowed unchanged")
+    return loss_points(read_frame(file))

@@ -8,6 +8,8 @@ import pandas as pd
 
 from lungtmb.evaluation.question import Question
 from lungtmb.evaluation.tmb import TEST_SUBSETS, headline_merit
+from lungtmb.models.histology.borrowed import Borrowed
+from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
@@ -36,6 +38,18 @@ class Results:
     def has_embeddings(self) -> bool:
         """Whether the study was given tile embeddings."""
         return bool(self.params["inputs"].get("embeddings"))
+
+    @property
+    def borrowed(self) -> Borrowed | None:
+        """Where LungCNN-Histo came from, if it is another study's."""
+        if self.stage.why_not_run(LungCnnHisto.trained_in):
+            return None
+        return Borrowed.recorded_in(self.stage.output_of(LungCnnHisto.trained_in))
+
+    @property
+    def borrows_unchanged(self) -> bool:
+        """Whether LungCNN-Histo learnt nothing from this study."""
+        return bool(self.borrowed and not self.borrowed.trained_further)
 
     def cut_off(self, threshold: str) -> str:
         """The `primary` or `secondary` threshold in words."""

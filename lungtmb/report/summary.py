@@ -188,9 +188,12 @@ def _terms(tmb: TmbResults) -> str:
 
 def _histology_finding(results: Results) -> Iterator[str]:
     known = results.table("map_slides", "cells").columns
+    if results.borrowed:
+        yield results.borrowed.statement
     if unknown := [name for name in results.classes.names if name not in known]:
+        lacks = "The borrowed network learnt" if results.borrows_unchanged else "Histo-Train holds"
         yield (
-            f"Histo-Train holds no {' or '.join(unknown)}, so LungCNN-Histo gives such tissue to "
+            f"{lacks} no {' or '.join(unknown)}, so LungCNN-Histo gives such tissue to "
             "its other classes."
         )
     means = [
@@ -207,7 +210,9 @@ def _small_networks(results: Results) -> Iterator[str]:
     for model in (LungCnnHisto, WsS1):
         if results.stage.why_not_run(model.trained_in):
             continue
-        name, sizes = model.title, results.params[model.settings_key]["network"]
+        # As it was built, since a borrowed network does not follow params.yaml.
+        built = model.read_architecture(results.stage.output_of(model.trained_in))
+        name, sizes = model.title, built.network.model_dump()
         smaller = [
             text.format(sizes[key])
             for key, (full, text) in paper.NETWORK_SIZES.items()

@@ -6,6 +6,7 @@ from pathlib import Path
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import ImageModel
 from lungtmb.models.ws_s1.model import WsS1
+from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import GREY, SUBSET_COLORS, panels, points_with_intervals
 from lungtmb.report.plot_files import loss_points
@@ -19,6 +20,8 @@ PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
 
 def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block]:
     """The figure of an image model's training and validation loss."""
+    if model is LungCnnHisto and results.borrows_unchanged:
+        raise NotRun("the network is borrowed unchanged")
     history = results.table(model.trained_in, "history")
     if "replica" in history:  # several networks make up each member
         history["member"] = history.groupby(["member", history.pop("replica")]).ngroup()

@@ -21,6 +21,7 @@ _TURNED_OFF: _Params = {
     # Starting weights fit only the full width.
     **dict.fromkeys(("train_histology.network.pretrained", "train_weak.network.pretrained")),
     "train_histology.network.probe": None,
+    "borrow.model": None,  # its folder is not on the runner
 }
 _FREE_KEYS = ("learning_rate", "patience_rounds", "draws")  # any value costs about the same
 _LARGEST_SIZE = 2  # times the profile's

@@ -22,6 +22,9 @@ classes.names: [acinar, lepidic, solid, papillary, micropapillary, cribriform, n
 classes.tumor: [acinar, lepidic, solid, papillary, micropapillary, cribriform]
 classes.aliases: {TILs: leukocytes, leukocyte aggregates: leukocytes, normal: other, stroma: other}
 classes.colors: {}
+borrow.model: null
+borrow.sha256: null
+borrow.train_further: false
 features.spatial.leukocytes: leukocytes
 features.spatial.necrosis: necrosis
 split.seed: 2

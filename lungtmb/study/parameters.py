@@ -8,8 +8,14 @@ from pydantic import Field, model_validator
 from lungtmb.cohort.settings import DECLARED_MARK, InputSettings, SplitSettings, Thresholds
 from lungtmb.evaluation.question import QuestionSettings
 from lungtmb.models.embeddings.model import EmbeddingsModel
+from lungtmb.models.histology.borrowed import SHAPE_KEYS
 from lungtmb.models.histology.model import SPATIAL_BLOCK, LungCnnHisto
-from lungtmb.models.histology.settings import CalibrationSettings, HistologySettings, MapSettings
+from lungtmb.models.histology.settings import (
+    BorrowSettings,
+    CalibrationSettings,
+    HistologySettings,
+    MapSettings,
+)
 from lungtmb.models.registry import added_models, image_models, weakly_supervised_models
 from lungtmb.models.ws_s1.model import TrainWeakSettings
 from lungtmb.pipeline.frames import TEXT_COLUMNS
@@ -48,6 +54,7 @@ class Parameters(Settings):
     synthesize: SyntheticSettings
     split: SplitSettings
     tiles: TileSettings
+    borrow: BorrowSettings = BorrowSettings()
     train_histology: HistologySettings
     calibrate: CalibrationSettings
     map_slides: MapSettings
@@ -107,6 +114,24 @@ class Parameters(Settings):
                         "is a regression that does not use it"
                     )
             parse(model.settings_type, self.added_models.get(name, {}), model.settings_key)
+        return self
+
+    @model_validator(mode="after")
+    def _a_borrowed_model_has_a_use(self) -> Self:
+        if self.borrow.model and not (self.inputs.slides or self.inputs.slide_list):
+            raise ValueError("borrow.model: a pattern model needs slides to map")
+        if not (self.borrow.model and self.borrow.train_further):
+            return self
+        if not self.inputs.annotations:
+            raise ValueError("borrow.train_further: it needs inputs.annotations")
+        if self.train_histology.network.pretrained:
+            raise ValueError(
+                "borrow.train_further: the borrowed weights are the start, so set "
+                "train_histology.network.pretrained to null"
+            )
+        for key in SHAPE_KEYS:
+            if any(f"network.{key}" in change for change in self.search.histology):
+                raise ValueError(f"search.histology: the borrowed weights fix network.{key}")
         return self
 
     @model_validator(mode="after")

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.evaluation.estimates import guarded_over_patches
+from lungtmb.models.histology.borrowed import StartingWeights
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.probe import train_probe
 from lungtmb.models.histology.reference import score_consensus
@@ -41,6 +42,7 @@ def out_of_fold(
     names: list[str],
     tiles: TileSettings,
     block_cells: int,
+    start: StartingWeights | None = None,
 ) -> OutOfFold:
     """Trains LungCNN-Histo without each fold in turn, and scores that fold's consensus patches."""
     folds, parts = sorted(set(fold_of_case.values())), []
@@ -50,7 +52,7 @@ def out_of_fold(
         labels = [uncontested(slide.raters) for slide in training]
         learnt = annotated_classes(labels)
         model = Ensemble.of(
-            train_replicas(tiled, labels, settings),
+            train_replicas(tiled, labels, settings, start),
             [names[index] for index in learnt],
             settings.network,
             probe_weights=train_probe(tiled, labels, settings),

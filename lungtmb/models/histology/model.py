@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.borrowed import BORROWED_FILE, Borrowed, StartingWeights
 from lungtmb.models.histology.settings import (
     PROBE_FILE,
     PROBE_SHARES_FILE,
@@ -21,6 +22,7 @@ from lungtmb.models.interface import (
     PatternMap,
 )
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.locations import output_folder
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.settings import Name
 from lungtmb.slides.settings import ClassSettings, TileSettings
@@ -63,6 +65,11 @@ class LungCnnHisto(ImageModel):
         from lungtmb.slides.tiles import tile_slide
 
         stage.output_of("tiles")
+        if borrowed := Borrowed.recorded_in(lent := output_folder("borrow")):
+            if not borrowed.trained_further:
+                shutil.copytree(lent, folder, copy_function=shutil.copyfile, dirs_exist_ok=True)
+                return
+            shutil.copyfile(lent / BORROWED_FILE, folder / BORROWED_FILE)
         classes = stage.settings("classes", ClassSettings)
         rows = read_frame(stage.output_of("split") / "histo_train.csv")
         if rows.empty:
@@ -83,9 +90,21 @@ class LungCnnHisto(ImageModel):
             shutil.copyfile(probe, folder / PROBE_FILE)
             if (shares := probe.with_name(PROBE_SHARES_FILE)).exists():
                 shutil.copyfile(shares, folder / PROBE_SHARES_FILE)
-        replicas = train_replicas(tiled, labels, settings)
+        start = cls.starting_weights(classes)
+        if start and (lost := [name for name in start.classes if name not in names]):
+            print(f"Histo-Train holds no {' or '.join(lost)}, which the network will cease to map.")
+        replicas = train_replicas(tiled, labels, settings, start)
         built = {"members": len(replicas), "classes": names, "network": settings.network}
         cls.save(replicas, HistologyArchitecture(**built), folder)
+
+    @classmethod
+    def starting_weights(cls, classes: ClassSettings) -> StartingWeights | None:
+        """The replicas that the study borrowed, if any."""
+        if not (borrowed := Borrowed.recorded_in(lent := output_folder("borrow"))):
+            return None
+        built = cls.read_architecture(lent)
+        replicas = [lent / name for name in super().files(built, set())]
+        return StartingWeights(borrowed.sha256, replicas, built.classes, classes.names)
 
     @classmethod
     def load(cls, folder: Path, setup: MapSetup | None = None) -> Self:

@@ -5,10 +5,11 @@ from typing import Annotated, Literal
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from lungtmb.learning.settings import FitSettings, NetworkSettings, Pretrained
-from lungtmb.settings import Settings, Share, ShareBelowOne
+from lungtmb.settings import InputName, Settings, Share, ShareBelowOne
 from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
+CLASS_WEIGHTS_FILE = "class_weights.json"
 _MIXED_5B_CONTEXT_PX = 63
 
 
@@ -43,6 +44,14 @@ class HistologySettings(Settings):
     window_cells: PositiveInt
     class_balance: Share = 1.0
     fit: FitSettings
+
+
+class BorrowSettings(Settings):
+    """`borrow` in `params.yaml`. Without a `model`, the other two do nothing."""
+
+    model: InputName | None = None
+    sha256: str | None = None  # any text, so that a wrong one is answered with the right one
+    train_further: bool = False
 
 
 class CalibrationSettings(Settings):

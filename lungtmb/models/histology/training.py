@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,13 +17,15 @@ from lungtmb.learning.pretrained import start_inception, weights_file
 from lungtmb.learning.runtime import numeric_environment
 from lungtmb.learning.settings import WEIGHTS_FILE
 from lungtmb.learning.windows import read_squares, sources, unpacked
+from lungtmb.models.histology.borrowed import StartingWeights
+from lungtmb.models.histology.calibration import renumbered
 from lungtmb.models.histology.network import (
     build_network,
     labelled_cross_entropy,
     margin_px,
     window_px,
 )
-from lungtmb.models.histology.settings import HistologySettings
+from lungtmb.models.histology.settings import HistologyNetwork, HistologySettings
 from lungtmb.pipeline.files import array_digest
 from lungtmb.pipeline.parallel import map_training
 from lungtmb.pipeline.store import cached
@@ -57,17 +60,19 @@ class Windows(NamedTuple):
 
 
 def train_replicas(
-    slides: Sequence[TiledSlide], labels: Sequence[Labels], settings: HistologySettings
+    slides: Sequence[TiledSlide],
+    labels: Sequence[Labels],
+    settings: HistologySettings,
+    start: StartingWeights | None = None,
 ) -> list[Path]:
     """The file of each replica's weights, in the work store."""
-    data = [slide.key for slide in slides], array_digest(labels)
+    started_from = start and (start.sha256, start.study_classes)
+    data = [slide.key for slide in slides], array_digest(labels), started_from
     recipe = settings.model_dump(exclude={"replicas": True, "network": {"orientations", "probe"}})
 
-    def build() -> keras.Model:
-        network = build_network(settings.network, len(annotated_classes(labels)))
-        return start_inception(network, settings.network.pretrained)
-
     def replica(member: int) -> Path:
+        build = partial(untrained_replica, settings.network, labels, start, member)
+
         def train(folder: Path) -> None:
             name = f"LungCNN-Histo replica {member + 1} of {settings.replicas}"
             sample = window_sampler(slides, labels, Windows.of_replicas(settings))
@@ -82,6 +87,26 @@ def train_replicas(
     if settings.network.pretrained:  # fetched and checked once, where there is a network
         weights_file(settings.network.pretrained)
     return map_training(replica, range(settings.replicas), "Replicas")
+
+
+def untrained_replica(
+    settings: HistologyNetwork, labels: Sequence[Labels], start: StartingWeights | None, member: int
+) -> keras.Model:
+    """A replica for the annotated classes, with random, pretrained or borrowed weights.
+
+    Borrowed replicas are dealt out in turn. A class keeps the output that bore its name there, and
+    one that is new starts from zero.
+    """
+    classes = annotated_classes(labels)
+    network = build_network(settings, len(classes))
+    if not start:
+        return start_inception(network, settings.pretrained)
+    borrowed = build_network(settings, len(start.classes))
+    borrowed.load_weights(start.replicas[member % len(start.replicas)])
+    *body, kernel, bias = borrowed.get_weights()
+    theirs = renumbered(np.array(classes), start.study_classes, start.classes)
+    network.set_weights([*body, *(part[..., theirs] * (theirs >= 0) for part in (kernel, bias))])
+    return network
 
 
 def window_sampler(
