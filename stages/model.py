@@ -58,6 +58,7 @@ def model(stage: Stage) -> None:
         "limits": read_json(stage.output_of("features") / "limits.json"),
         "training_color": color,
         "targets": targets,
+        "question": tmb.get("question"),
         "target": tables.target,
     }
     if LungCnnHisto in ran:

@@ -71,6 +71,7 @@ def assess(
     names_pattern = maps and not reasons  # a synthetic model names no real tumour's pattern
 
     scores: dict[str, TargetScores] = {}
+    image_features = None if reasons else image
     if not reasons:
         scores, reasons = _scores(features, by_replica, model)
     main = scores.get(HEADLINE_TARGET)
@@ -94,6 +95,7 @@ def assess(
         tumor_mm2=tumor_area,
         **_slide_fields(slides, model),
         values=dict(case.values),
+        image_features=image_features,
         targets=scores,
         embeddings=[each.facts(with_maps=bool(scores)) for each in embedded],
         model_source=model.source,

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Final, Literal, Self
 import pandas as pd
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
+from lungtmb.evaluation.question import Question
 from lungtmb.evaluation.tmb import headline_merit
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.borrowed import Borrowed
@@ -35,6 +36,7 @@ class RankedModel(TmbModel):
     development_auc: Share | None  # cross-validated on TMB-Train, so free of the test set
     development_cases: NonNegativeInt | None = None  # behind that AUC; 0.3.0 did not record it
     ranking_auc: float | None = None  # that AUC, allowing for a model's easier or harder cases
+    development_high: NonNegativeInt | None = None  # how many of those cases are positive
 
     @property
     def beats_chance(self) -> bool:
@@ -80,6 +82,7 @@ class Description(Settings):
     limits: FeatureSettings
     training_color: ColorReference | None
     targets: dict[Name, FittedTarget]
+    question: Question | None = None  # that its study asked, so that a validation can ask it too
     target: TargetName | None = None  # the binary column that took the place of TMB
     encoder: Encoder | None = None  # of the tile embeddings that it takes
     borrowed: Borrowed | None = None  # if its LungCNN-Histo came from another study
@@ -139,6 +142,7 @@ def ranked_targets(
             ranking = {
                 "development_auc": found["auc"]["value"],
                 "development_cases": found["cases"],
+                "development_high": found["high"],
                 "ranking_auc": found["ranking_auc"],
             }
             models[name] = saved | ranking

@@ -17,7 +17,7 @@ SCRATCH_FOLDER, LOCK_FILE = ".lungtmb-work", ".lungtmb-lock"
 RESULT_PATTERNS = [
     *("/prediction.html", "/prediction.json", "/prediction.csv"),
     *("/predictions.json", "/predictions.csv", "/*.patterns.*", "/*.attention.*"),
-    *("/.lungtmb-*", "!/.lungtmb-release"),
+    *("/evaluated_cases.csv", "/.lungtmb-*", "!/.lungtmb-release"),
 ]
 
 

@@ -3,9 +3,10 @@
 import csv
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+import pandas as pd
+from pydantic import BaseModel, BeforeValidator
 
 from lungtmb.prediction.description import HEADLINE_TARGET, Description
 from lungtmb.report.quoting import spreadsheet_cell
@@ -15,6 +16,8 @@ from lungtmb.tmb.blocks import fraction_column
 
 Call = str  # TMB-high or TMB-low; for another target, such as EGFR-positive or EGFR-negative
 Fractions = dict[str, float | None]  # None: the model does not know that class
+# JSON has no NaN, which is the final score of a model that was saved without a final network.
+Known = Annotated[float | None, BeforeValidator(lambda value: None if pd.isna(value) else value)]
 Row = dict[str, object]
 PLAIN_FIELDS = [
     *("case_id", "status", "marking", "target", "tmb_high_probability", "positive_probability"),
@@ -96,6 +99,7 @@ class Prediction(BaseModel):
     color_distance: float | None = None
     usual_color_distance: float | None = None
     values: dict[str, int | float | str] = {}
+    image_features: dict[str, Known] | None = None  # None if a table or file is refused
     targets: dict[str, TargetScores] = {}
     slides: list[SlideFacts] = []
     embeddings: list[EmbeddingFacts] = []
