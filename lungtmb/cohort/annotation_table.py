@@ -42,7 +42,11 @@ SlidesByName = dict[str, set[str]]  # the IDs in use; none where the name's slid
 
 
 def read_annotation_files(
-    root: Path, digests: Digests, slides: pd.DataFrame, classes: ClassSettings
+    root: Path,
+    digests: Digests,
+    slides: pd.DataFrame,
+    classes: ClassSettings,
+    store: Path | None = None,
 ) -> pd.DataFrame:
     """A table with a row for each annotation file of a slide that is in use.
 
@@ -65,7 +69,7 @@ def read_annotation_files(
     table = pd.DataFrame(rows, columns=COLUMNS).merge(in_use, on="slide_id")
     groups = [list(files.itertuples()) for _, files in table.groupby(["slide_id", "rater"])]
     try:
-        found = map_with_progress(lambda files: _read(files, root, classes), groups, "Annotations")
+        found = map_with_progress(lambda f: _read(f, root, classes, store), groups, "Annotations")
     except InputError as error:
         faults += error.problems
     if faults:
@@ -163,13 +167,15 @@ def _slide_name(path: PurePosixPath, by_name: SlidesByName, classes: ClassSettin
     return names[0]
 
 
-def _read(files: list[Any], root: Path, classes: ClassSettings) -> list[tuple[str | None, ...]]:
+def _read(
+    files: list[Any], root: Path, classes: ClassSettings, store: Path | None
+) -> list[tuple[str | None, ...]]:
     """The `FACTS` of each of one rater's files for one slide."""
 
     def read(row: Any) -> FileLabels:
         annotation = annotation_file(row, root, classes)
         try:
-            found = stored_labels(slide_file(row, root), annotation, classes)
+            found = stored_labels(slide_file(row, root), annotation, classes, store)
         except InputError as error:  # raters' files share names, so say whose it is
             folder = PurePosixPath(row.annotation_path).parent
             raise InputError(*(f"{folder}/{fault}" for fault in error.problems)) from error

@@ -87,6 +87,13 @@ def take_inventory(
     }
 
 
+def annotation_files(folder: Path) -> list[Path]:
+    """A folder's annotation files. Raises `InputError` for outlines that no reader takes."""
+    found = visible_files(folder)
+    _refuse_unread_outlines(found, read := _read_files("annotations", found), folder)
+    return read
+
+
 def count_unread(root: Path, inputs: InputSettings) -> dict[str, int]:
     """The number of files in the input folders that no reader takes, by suffix."""
     found = {kind: visible_files(root / folder) for kind, folder in _folders(inputs).items()}

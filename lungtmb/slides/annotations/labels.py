@@ -64,7 +64,7 @@ def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
 
 
 def stored_labels(
-    file: SlideFile, annotation: AnnotationFile, classes: ClassSettings
+    file: SlideFile, annotation: AnnotationFile, classes: ClassSettings, store: Path | None = None
 ) -> FileLabels:
     """The labels that `read_labels` gives, kept in the work store."""
 
@@ -73,10 +73,10 @@ def stored_labels(
         labels, skipped = _read(annotation.path, annotation.mask_class, slide, classes)
         np.savez_compressed(folder / "labels.npz", labels=labels)
         write_json(folder / "skipped.json", skipped)
-        confirm_unchanged(annotation.path, annotation.md5)
+        confirm_unchanged(annotation.path, annotation.md5, store=store)
 
     key = (file.md5, file.mpp, annotation.md5, annotation.mask_class, classes)
-    folder = cached("labels", key, write_labels)
+    folder = cached("labels", key, write_labels, store)
     with np.load(folder / "labels.npz") as saved:
         return FileLabels(saved["labels"], Counter(read_json(folder / "skipped.json")))
 
@@ -146,14 +146,13 @@ def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> Annotatio
 
 
 def annotated_slides(
-    rows: pd.DataFrame, inputs: Path, classes: ClassSettings
+    rows: pd.DataFrame, inputs: Path, classes: ClassSettings, store: Path | None = None
 ) -> Iterator[AnnotatedSlide]:
     """Each slide of `rows`, which has one row a file. A rater's files become one grid."""
 
     def labels(row: Any) -> Labels:
-        return label_patches(
-            slide_file(row, inputs), annotation_file(row, inputs, classes), classes
-        )
+        annotation = annotation_file(row, inputs, classes)
+        return stored_labels(slide_file(row, inputs), annotation, classes, store).labels
 
     for _, of_slide in rows.groupby("slide_id"):
         raters = [
