@@ -68,7 +68,8 @@ def analyse(
         scored = rows.join(features[["site", "sex", "smoking"]])
         core = core_models(saved)
 
-        for model, regression in models.items():
+        # An external cohort has no training cases to resample.
+        for model, regression in models.items() if described.tmb_train.any() else []:
             training = described[described.tmb_train & rows[model].notna()]
             terms = coefficient_rows(regression, training, tumor_classes, statistics)
             if model == SELECTED_MODEL:  # chosen on the same cases, which flatters intervals and p

@@ -24,6 +24,7 @@ SPLITS = {
     "unseen_sites": ("Unseen sites", "part of {target}-Test"),
 }
 LINE_INCHES = 0.17
+Losses = Mapping[str, Mapping[str, int]]  # counts by what was lost, and then by reason
 
 
 def cohort(results: Results) -> Iterator[Block]:
@@ -60,7 +61,7 @@ def cohort(results: Results) -> Iterator[Block]:
             f"An image-based score needs {limits['min_tissue_mm2']:.3g} mm² of tissue"
             f"{'' if results.stage.why_not_run('map_slides') else tumor}."
         )
-    yield folded("Exclusions", _exclusions(metrics))
+    yield folded("Exclusions", exclusions(_losses(metrics)))
 
 
 def _name_and_use(split: str, target: NamedTarget) -> list[str]:
@@ -85,10 +86,11 @@ def _losses(metrics: Row) -> dict[str, dict[str, int]]:
     }
 
 
-def _exclusions(metrics: Row) -> Iterator[Block]:
+def exclusions(losses: Losses) -> Iterator[Block]:
+    """The table of how many were lost for each reason."""
     values = pd.DataFrame(
         {"what": what, "reason": reason, "count": count}
-        for what, reasons in _losses(metrics).items()
+        for what, reasons in losses.items()
         for reason, count in reasons.items()
     )
     if values.empty:
@@ -100,18 +102,33 @@ def _exclusions(metrics: Row) -> Iterator[Block]:
 
 
 def _flow(metrics: Row, development: int, held_out: int, target: NamedTarget) -> Figure:
-    """Drawn in lines of text from the top, so that it grows with the list of exclusions."""
-    losses = [
-        line
-        for what, reasons in _losses(metrics).items()
-        if reasons
-        for line in [f"{what}: {sum(reasons.values())}", *_indented(reasons)]
-    ] or ["No exclusions"]
     sizes = [
         f"{_name_and_use(name, target)[0]}: {n['cases']}" for name, n in metrics["splits"].items()
     ]
-    fork = len(losses) + 4
-    height = fork + 9
+    found = metrics["found"]
+    return flow_chart(
+        f"Found: {counted(found['cases'], 'case')}, {counted(found['slides'], 'slide')}",
+        _losses(metrics),
+        [f"Held out: {counted(held_out, 'case')}", "", *sizes[4:]],
+        [f"Development: {counted(development, 'case')}", "", *sizes[:4]],
+    )
+
+
+def flow_chart(
+    top: str, lost: Losses, tested: list[str], development: list[str] | None = None
+) -> Figure:
+    """The figure of a flow of cases, from the box at the top to those of the cases in use.
+
+    It is drawn in lines of text from the top, so that it grows with the list of exclusions.
+    """
+    losses = [
+        line
+        for what, reasons in lost.items()
+        if reasons
+        for line in [f"{what}: {sum(reasons.values())}", *_indented(reasons)]
+    ] or ["No exclusions"]
+    fork, ends = len(losses) + 4, [0.25, 0.65] if development else [0.45]
+    height = fork + 3 + len(development or tested)
     figure = Figure((WIDTH_INCHES, height * LINE_INCHES + 0.3), layout="constrained")
     axes = figure.add_subplot(xlim=(0, 1), ylim=(height, -1.2))
     axes.set_axis_off()
@@ -121,14 +138,14 @@ def _flow(metrics: Row, development: int, held_out: int, target: NamedTarget) ->
         ha, va = ("left", "center") if beside else ("center", "top")
         axes.text(x, y, "\n".join(lines), ha=ha, va=va, linespacing=1.4, bbox=frame)
 
-    axes.hlines([fork / 2 + 0.5, fork], [0.45, 0.25], [0.58, 0.65], GREY, linewidth=1)
-    axes.vlines([0.45, 0.25, 0.65], [0, fork, fork], [fork, fork + 2, fork + 2], GREY, linewidth=1)
-    found = metrics["found"]
-    top = f"Found: {counted(found['cases'], 'case')}, {counted(found['slides'], 'slide')}"
+    axes.hlines([fork / 2 + 0.5, fork], [0.45, ends[0]], [0.58, ends[-1]], GREY, linewidth=1)
+    axes.vlines(0.45, 0, fork, GREY, linewidth=1)
+    axes.vlines(ends, fork, fork + 2, GREY, linewidth=1)
     box(0.45, 0, [top], "#f1f4f7")
     box(0.58, fork / 2 + 0.5, losses, "white", beside=True)
-    box(0.25, fork + 2, [f"Development: {counted(development, 'case')}", "", *sizes[:4]], "#f1f4f7")
-    box(0.65, fork + 2, [f"Held out: {counted(held_out, 'case')}", "", *sizes[4:]], "#e2f0f9")
+    if development:
+        box(ends[0], fork + 2, development, "#f1f4f7")
+    box(ends[-1], fork + 2, tested, "#e2f0f9")
     return figure
 
 

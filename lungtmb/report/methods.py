@@ -20,7 +20,7 @@ def methods(results: Results) -> Iterator[Block]:
     tmb = results.at("primary")
     yield " ".join([*_cases(tmb), *_splits(tmb)])
     yield " ".join([*_image_models(tmb), *_regressions(tmb)])
-    yield " ".join(_statistics(tmb))
+    yield " ".join(statistical_methods(tmb))
 
 
 def _cases(tmb: TmbResults) -> Iterator[str]:
@@ -135,7 +135,8 @@ def _regressions(tmb: TmbResults) -> Iterator[str]:
     )
 
 
-def _statistics(tmb: TmbResults) -> Iterator[str]:
+def statistical_methods(tmb: TmbResults) -> Iterator[str]:
+    """The draft's sentences on the tests and intervals."""
     question, statistics = tmb.question, tmb.study.params["statistics"]
     yield (
         "The primary test was of the area under the ROC curve (AUC) of "

@@ -45,9 +45,9 @@ def commit() -> str:
 
 def own_version() -> str:
     """The version of the study's own copy of lungtmb, which it runs whichever is installed."""
-    return str(
-        tomllib.loads((CODE_ROOT / "pyproject.toml").read_text("utf-8"))["project"]["version"]
-    )
+    if not (file := CODE_ROOT / "pyproject.toml").exists():  # the installed one, outside a study
+        return version("lungtmb")
+    return str(tomllib.loads(file.read_text("utf-8"))["project"]["version"])
 
 
 def versions() -> Iterator[Block]:

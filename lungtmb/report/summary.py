@@ -34,7 +34,7 @@ def summary(results: Results) -> Iterator[Block]:
         yield from _planned_findings(tmb)
         yield from nested_finding(tmb)
         yield _headline_finding(tmb)
-        yield _terms(tmb)
+        yield terms(tmb)
     except NotRun as reason:
         yield f"The primary test was not run, nor were its models: {reason}."
     yield from attempt("Recognising tissue patterns", _histology_finding(results))
@@ -168,7 +168,8 @@ def _headline_finding(tmb: TmbResults) -> str:
     )
 
 
-def _terms(tmb: TmbResults) -> str:
+def terms(tmb: TmbResults) -> str:
+    """The paragraph that says what a positive case, the main models and an AUC are."""
     target = tmb.target
     high, low = target.high, target.low
     meaning = tmb.study.cut_off("primary")
