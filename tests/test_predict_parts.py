@@ -14,7 +14,7 @@ from lungtmb.prediction.assessment import percent_steps
 from lungtmb.prediction.case import parse_values, single_case
 from lungtmb.prediction.output_folder import LOCK_FILE, SCRATCH_FOLDER, publish
 from lungtmb.prediction.result import write_sheet
-from lungtmb.prediction.table import read_case_table
+from lungtmb.prediction.table import CaseFiles, read_case_table
 from lungtmb.tables.settings import Reading
 
 MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])
@@ -118,7 +118,8 @@ def read(tmp_path, text, *others, folder=None, mpp=None, **reading):
     paths = [tmp_path / f"{number}.csv" for number in range(1 + len(others))]
     for path, content in zip(paths, [text, *others], strict=True):
         path.write_text(content)
-    return read_case_table(paths[0], paths[1:], folder, mpp, MODEL, Reading(**reading))
+    files = CaseFiles(paths[0], paths[1:], folder, mpp=mpp)
+    return read_case_table(files, MODEL, Reading(**reading)).cases
 
 
 def test_tables_join_into_cases(tmp_path):

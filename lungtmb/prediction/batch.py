@@ -23,7 +23,7 @@ from lungtmb.prediction.case import (
 from lungtmb.prediction.output_folder import BusyError, claimed, is_published, replace_files
 from lungtmb.prediction.predictor import JSON_FILE, Predictor
 from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
-from lungtmb.prediction.table import read_case_table, with_embeddings
+from lungtmb.prediction.table import CaseFiles, read_case_table
 from lungtmb.report.quoting import printable
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 
@@ -53,10 +53,14 @@ def predict_table(
     `reading` has the user's headings, values and selection.
     """
     predictor.model.refuse_as_output(Path(output))
-    folder, model = Path(slides) if slides else None, predictor.model.description
-    listed = read_case_table(Path(cases), list(map(Path, tables)), folder, mpp, model, reading)
-    listed = with_embeddings(listed, Path(embeddings) if embeddings else None, model)
-    return _Batch(predictor, listed, Path(output)).run()
+    files = CaseFiles.of(cases, tables, slides, embeddings, mpp)
+    listing = read_case_table(files, predictor.model.description, reading)
+    return predict_cases(predictor, listing.cases, Path(output))
+
+
+def predict_cases(predictor: Predictor, cases: Sequence[Case], output: Path) -> list[Prediction]:
+    """One result for each of these cases, computed unless `output` has it from an earlier run."""
+    return _Batch(predictor, cases, output).run()
 
 
 class _Batch:
@@ -155,6 +159,7 @@ class _Batch:
             status=status,
             target=model.description.target,
             reason=reason,
+            values=case.values,
             model_source=model.description.source,
             model_sha256=model.sha256,
         )

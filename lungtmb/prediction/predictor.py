@@ -51,7 +51,7 @@ class Predictor:
     def __init__(self, model: str | Path) -> None:
         self.model = SavedModel.load(Path(model))
         self.model.refuse_if_left_over()
-        self._networks = Networks(self.model)
+        self.networks = Networks(self.model)
 
     def predict(
         self,
@@ -123,7 +123,7 @@ class Predictor:
         store: Path,
     ) -> None:
         """Writes the case's files into `folder`. The patient's tiles go only into `store`."""
-        model, networks = self.model.description, self._networks
+        model, networks = self.model.description, self.networks
         embedded = examine_embeddings(files, networks, store)
         examined = [examine_slide(slide, model, networks, store) for slide in slides]
         result = assess(case, examined, embedded, self.model, networks)
@@ -150,7 +150,7 @@ class Predictor:
     ) -> list[list[TileScores]]:
         """For each slide, the scores and the attention that the page draws over it."""
         tiled = [slide.tiled for slide in slides]
-        by_model = [each.layers(tiled) for each in self._networks.able_to_read(CaseImages(tiled))]
+        by_model = [each.layers(tiled) for each in self.networks.able_to_read(CaseImages(tiled))]
         if slides and embedded:  # then they come in pairs
             pairs = zip(slides, embedded, strict=True)
             by_model.append([each.layers(slide.opened.file) for slide, each in pairs])

@@ -1,10 +1,11 @@
 """Reads a table of cases to predict, with the readers of a study's own tables."""
 
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import pandas as pd
 
@@ -23,9 +24,10 @@ from lungtmb.slides.embeddings.encoder import (
     is_embedding_file,
     without_bare_copies,
 )
-from lungtmb.slides.formats import SLIDE_SUFFIXES
+from lungtmb.slides.formats import SLIDE_SUFFIXES, bare_name, one_file_per_slide
+from lungtmb.tables import tcga
 from lungtmb.tables.cases import absent_columns, join_tables
-from lungtmb.tables.faults import refuse_respelt_cases
+from lungtmb.tables.faults import composed, refuse_respelt_cases
 from lungtmb.tables.names import COLUMN_NAMES
 from lungtmb.tables.records import read_clinical, warn
 from lungtmb.tables.register import NOT_A_CASE, Register, tally
@@ -34,27 +36,56 @@ from lungtmb.tables.settings import AS_WRITTEN, Reading
 from lungtmb.tables.sheets import Columns, Sheet, read_sheets
 
 ALL_EXCLUDED = "Every row of this case is excluded in the table of cases."
+NO_FILE = "The folder has no diagnostic slide or embeddings named after this case."
+
+
+@dataclass(frozen=True)
+class CaseFiles:
+    """Where a user's cases are."""
+
+    cases: Path  # the table that lists them
+    tables: Sequence[Path] = ()  # with further values; the first to have a value wins
+    slides: Path | None = None  # their folder; by default the table's
+    embeddings: Path | None = None  # a folder with a file for each slide
+    mpp: float | None = None  # serves rows that give no scale
+
+    @classmethod
+    def of(
+        cls,
+        cases: str | Path,
+        tables: Iterable[str | Path],
+        slides: str | Path | None,
+        embeddings: str | Path | None,
+        mpp: float | None,
+    ) -> Self:
+        """The same from paths that may be text."""
+        slides, embeddings = (Path(folder) if folder else None for folder in (slides, embeddings))
+        return cls(Path(cases), list(map(Path, tables)), slides, embeddings, mpp)
+
+
+class Listing(NamedTuple):
+    """What a table of cases lists."""
+
+    cases: list[Case]
+    set_aside: pd.DataFrame  # the tables' rows that were not used, each with its reason
+    slide_ids: dict[Path, str]  # those that the table gives
 
 
 def read_case_table(
-    path: Path,
-    tables: Sequence[Path],
-    folder: Path | None,
-    mpp: float | None,
-    model: Description,
-    reading: Reading = AS_WRITTEN,
-) -> list[Case]:
-    """The cases that the table `path` lists, with their slides and values.
+    files: CaseFiles, model: Description, reading: Reading = AS_WRITTEN, needs_images: bool = True
+) -> Listing:
+    """The cases that a table lists, with their slides, embeddings and values.
 
-    A value comes from the first table that has it. `folder` holds the slides, and `mpp` serves rows
-    that give no scale. Raises `InputError` for a fault in a table.
+    Without a column of slides, a case has the files that are named after it. Raises `InputError`
+    for a fault in a table, or if `needs_images` and nothing says where the model's images are.
     """
-    declared = _declared_headings(model.declared_features)
-    sheets = _read_sheets(path, tables, declared, reading)
-    if model.networks and "slide" not in sheets[0].headers:  # perhaps it is misspelt
+    path, declared = files.cases, _declared_headings(model.declared_features)
+    sheets = _read_sheets(path, files.tables, declared, reading)
+    names_slides, has_folder = "slide" in sheets[0].headers, files.slides or files.embeddings
+    if needs_images and model.networks and not (names_slides or has_folder):  # perhaps misspelt
         raise InputError(f"{path.name}: has no column of slide files. Head it with 'slide'")
     wanted = Register(sheets, reading)
-    cases = _listed_cases(path, sheets[0], wanted, folder, mpp)
+    cases, slide_ids = _listed_cases(files, sheets[0], wanted)
     # Only now is it known whose rows matter.
     reasons = {name: EXCLUDED if c.refusal == ALL_EXCLUDED else None for name, c in cases.items()}
     register = Register(sheets, reading, lambda case: reasons.get(case, NOT_A_CASE))
@@ -64,7 +95,8 @@ def read_case_table(
     needed = filter(register.is_needed, cases)
     refuse_respelt_cases(path.name, needed, {case for each in clinical[1:] for case in each.named})
     set_aside = pd.concat([wanted.set_aside(), register.set_aside()])  # the first reason is truer
-    for line in tally(set_aside.drop_duplicates(["file", "row", "case_id"])):
+    set_aside = set_aside.drop_duplicates(["file", "row", "case_id"])
+    for line in tally(set_aside):
         warn(line)
     if not cases:
         raise InputError(f"{path.name}: has no case to predict")
@@ -82,20 +114,43 @@ def read_case_table(
             f"The {each.field} is {each.kept_value} in {each.kept_file}, which was used, "
             f"and {each.other_value} in {each.other_file}."
         )
-    return list(cases.values())
+    listed = list(cases.values())
+    if has_folder and not names_slides:
+        listed = _with_named_files(listed, files)
+    return Listing(_with_embeddings(listed, files.embeddings, model), set_aside, slide_ids)
 
 
-def with_embeddings(cases: Sequence[Case], folder: Path | None, model: Description) -> list[Case]:
+def _with_named_files(cases: Sequence[Case], files: CaseFiles) -> list[Case]:
+    """The cases, each with the files that bear its ID or TCGA barcode, or else with a refusal."""
+    found = one_file_per_slide(map(Path, _files_in(files.slides, SLIDE_SUFFIXES)))
+    owned = defaultdict(list)
+    for file in found or _embedding_files(files.embeddings):
+        if not tcga.slide_exclusion(file.name):
+            owned[tcga.case_of(file.name) or composed(bare_name(file))].append(file)
+    folder, known = files.slides or files.embeddings, {case.case_id for case in cases}
+    remedy = f"List each file in {files.cases.name}, in a column headed 'slide'"
+    if known.isdisjoint(owned):
+        raise InputError(f"{folder}: no file is named after one of the cases. {remedy}")
+    if strays := [owned[name][0].name for name in owned.keys() - known if not tcga.case_of(name)]:
+        warn(f"Unused, as named after no case: {len(strays)}, such as {min(strays)}. {remedy}.")
+
+    def with_files(case: Case) -> Case:
+        if case.refusal or case.case_id not in owned:
+            return replace(case, refusal=case.refusal or NO_FILE)
+        slides = [GivenSlide(file, files.mpp) for file in owned[case.case_id]]
+        return replace(case, slides=slides).diagnostic_only()
+
+    return list(map(with_files, cases))
+
+
+def _with_embeddings(cases: Sequence[Case], folder: Path | None, model: Description) -> list[Case]:
     """The cases, with their files of embeddings set apart from their slides.
 
     A row may name such a file itself. If `folder` is given, it has one for every row.
     """
     if folder and not model.encoder:
         raise InputError(f"{folder}: this model was not trained on tile embeddings")
-    if folder and not folder.is_dir():
-        raise InputError(f"{folder}: not a folder of embeddings")
-    files = without_bare_copies([Path(name) for name in _files_in(folder, EMBEDDING_SUFFIXES)])
-    index = EmbeddingIndex(file.as_posix() for file in files)
+    index = EmbeddingIndex(file.as_posix() for file in _embedding_files(folder))
 
     def file_of(path: Path) -> Path:
         if not folder:
@@ -132,11 +187,14 @@ def _read_sheets(
 
 
 def _listed_cases(
-    path: Path, sheet: Sheet, register: Register, folder: Path | None, mpp: float | None
-) -> dict[str, Case]:
-    """The cases without their values. A selected one with no usable row gets a refusal."""
-    find = _slide_finder(path, folder)
-    cases: dict[str, Case] = {}
+    files: CaseFiles, sheet: Sheet, register: Register
+) -> tuple[dict[str, Case], dict[Path, str]]:
+    """The cases without their values, and the slides' IDs.
+
+    A selected case with no usable row gets a refusal.
+    """
+    find = _slide_finder(files.cases, files.slides)
+    cases, slide_ids = dict[str, Case](), dict[Path, str]()
     usable, set_aside = set(), defaultdict(list)
 
     def add(entry: Entry) -> None:
@@ -153,8 +211,10 @@ def _listed_cases(
             return
         usable.add(case_id)
         if entry.slide:
-            scale = mpp if entry.mpp is None else entry.mpp
-            case.slides.append(GivenSlide(find(entry, case_id), scale))
+            file = find(entry, case_id)
+            case.slides.append(GivenSlide(file, files.mpp if entry.mpp is None else entry.mpp))
+            if entry.slide_id:
+                slide_ids[file] = entry.slide_id
 
     each_or_all_faults(add, slide_entries(sheet, register))
     for case_id, reasons in set_aside.items():
@@ -165,7 +225,7 @@ def _listed_cases(
             types = ", ".join(each for each in dict.fromkeys(reasons) if each != EXCLUDED)
             refusal = f"The model is for primary tumours, and the sample type is: {types}."
             cases[case_id] = replace(cases[case_id], refusal=refusal if types else ALL_EXCLUDED)
-    return {case_id: case.diagnostic_only() for case_id, case in cases.items()}
+    return {case_id: case.diagnostic_only() for case_id, case in cases.items()}, slide_ids
 
 
 def _slide_finder(path: Path, folder: Path | None) -> Callable[[Entry, str], Path]:
@@ -188,6 +248,12 @@ def _slide_finder(path: Path, folder: Path | None) -> Callable[[Entry, str], Pat
         return file
 
     return find
+
+
+def _embedding_files(folder: Path | None) -> list[Path]:
+    if folder and not folder.is_dir():
+        raise InputError(f"{folder}: not a folder of embeddings")
+    return without_bare_copies([Path(name) for name in _files_in(folder, EMBEDDING_SUFFIXES)])
 
 
 def _files_in(folder: Path | None, suffixes: Collection[str]) -> list[str]:
