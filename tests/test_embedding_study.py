@@ -14,9 +14,11 @@ from PIL import Image
 
 from benchmarks.bags import write_bag
 from lungtmb.errors import InputError
+from lungtmb.external import evaluate_table
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor, predict_table
+from lungtmb.stats.estimate import StatisticsSettings
 
 pytestmark = pytest.mark.slow
 
@@ -163,3 +165,15 @@ def test_predict_refuses_the_wrong_files(predictor, files, write_svs, pink_noise
     (tmp_path / "cases.csv").write_text(rows)
     results = predict_table(predictor, tmp_path / "cases.csv", tmp_path / "batch")
     assert [each.status for each in results] == ["failed", "failed", "failed", "scored"]
+
+
+def test_evaluating_its_own_test_set_gives_the_studys_aucs(study, predictor, files, tmp_path):
+    tested = read_frame(study / "data/split/cases.csv").query("tmb_test").case_id
+    listed = read_frame(files.parent / "slide_list.csv")
+    listed[listed.case_id.isin(tested)].to_csv(tmp_path / "cases.csv", index=False)
+    given = {"tables": [files.parent / "clinical.csv"], "embeddings": files}
+    statistics = StatisticsSettings(seed=0, draws=CHANGES["statistics.draws"])
+    evaluate_table(predictor, tmp_path / "cases.csv", tmp_path, statistics=statistics, **given)
+    found, own = read_json(tmp_path / "metrics.json"), read_json(study / "metrics/tmb.json")
+    for model in ("embeddings", "both"):
+        assert found["primary"][model]["auc"] == own["primary"][model]["test"]["auc"]

@@ -8,6 +8,7 @@ import typer
 
 from lungtmb.cli.cohort import cohort
 from lungtmb.cli.compare import compare, review, stale
+from lungtmb.cli.evaluate import evaluate
 from lungtmb.cli.inspect import inspect
 from lungtmb.cli.plan import plan
 from lungtmb.cli.predict import predict
@@ -15,7 +16,7 @@ from lungtmb.cli.study import fetch, init, profile, store
 from lungtmb.errors import LungtmbError
 
 # Only a study's own copy of the code knows all of that study's parameters and image models.
-NEED_OWN_CODE = {"profile", "fetch", "predict", "compare", "plan"}
+NEED_OWN_CODE = {"profile", "fetch", "plan", "predict", "evaluate", "compare"}
 
 app = typer.Typer(
     help="Predict tumour mutation burden from H&E slides. For research only.",
@@ -23,8 +24,10 @@ app = typer.Typer(
     add_completion=False,
     pretty_exceptions_enable=False,
 )
-COMMANDS = init, profile, fetch, cohort, inspect, plan, predict, compare, review, stale, store
-for command in COMMANDS:
+for command in (
+    *(init, profile, fetch, cohort, inspect, plan, predict, evaluate),
+    *(compare, review, stale, store),
+):
     app.command()(command)
 
 

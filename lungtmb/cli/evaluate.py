@@ -1,0 +1,128 @@
+"""`lungtmb evaluate`: measure a saved model on a labelled cohort."""
+
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from lungtmb.cli.cohort import Column, Value, Where, Worksheet, reading_options
+from lungtmb.errors import InputError
+from lungtmb.tables.fields import Unit
+
+FILES, LABELS, TESTS, PATTERNS = "Files", "Labels", "Tests", "Tissue patterns"
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+def evaluate(
+    model: Annotated[Path, typer.Option(help="A saved model, such as a study's data/model.")],
+    cases: Annotated[
+        Path,
+        typer.Option(help="A table with case_id, the outcome, clinical values and any slides."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
+    table: Annotated[
+        list[Path] | None, _option(FILES, "A further table by case, or MAF files. Repeatable.")
+    ] = None,
+    slides: Annotated[Path | None, _option(FILES, "The slides' folder.")] = None,
+    embeddings: Annotated[
+        Path | None, _option(FILES, "A folder with each slide's tile embeddings.")
+    ] = None,
+    mpp: Annotated[
+        float | None, _option(FILES, "Microns per pixel, if the files' are absent or wrong.")
+    ] = None,
+    unit: Annotated[
+        Unit | None, _option(LABELS, "The burden's unit, if not the model's. Needs --threshold.")
+    ] = None,
+    threshold: Annotated[
+        float | None, _option(LABELS, "TMB-high is this much or more. By default, the model's.")
+    ] = None,
+    keep_zeros: Annotated[
+        bool | None,
+        _option(
+            LABELS,
+            "Whether a burden of 0 is real. By default it is only per megabase.",
+            "--keep-zeros/--no-keep-zeros",
+        ),
+    ] = None,
+    primary: Annotated[
+        str | None, _option(TESTS, "The model of the primary test.", metavar="MODEL")
+    ] = None,
+    baseline: Annotated[
+        str | None, _option(TESTS, "The model that it must beat.", metavar="MODEL")
+    ] = None,
+    draws: Annotated[int, _option(TESTS, "For each bootstrap and permutation test.", min=1)] = 1000,
+    seed: Annotated[int, _option(TESTS, "Of those draws.", min=0, max=2**31 - 1)] = 0,
+    annotations: Annotated[
+        Path | None, _option(PATTERNS, "A folder of outlines or masks, to test the pattern maps.")
+    ] = None,
+    alias: Annotated[
+        list[str] | None,
+        _option(PATTERNS, "Your name for a class; NAME= ignores it.", metavar="NAME=CLASS"),
+    ] = None,
+    color: Annotated[
+        list[str] | None,
+        _option(PATTERNS, "A class's #RRGGBB or value in label images.", metavar="CLASS=COLOR"),
+    ] = None,
+    column: Column = None,
+    value: Value = None,
+    sheet: Worksheet = None,
+    where: Where = None,
+) -> None:
+    """Measure a saved model on a labelled cohort, refitting nothing."""
+    if (alias or color) and not annotations:
+        raise InputError("`--alias` and `--color` go with `--annotations`.")
+    reading = reading_options(column, value, sheet, where)
+    aliases = {name: meaning or None for name, meaning in _pairs("--alias", alias).items()}
+    colors = {name: int(c) if c.isdecimal() else c for name, c in _pairs("--color", color).items()}
+
+    from lungtmb.external.patterns import Annotations
+    from lungtmb.external.report import findings
+    from lungtmb.external.validation import REPORT_FILE, evaluate_table
+    from lungtmb.prediction.predictor import Predictor
+    from lungtmb.stats.estimate import StatisticsSettings
+
+    # Unwinds like Ctrl-C, so that a scheduler's time limit leaves no patient's tiles behind.
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        results = evaluate_table(
+            Predictor(model),
+            cases,
+            output,
+            tables=table or [],
+            slides=slides,
+            mpp=mpp,
+            embeddings=embeddings,
+            reading=reading,
+            annotations=Annotations(annotations, aliases, colors) if annotations else None,
+            unit=unit,
+            threshold=threshold,
+            keep_zeros=keep_zeros,
+            primary=primary,
+            baseline=baseline,
+            statistics=StatisticsSettings(seed=seed, draws=draws),
+        )
+    except KeyboardInterrupt:
+        print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
+        raise
+    print(*findings(results), f"The report is {output / REPORT_FILE}.", sep="\n\n")
+    if results.failures:
+        raise InputError(
+            *results.failures, "Put these right and run again: finished cases are kept."
+        )
+    if results.measured_nothing:
+        raise InputError("No case could be scored, so nothing was measured.")
+
+
+def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
+    pairs = {}
+    for text in given or []:
+        name, mark, meaning = map(str.strip, text.rpartition("="))
+        if not (name and mark) or name in pairs:
+            raise InputError(f"{option} {text}: expected a name, = and its meaning, once a name")
+        pairs[name] = meaning
+    return pairs

@@ -1,0 +1,288 @@
+"""The report of an external validation: a study's own parts, and those that only this one has."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+import matplotlib.style
+import pandas as pd
+
+from lungtmb.external.patterns import SOURCE
+from lungtmb.external.results import ExternalResults
+from lungtmb.external.scores import AS_A_TEST_SET, FAILED
+from lungtmb.pipeline.locations import SYNTHETIC
+from lungtmb.pipeline.stage import NotRun
+from lungtmb.prediction.description import HEADLINE_TARGET
+from lungtmb.report import features, histology, paper, performance, usefulness
+from lungtmb.report.blocks import Block, Note, Picture, Section, Table, attempt, folded
+from lungtmb.report.charts import STYLE
+from lungtmb.report.cohort import exclusions, flow_chart
+from lungtmb.report.methods import statistical_methods
+from lungtmb.report.page import write_report
+from lungtmb.report.patients import characteristics
+from lungtmb.report.provenance import own_version
+from lungtmb.report.results import TmbResults
+from lungtmb.report.summary import planned_finding, primary_finding, terms
+from lungtmb.report.wording import (
+    NamedTarget,
+    Row,
+    auc_estimate,
+    counted,
+    estimate,
+    number,
+    tabulate,
+    undefined,
+)
+from lungtmb.slides.color import USUAL_SHARE
+
+OVERLAP = (
+    "A saved model names no patient, so it cannot tell whether these patients trained it. If any "
+    "did, or helped to pretrain its encoder, this is no external validation. Ask whoever made it."
+)
+NOTABLE_DIFFERENCE = 0.25  # standardised; a rule of thumb
+# In place of a study's captions that speak of its development cases, by the table's name.
+CAPTIONS = {
+    **dict.fromkeys(["tmb_aucs", "target_aucs"], "On the cases that every built-in model scored."),
+    "operating_points": "Each model's point was chosen in its own study, and is used as saved.",
+    "exploratory_tests": "Holm's adjustment is over all such tests in this report. "
+    + performance.AGREEMENT.format(null=0),
+    "models": "As saved. Nothing was fitted, tuned or recalibrated on this cohort.",
+    "exclusions": "A row that is set aside need not cost its case.",
+    "characteristics": "Medians with quartiles, or counts with their share of the cases with a "
+    "value. A case with an outcome counts whether or not it got a score.",
+}
+
+
+def write_external_report(results: ExternalResults, folder: Path) -> None:
+    """Writes `report.html`, `figures/` and `tables/` into `folder`. They name no case."""
+    parts: dict[str, Iterable[Block]] = {
+        "Summary": findings(results),
+        f"Predicting {results.target.name}": _predicting(results),
+        "Cases": _flow(results),
+        "Differences from training": _differences(results),
+        **({"Tissue patterns": _patterns(results)} if results.model.draws_maps else {}),
+        "Draft of the methods": _methods(results),
+        "Provenance": _provenance(results),
+    }
+    with matplotlib.style.context(STYLE, after_reset=True):
+        sections = [Section(title, _adapted(attempt(title, each))) for title, each in parts.items()]
+        write_report(sections, results.source, results.target, folder)
+
+
+def findings(results: ExternalResults) -> Iterator[str]:
+    """The paragraphs of the report's summary, the primary test first."""
+    found = attempt(f"{results.target.name} models", _tmb_findings(results))
+    first, *others = (each.text if isinstance(each, Note) else str(each) for each in found)
+    yield "Synthetic data. " * (results.source == SYNTHETIC) + first
+    if not results.outcome.is_the_models:
+        yield _other_outcome(results)
+    flow = results.metrics("cohort")
+    yield (
+        f"The saved model, trained on the cohort {results.model.source}, was applied with nothing "
+        f"refitted. Of {counted(flow['listed'], 'case')} listed, {flow['compared']:,} could be "
+        f"compared{_losses_in_words(flow)}."
+    )
+    yield from others
+    if patterns := results.measured.get("histology", {}).get(SOURCE):
+        yield (
+            "In telling tissue patterns apart, LungCNN-Histo's mean AUC was "
+            f"{estimate(patterns['auc']['mean'], 3)} on {counted(patterns['cases'], 'case')}."
+        )
+    yield OVERLAP
+
+
+def _losses_in_words(flow: Row) -> str:
+    reasons = "; ".join(f"{reason}, {count}" for reason, count in flow["left_out"].items())
+    failed = ". These results are incomplete until the unusable files are put right"
+    return (f" (left out: {reasons})" if reasons else "") + failed * (FAILED in flow["left_out"])
+
+
+def _other_outcome(results: ExternalResults) -> str:
+    target, own = results.target, results.model.targets[HEADLINE_TARGET]
+    unit, threshold = (
+        results.outcome.tables.unit,
+        results.outcome.targets[HEADLINE_TARGET].threshold,
+    )
+    return (
+        f"The model learnt {target.high} as {target.outcome(own.threshold, own.unit)}, but here it "
+        f"means {target.outcome(threshold, unit)}, a threshold that was given for this cohort"
+        f"{'' if unit == own.unit else ' in another unit'}. The AUCs show how well the scores rank "
+        "that outcome. The probabilities and operating points were set for the model's own, so "
+        "calibration, sensitivity and specificity also reflect the change of definition."
+    )
+
+
+def _tmb_findings(results: ExternalResults) -> Iterator[str]:
+    tmb = results.at(HEADLINE_TARGET)
+    target, primary = tmb.target, tmb.question.primary_test
+    yield primary_finding(tmb.metrics, target, primary)
+    for test in tmb.question.planned_tests:
+        if test.key != primary.key:
+            yield planned_finding(results.metrics("tmb")[test.threshold], target, test)
+    saved = results.model.targets[HEADLINE_TARGET]
+    useful = [n for n in saved.best_first() if n in tmb.models and saved.models[n].beats_chance]
+    for name in dict.fromkeys([tmb.lead, *useful[:1]]):
+        found, development = tmb.metrics[name]["test"], saved.models[name].development_auc
+        role = ", which lungtmb predict would use for these cases," * (name in useful[:1])
+        before = f", against {number(development)} in its own development" if development else ""
+        yield (
+            f"The AUC of {target.model_in_prose(name)}{role} was {auc_estimate(found['auc'])}"
+            f"{before}. At its saved operating point, its sensitivity was "
+            f"{estimate(found['sensitivity'])} and its specificity "
+            f"{estimate(found['specificity'])}."
+        )
+    for reason in dict.fromkeys(tmb.not_run.values()):
+        names = [target.model_label(name) for name, why in tmb.not_run.items() if why == reason]
+        yield f"Not measured, as {reason}: {', '.join(names)}."
+    yield terms(tmb)
+
+
+def _predicting(results: ExternalResults) -> Iterator[Block]:
+    yield from _at_threshold(results, HEADLINE_TARGET)
+    for name in results.applied.keys() - {HEADLINE_TARGET}:
+        yield folded(f"Secondary threshold: {results.cut_off(name)}", _at_threshold(results, name))
+
+
+def _at_threshold(results: ExternalResults, threshold: str) -> Iterator[Block]:
+    tmb = results.at(threshold)
+    if not tmb.subsets:
+        raise NotRun("no case was scored by every built-in model")
+    yield from attempt("Forest plot", performance.forest_plot(tmb))
+    yield from performance.aucs(tmb)
+    yield from attempt("ROC curves", performance.roc_curves(tmb))
+    yield from attempt("Paired tests", performance.paired_tests(tmb))
+    yield from performance.operating_points(tmb)
+    yield from attempt("Calibration", usefulness.calibration(tmb))
+    yield from attempt("Decision curves", usefulness.decision_curves(tmb))
+    yield folded("Tests against chance", performance.tests_against_chance(tmb))
+    if not tmb.target.column:
+        yield folded("Rank correlation with the burden", performance.burden_correlations(tmb))
+    yield folded("Average precision and Brier score", usefulness.precision_and_brier(tmb))
+    yield folded("Subgroups", usefulness.subgroups(tmb))
+    yield folded("Single features", features.feature_aucs(tmb))
+    yield folded("Inputs and operating points", features.model_inputs(tmb))
+
+
+def _adapted(blocks: Iterable[Block]) -> list[Block]:
+    """A study's blocks, without the paper's figures and what needs the training cases."""
+    kept: list[Block] = []
+    for block in blocks:
+        if isinstance(block, Section):
+            block = replace(block, blocks=_adapted(block.blocks))
+        elif isinstance(block, Table):
+            if (
+                kind := block.name.removesuffix("_primary").removesuffix("_secondary")
+            ) == "site_alone":
+                continue
+            shown = block.shown.loc[:, ~block.shown.columns.str.startswith(paper.HEADING)]
+            block = replace(block, shown=shown, caption=CAPTIONS.get(kind, block.caption))
+        kept.append(block)
+    return kept
+
+
+def _flow(results: ExternalResults) -> Iterator[Block]:
+    flow, target = results.metrics("cohort"), results.target
+    losses = {
+        "Cases left out": flow["left_out"],
+        "Rows of tables set aside": flow["rows_set_aside"],
+    }
+    compared = [f"Compared: {counted(flow['compared'], 'case')}"]
+    if flow["compared"]:
+        high = results.at(HEADLINE_TARGET).metrics["cases"]["test"]["high"]
+        compared += ["", f"{target.high}: {high}", f"{target.low}: {flow['compared'] - high}"]
+    yield Picture(
+        "flow",
+        "Flow of cases",
+        "Each case is counted once, under the first reason that applies. evaluated_cases.csv, "
+        "beside this report, has every case's reason.",
+        flow_chart(f"Listed: {counted(flow['listed'], 'case')}", losses, compared),
+    )
+    yield folded("Exclusions", exclusions(losses))
+    names = dict.fromkeys(AS_A_TEST_SET, target.label("test"))
+    yield from attempt("Patient characteristics", characteristics(results, names))
+
+
+def _differences(results: ExternalResults) -> Iterator[Block]:
+    shift, target = results.metrics("shift"), results.target
+    yield from _prevalence(results, results.at(HEADLINE_TARGET))
+    values = pd.DataFrame(shift["inputs"])
+    yield Table(
+        "differences",
+        "The models' inputs, in training and here",
+        "Means with standard deviations, or shares, over the cases that a model scored. The "
+        "standardised difference is the cohort's mean less training's, over their pooled standard "
+        f"deviation; a star marks one beyond {NOTABLE_DIFFERENCE}. A network's score in training "
+        "is out of fold. A saved model holds nothing more of its cases, such as their sites.",
+        tabulate(values, partial(_difference_cells, target=target)),
+        values,
+    )
+    if color := shift["color"]:
+        yield (
+            f"The median slide's colour lies {color['median_distance']:.1f} CIELAB units from the "
+            f"mean of the {color['training_slides']} training slides. {color['beyond_usual']} of "
+            f"{counted(color['slides'], 'slide')} lie beyond {color['usual_distance']:.1f}, as "
+            f"{1 - USUAL_SHARE:.0%} of the training slides do."
+        )
+
+
+def _prevalence(results: ExternalResults, tmb: TmbResults) -> Iterator[str]:
+    saved, here = results.model.targets[HEADLINE_TARGET].models[tmb.lead], tmb.metrics[tmb.lead]
+    before = "The saved model does not record that share in development."
+    if saved.development_cases and saved.development_high is not None:
+        before = f"In development, {_share(saved.development_high, saved.development_cases)} were."
+    if cases := here["test"]["cases"]:
+        yield f"Here, {_share(here['test']['high'], cases)} are {tmb.target.high}. {before}"
+
+
+def _share(count: int, cases: int) -> str:
+    return f"{count:,} of {counted(cases, 'case')} ({count / cases:.0%})"
+
+
+def _difference_cells(row: Row, target: NamedTarget) -> dict[str, str]:
+    def summary(mean: float, sd: float, cases: int) -> str:
+        text = f"{mean:z.0%}" if row["is_share"] else f"{number(mean)} ({number(sd)})"
+        return f"{text}\n{counted(cases, 'case')}"
+
+    difference, shown = row["standardised_difference"], undefined("it varies in neither")
+    if pd.notna(difference):
+        shown = number(difference) + " *" * (abs(difference) > NOTABLE_DIFFERENCE)
+    return {
+        "Input": target.label(row["input"]),
+        "Training": summary(row["training_mean"], row["training_sd"], row["training_cases"]),
+        target.label("test"): summary(row["mean"], row["sd"], row["cases"]),
+        "Standardised difference": shown,
+    }
+
+
+def _patterns(results: ExternalResults) -> Iterator[Block]:
+    yield from histology.histology_aucs(results)
+    found = results.metrics("histology")[SOURCE]
+    yield (
+        f"Annotated slides: {found['slides']} measured, and {found['unusable_slides']} left out as "
+        "unusable. Annotation files of slides that are not listed, are excluded or cannot be "
+        f"opened: {found['files_of_other_slides']}."
+    )
+    yield folded("Confusion matrix", histology.confusion(results))
+
+
+def _methods(results: ExternalResults) -> Iterator[Block]:
+    tmb, flow = results.at(HEADLINE_TARGET), results.metrics("cohort")
+    yield (
+        f"We applied a saved lungtmb model, trained on the cohort {results.model.source}, to "
+        f"{counted(flow['listed'], 'case')}, of which {flow['compared']:,} could be compared. The "
+        f"outcome was {results.cut_off(HEADLINE_TARGET)}. Its networks, regressions and operating "
+        "points were used as saved, with no refitting or recalibration."
+    )
+    if not results.outcome.is_the_models:
+        yield _other_outcome(results)
+    yield " ".join(statistical_methods(tmb))
+
+
+def _provenance(results: ExternalResults) -> Iterator[Block]:
+    statistics = results.metrics("statistics")
+    yield (
+        f"Written by lungtmb {own_version()}. The saved model's SHA-256 is "
+        f"{results.metrics('model')['sha256']}. Each bootstrap and permutation test has "
+        f"{statistics['draws']:,} draws, from the seed {statistics['seed']}."
+    )
