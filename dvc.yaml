@@ -61,7 +61,7 @@ stages:
     deps: [data/cohort,
       stages/validate.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/pipeline, lungtmb/settings.py,
       lungtmb/tables]
-    params: [inputs.source, tables, thresholds.primary, thresholds.secondary]
+    params: [inputs.source, tables, thresholds]
     outs: [data/validate, data/data_docs/validate]
 
   split:
@@ -70,7 +70,7 @@ stages:
     deps: [data/cohort, data/validate,
       stages/split.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/pipeline, lungtmb/settings.py,
       lungtmb/tables]
-    params: [inputs.source, split, tables, thresholds.primary]
+    params: [inputs.source, split, tables, thresholds]
     outs: [data/split, data/data_docs/split]
 
   tiles:
@@ -157,7 +157,7 @@ stages:
     deps: [data/split, data/tiles, data/train_weak/status.json, data/train_attention, data/added_models,
       stages/cross_validate.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
       lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/tables, lungtmb/tmb]
-    params: [inputs.source, tables, thresholds.primary, tiles, train_weak, added_models, stage_two.nested]
+    params: [inputs.source, tiles, train_weak, added_models, stage_two.nested]
     outs: [data/cross_validate]
 
   # Stage two: regressions on image features and clinical values
@@ -165,7 +165,7 @@ stages:
   features:
     desc: Gather one row of features a case
     cmd: python -m stages.features
-    deps: [data/cohort/features.csv, data/split/cases.csv, data/tiles, data/map_slides, data/score_weak, data/train_attention, data/added_models, data/cross_validate,
+    deps: [data/cohort/features.csv, data/split/cases.csv, data/split/targets.json, data/tiles, data/map_slides, data/score_weak, data/train_attention, data/added_models, data/cross_validate,
       stages/features.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
       lungtmb/pipeline, lungtmb/scoring.py, lungtmb/settings.py, lungtmb/slides, lungtmb/tmb]
     params: [inputs.source, classes, features]
@@ -178,7 +178,7 @@ stages:
       stages/stage_two.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning, lungtmb/models,
       lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables,
       lungtmb/tmb]
-    params: [inputs.source, tables, thresholds, stage_two]
+    params: [inputs.source, stage_two]
     outs: [data/stage_two]
 
   # Measurements
@@ -188,7 +188,7 @@ stages:
     cmd: python -m stages.evaluate_cohort
     deps: [data/cohort, data/split/cases.csv, data/features,
       stages/evaluate_cohort.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
-      lungtmb/pipeline]
+      lungtmb/pipeline, lungtmb/tables]
     params: [inputs.source]
     outs:
       - data/evaluate_cohort
@@ -266,12 +266,12 @@ stages:
   titration:
     desc: Train WS-S1 on shares of its cases, if any are listed
     cmd: python -m stages.titration
-    deps: [data/split/cases.csv, data/split/slides.csv, data/train_weak/status.json,
+    deps: [data/split/cases.csv, data/split/slides.csv, data/split/targets.json, data/train_weak/status.json,
       stages/titration.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation, lungtmb/learning,
       lungtmb/models/embeddings, lungtmb/models/interface.py, lungtmb/models/weakly_supervised.py,
       lungtmb/models/ws_s1, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats,
       lungtmb/tables, lungtmb/tuning]
-    params: [inputs.source, tables, thresholds.primary, split.weak_folds, tiles, train_weak, titration, statistics]
+    params: [inputs.source, split.weak_folds, tiles, train_weak, titration, statistics]
     outs: [data/titration]
 
   # What a study hands on: the saved model, plots and the report

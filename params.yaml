@@ -23,6 +23,7 @@ tables:
   target_values: {} # its further spellings, such as {L858R: true, none: false, equivocal: null}
 
 # TMB-high is this much or more, in the tables' unit. WS-S1 learns the primary one.
+# In place of a number, p70 is the 70th percentile of the development cases.
 thresholds:
   primary: 323
   secondary: 200

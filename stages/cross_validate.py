@@ -5,7 +5,7 @@ from functools import partial
 
 import pandas as pd
 
-from lungtmb.cohort.target import primary_target
+from lungtmb.cohort.target import read_targets
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.models.ws_s1.model import WsS1
@@ -25,8 +25,8 @@ def cross_validate(stage: Stage) -> None:
     cases = read_frame(stage.output_of("split") / "cases.csv")
     if not cases.tmb_train.any():
         raise NotRun("no development case has a label")
-    repeats = []
-    for dealt in outer_folds(cases.assign(high=primary_target(stage).is_high(cases)), plan):
+    repeats, target = [], read_targets(stage.output_of("split"))["primary"]
+    for dealt in outer_folds(cases.assign(high=target.is_high(cases)), plan):
         columns = dealt.set_index("case_id").drop(columns="high")
         for block, scores in _retrained_scores(stage, dealt, plan):
             columns = columns.join(scores.rename(columns=partial(fold_column, block)))

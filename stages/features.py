@@ -1,7 +1,10 @@
 """Gathers one row of features a case: all that stage two needs, with no slides or networks."""
 
+import shutil
+
 import pandas as pd
 
+from lungtmb.cohort.target import TARGETS_FILE
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import Findings
 from lungtmb.models.registry import image_models
@@ -18,6 +21,7 @@ Found = dict[str, dict[str, Findings]]  # by image model, and then by case
 
 def features(stage: Stage) -> None:
     cases = read_frame(stage.output_of("split") / "cases.csv")
+    shutil.copyfile(stage.output_of("split") / TARGETS_FILE, stage.folder / TARGETS_FILE)
     tissue = pd.DataFrame(columns=["case_id", "mm2", "unscored"])
     if not stage.why_not_run("tiles"):
         tissue = read_frame(stage.output_of("tiles") / "tissue.csv")

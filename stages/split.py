@@ -1,13 +1,20 @@
 """Splits the cases, and gives each network a list that holds nothing of the test sets."""
 
-from lungtmb.cohort.expectations import split_suites
+from dataclasses import asdict
+
+import pandas as pd
+
+from lungtmb.cohort.expectations import faults_of_thresholds, split_suites
 from lungtmb.cohort.gate import enforce
-from lungtmb.cohort.settings import SplitSettings
-from lungtmb.cohort.splits import split_cases
-from lungtmb.cohort.target import primary_target
+from lungtmb.cohort.settings import SplitSettings, Thresholds
+from lungtmb.cohort.splits import split_cases, with_hold_out
+from lungtmb.cohort.target import TARGETS_FILE, Target, settled_targets
+from lungtmb.errors import InputError
+from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.locations import data_docs_folder
 from lungtmb.pipeline.stage import Stage, run_stage
+from lungtmb.tables.settings import TableSettings
 
 SLIDE_COLUMNS = ["slide_id", "case_id", "source", "path", "md5", "mpp"]
 
@@ -20,8 +27,9 @@ def split(stage: Stage) -> None:
     labelled = {
         case: set(" ".join(rows.classes).split()) for case, rows in annotations.groupby("case_id")
     }
-    settings, target = stage.settings("split", SplitSettings), primary_target(stage)
-    cases = split_cases(read_frame(cohort / "cases.csv"), labelled, stage.source, settings, target)
+    settings, cases = stage.settings("split", SplitSettings), read_frame(cohort / "cases.csv")
+    target = _settle_targets(stage, with_hold_out(cases, stage.source, settings))
+    cases = split_cases(cases, labelled, stage.source, settings, target)
     enforce(split_suites(cases, slides, labelled, target), data_docs_folder(stage.name))
 
     used = cases[cases.excluded.isna()]
@@ -44,6 +52,23 @@ def split(stage: Stage) -> None:
     weak = cases.assign(high=high).loc[cases.ws_train, ["case_id", "site", "high", "weak_fold"]]
     write_frame(stage.folder / "ws_train.csv", slides.merge(weak, on="case_id"))
     write_frame(stage.folder / "embeddings.csv", embedded.merge(weak, "left", "case_id"))
+
+
+def _settle_targets(stage: Stage, cases: pd.DataFrame) -> Target:
+    """The primary target. It writes them all, so that later stages share their thresholds."""
+    targets = settled_targets(
+        stage.settings("tables", TableSettings).target,
+        stage.settings("thresholds", Thresholds),
+        cases[cases.excluded.isna() & ~cases.held_out],
+    )
+    if problems := list(faults_of_thresholds(cases, targets)):
+        raise InputError(*problems)
+    for name, each in targets.items():
+        if each.percentile:
+            origin = f"percentile {each.percentile:g} of the development cases"
+            print(f"The {name} threshold is {each.threshold:g}: {origin}.")
+    write_json(stage.folder / TARGETS_FILE, {name: asdict(each) for name, each in targets.items()})
+    return targets["primary"]
 
 
 if __name__ == "__main__":

@@ -1,10 +1,9 @@
 """Fits every logistic regression at both thresholds, and predicts the cases."""
 
-from lungtmb.cohort.settings import Thresholds
+from lungtmb.cohort.target import read_targets
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.blocks import blocks_from_json
 from lungtmb.tmb.nested import nested_at_thresholds
 from lungtmb.tmb.settings import StageTwoSettings
@@ -15,12 +14,15 @@ def stage_two(stage: Stage) -> None:
     features = stage.output_of("features")
     cases = read_frame(features / "cases.csv")
     blocks = blocks_from_json(read_json(features / "blocks.json"))
-    column = stage.settings("tables", TableSettings).target
+    targets = read_targets(features)
     if not cases.tmb_train.any():
-        raise NotRun(f"no development case has a {'target' if column else 'TMB'} value")
-    thresholds = stage.settings("thresholds", Thresholds)
+        outcome = "target" if targets["primary"].column else "TMB"
+        raise NotRun(f"no development case has a {outcome} value")
     settings = stage.settings("stage_two", StageTwoSettings)
-    fitted, predictions = fit_at_thresholds(cases, blocks, thresholds, settings, column)
+    fitted, predictions = fit_at_thresholds(cases, blocks, targets, settings)
+    for model, categories in fitted["primary"]["rare_levels"].items():
+        for name, counts in categories.items():
+            print(f"Cases that {model} does not score (rare {name}): {sum(counts.values())}.")
     write_json(stage.folder / "models.json", fitted)
     write_frame(stage.folder / "predictions.csv", predictions)
     scored, dealt = cases[cases.unscored.isna()], read_frame(features / "nested.csv")

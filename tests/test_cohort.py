@@ -10,7 +10,7 @@ from lungtmb.cohort.expectations import cohort_suites, faults_of_thresholds
 from lungtmb.cohort.gate import enforce
 from lungtmb.cohort.settings import CLINICAL, InputSettings, Thresholds
 from lungtmb.cohort.slide_list import read_slide_list
-from lungtmb.cohort.target import Target
+from lungtmb.cohort.target import Target, settled_targets
 from lungtmb.errors import InputError
 from lungtmb.pipeline import checksums
 from lungtmb.tables.register import Register
@@ -258,7 +258,8 @@ def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study
     ("text", "message"),
     [
         ("id,TP53\nc,1\n", "no column is named 'KRAS'"),
-        ("id,TP53,KRAS\nc,yes,1\n", "row 2, column TP53: 'yes'"),
+        ("id,TP53,KRAS\nc,yes,1\n007,0,1\n", "row 2, column TP53: 'yes'"),
+        ("id,TP53,KRAS\nc,12%,1\n", "row 2, column TP53: '12%'"),
         ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3, .*case c has other values"),
         ("id,TP53,KRAS\nc,1,1\n7,1,1\n", "case '7' looks like '007'"),
         ("id,TP53,KRAS\nz,1,1\n", "none of its cases is in the cohort"),
@@ -440,7 +441,8 @@ def test_a_fault_of_a_case_that_the_manifest_leaves_out_stops_nothing(study):
 def test_thresholds_for_another_kind_of_burden_stop_the_run(study):
     def faults(text, primary, secondary):
         cases = study([], {"t.txt": text}, tables=["t.txt"], slides=None).cases
-        found = faults_of_thresholds(cases, Thresholds(primary=primary, secondary=secondary))
+        thresholds = Thresholds(primary=primary, secondary=secondary)
+        found = faults_of_thresholds(cases, settled_targets(None, thresholds, cases))
         return [fault.partition(":")[0].removeprefix("thresholds.") for fault in found]
 
     calls = "Tumor_Sample_Barcode\tVariant_Classification\n" + "a\tSplice_Site\n" * 250

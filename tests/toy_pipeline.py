@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from lungtmb.cohort.settings import Thresholds
+from lungtmb.cohort.target import Target
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.tmb.blocks import Available
@@ -140,7 +140,7 @@ def stage_two(folder, params):
     fitted, predictions = fit_at_thresholds(
         read_frame(folder.parent / "features/cases.csv"),
         {name: Available(columns) for name, columns in BLOCKS.items()},
-        Thresholds(**params["thresholds"]),
+        {name: Target(value) for name, value in params["thresholds"].items()},
         StageTwoSettings(**params["stage_two"]),
     )
     (folder / "models.json").write_text(json.dumps(fitted))

@@ -20,6 +20,7 @@ from lungtmb.slides.reading.header import HEADER_FAULTS
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
+from lungtmb.tables.faults import VALUES_LISTED, some_of
 from lungtmb.tables.fields import BOUND, FROM_MAF
 from lungtmb.tables.records import BURDEN_COLUMN
 from lungtmb.tables.register import Register, WhyNot, tally
@@ -127,7 +128,10 @@ def overview(cohort: Cohort, class_names: list[str]) -> Iterator[str]:
             yield "No slide file was found, so the embeddings stand in for the slides."
     if len(cohort.features.columns) > 1:
         counts = cohort.features.drop(columns="case_id").count()
-        yield f"Cases with each feature: {_listed(counts)}."
+        yield f"Cases with each feature: {_listed(counts)}. Gaps are imputed."
+        for name, levels in cohort.features.drop(columns="case_id").select_dtypes("str").items():
+            sizes = [f"{level} ({count})" for level, count in levels.value_counts().items()]
+            yield f"Levels of {name}: {some_of(sizes, VALUES_LISTED)}."
     if len(cohort.conflicts):
         yield f"Tables disagree on {len(cohort.conflicts)} values; see data/cohort/conflicts.csv."
 

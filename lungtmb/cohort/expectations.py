@@ -1,6 +1,6 @@
 """What must hold of the cohort and of its splits before anything trains. A leak fails the run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from itertools import product
 
 import great_expectations.expectations as gxe
@@ -9,7 +9,7 @@ from great_expectations.expectations.expectation import Expectation
 from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.cohort.gate import CRITICAL, WARNING, Suite, anonymous
-from lungtmb.cohort.settings import CLINICAL, LEVELS, Thresholds
+from lungtmb.cohort.settings import CLINICAL, LEVELS
 from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, TEST_SPLITS
 from lungtmb.cohort.target import FEWEST_CASES, Target
 from lungtmb.tables.fields import FROM_MAF
@@ -31,31 +31,38 @@ APART = [
 ]
 
 
-def faults_of_thresholds(cases: pd.DataFrame, thresholds: Thresholds) -> Iterator[str]:
-    """A message for each threshold that was meant for another kind of burden."""
-    if not Target(thresholds.primary).is_known(cases).any():
+def faults_of_thresholds(cases: pd.DataFrame, targets: Mapping[str, Target]) -> Iterator[str]:
+    """A message for each threshold that was meant for another kind of burden.
+
+    A percentile is in the tables' unit whatever that is.
+    """
+    values = {name: target.threshold for name, target in targets.items() if target.threshold}
+    if not values or not targets["primary"].is_known(cases).any():
         return
-    for name, value in thresholds:
+    numbers = {name: value for name, value in values.items() if not targets[name].percentile}
+    for name, value in numbers.items():
         if FROM_MAF in cases and value == CBIOPORTAL_THRESHOLDS[name]:
-            counts = cases.burden[cases.excluded.isna()]
             yield (
                 f"thresholds.{name}: {value:g} is meant for cBioPortal's mutation counts, and "
-                "those from MAF files are lower. Set your own; this cohort's 50th and 70th "
-                f"percentiles are {counts.quantile(0.5):.0f} and {counts.quantile(0.7):.0f}. "
-                f"If you do mean {value:g} or more, write {value - 0.5:g}"
+                "those from MAF files are lower. Set your own, or a percentile of the development "
+                f"cases such as p70 or p50. If you do mean {value:g} or more, write {value - 0.5:g}"
             )
-    low, high = sorted([thresholds.primary, thresholds.secondary])
-    if high >= MOST_THRESHOLD_RATIO * low:
+    low, high = sorted(values.values())
+    if "secondary" in numbers and high >= MOST_THRESHOLD_RATIO * low:
         yield (
-            f"thresholds.secondary: {thresholds.secondary:g} is too far from thresholds.primary, "
-            f"{thresholds.primary:g}, to be in the same unit. Give both in the unit of the tables"
+            f"thresholds.secondary: {values['secondary']:g} is too far from thresholds.primary, "
+            f"{values['primary']:g}, to be in the same unit. Give both in the unit of the tables, "
+            "or as percentiles such as p50"
         )
 
 
 def cohort_suites(
     cases: pd.DataFrame, slides: pd.DataFrame, annotations: pd.DataFrame, target: Target
 ) -> list[Suite]:
-    """The rules for the cases, slides and annotations that are in use."""
+    """The rules for the cases, slides and annotations that are in use.
+
+    A `target` with neither a column nor a threshold, as before a percentile is settled, adds none.
+    """
     slides = slides[slides.excluded.isna()]
     return [
         _cases(cases[cases.excluded.isna()], target),
@@ -85,8 +92,10 @@ def _cases(cases: pd.DataFrame, target: Target) -> Suite:
     frame = cases[CLINICAL].assign(
         **numbers,
         case_id=anonymous(cases.case_id),
-        high=target.is_high(cases).astype(float).where(target.is_known(cases)),
+        high=float("nan"),
     )
+    if target.column or target.threshold:
+        frame["high"] = target.is_high(cases).astype(float).where(target.is_known(cases))
     rules: list[Expectation] = [
         gxe.ExpectTableRowCountToBeBetween(
             min_value=1, description="no case is left; check that the inputs share case IDs"

@@ -1,6 +1,8 @@
-"""Reads tables of per-case numbers that the user declares as further inputs to stage two."""
+"""Reads tables of per-case values that the user declares as further inputs to stage two."""
 
+import re
 from collections.abc import Collection
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +13,9 @@ from lungtmb.tables.faults import Faults, refuse_respelt_cases
 from lungtmb.tables.names import IDENTITY
 from lungtmb.tables.register import NOT_A_CASE, Register
 from lungtmb.tables.sheets import Sheet, read_sheet
-from lungtmb.tables.values import is_missing, parse_number
+from lungtmb.tables.values import is_missing, parse_level, parse_number
+
+_STARTS_AS_A_NUMBER = re.compile(r"\W*\d")  # as 12%, <5 and 38 years do
 
 
 def read_feature_tables(
@@ -25,21 +29,34 @@ def read_feature_tables(
         sheet = read_sheet(path, {**IDENTITY, **names}, "case_id", register.reading, having=names)
         if absent := [name for field, (name,) in names.items() if field not in sheet.headers]:
             raise InputError(*(f"{sheet.name}: no column is named {name!r}" for name in absent))
-        numbers = read_features(sheet, list(names), register, cases)
-        if not len(numbers):
+        categories = [
+            field
+            for field, (name,) in names.items()
+            if name in tables[block].categories or _holds_only_words(sheet, field)
+        ]
+        values = read_features(sheet, list(names), register, cases, categories)
+        if not len(values):
             raise InputError(f"{sheet.name}: none of its cases is in the cohort")
-        return numbers
+        return values
 
     everyone = pd.DataFrame(index=pd.Index(list(cases), name="case_id"))
     return everyone.join(each_or_all_faults(read, tables)).rename_axis("case_id").reset_index()
 
 
 def read_features(
-    sheet: Sheet, fields: list[str], register: Register, cases: Collection[str]
+    sheet: Sheet,
+    fields: list[str],
+    register: Register,
+    cases: Collection[str],
+    categories: Collection[str] = (),
 ) -> pd.DataFrame:
-    """A table of the numbers in `fields`, indexed by each of `cases` that has any."""
+    """A table of the values in `fields`, indexed by each of `cases` that has any.
+
+    They are numbers, but for the levels of `categories`.
+    """
+    parsers = {field: partial(_parse_feature, is_category=field in categories) for field in fields}
     faults, known = Faults(), set(cases)
-    by_case: dict[str, list[float | None]] = {}
+    by_case: dict[str, list[float | str | None]] = {}
     rows = register.rows(sheet, faults, needs_case="slide" not in sheet.headers)
     used = {row.number: row.case_id for row in rows if row.case_id and not row.set_aside}
     refuse_respelt_cases(sheet.name, used.values(), known)
@@ -49,13 +66,22 @@ def read_features(
         if row.case_id not in known:
             register.put_aside(row, NOT_A_CASE)
             continue
-        values = [row.read(field, _parse_feature, faults) for field in fields]
+        values = [row.read(field, parsers[field], faults) for field in fields]
         if set(values) != {None} and by_case.setdefault(row.case_id, values) != values:
             fault = f"case {row.case_id} has other values further up"
             faults.add(row.column("case_id"), row.number, row.cells["case_id"], fault)
     faults.raise_any()
-    return pd.DataFrame(list(by_case.values()), list(by_case), fields, dtype=float)
+    types = {field: "str" if field in categories else float for field in fields}
+    return pd.DataFrame(list(by_case.values()), list(by_case), fields).astype(types)
 
 
-def _parse_feature(text: str) -> float | None:
-    return None if is_missing(text) else parse_number(text)
+def _holds_only_words(sheet: Sheet, field: str) -> bool:
+    """Whether a column is plainly a category. A slip among numbers must not make it one."""
+    cells = [row[field] for row in sheet.rows.values() if not is_missing(row[field])]
+    return bool(cells) and not any(map(_STARTS_AS_A_NUMBER.match, cells))
+
+
+def _parse_feature(text: str, is_category: bool) -> float | str | None:
+    if is_missing(text):
+        return None
+    return parse_level(text) if is_category else parse_number(text)

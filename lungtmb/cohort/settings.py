@@ -1,8 +1,9 @@
 """The clinical values that models use, and the settings for inputs, thresholds and splits."""
 
-from typing import Self
+import re
+from typing import Annotated, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from lungtmb.settings import InputName, Name, Seed, Settings, ShareBelowOne
 
@@ -14,6 +15,8 @@ LEVELS = {
 }
 
 DECLARED_MARK = "."  # joins a declared block's name to a column's
+LEVEL_MARK = " == "  # joins a declared feature's name to one of its levels
+GAP = "unknown"  # stands as the level of a case without a value; no table's level is spelt so
 
 
 class FeatureTable(Settings):
@@ -21,11 +24,16 @@ class FeatureTable(Settings):
 
     file: InputName
     columns: list[str] = Field(min_length=1)
+    categories: list[str] = Field(default_factory=list)  # those whose numbers are only codes
 
     @model_validator(mode="after")
     def _names_each_column_once(self) -> Self:
         if len(set(self.columns)) < len(self.columns):
             raise ValueError("columns names one twice")
+        if any(LEVEL_MARK in column for column in self.columns):
+            raise ValueError(f"a column's name cannot hold {LEVEL_MARK!r}; rename it")
+        if others := [name for name in self.categories if name not in self.columns]:
+            raise ValueError(f"categories: {others[0]} is not among the columns")
         return self
 
 
@@ -53,11 +61,24 @@ class InputSettings(Settings):
         return self
 
 
-class Thresholds(Settings):
-    """The burdens at or above which a case is TMB-high, in the unit of the tables."""
+def _burden_or_percentile(value: object) -> object:
+    is_burden = isinstance(value, int | float) and not isinstance(value, bool) and value > 0
+    if not is_burden and not re.fullmatch(r"p[1-9]\d?(\.\d+)?", str(value)):
+        raise ValueError("expected a burden above 0, or a percentile from p1 to p99, such as p70")
+    return value
 
-    primary: PositiveFloat
-    secondary: PositiveFloat
+
+Threshold = Annotated[float | str, BeforeValidator(_burden_or_percentile)]
+
+
+class Thresholds(Settings):
+    """The burdens at or above which a case is TMB-high.
+
+    Each is a number in the unit of the tables, or a percentile of the development cases, as `p70`.
+    """
+
+    primary: Threshold
+    secondary: Threshold
 
 
 class SplitSettings(Settings):

@@ -13,6 +13,7 @@ from lungtmb.tables.faults import lookalikes, loose_name
 
 DEVELOPMENT_SPLITS = ["histo_train", "histo_calibration", "tmb_train", "ws_train"]
 TEST_SPLITS = ["histo_test", "tmb_test", "unseen_sites"]
+INCOMPLETE = "incomplete clinical data"  # a reason for exclusion
 
 
 def split_cases(
@@ -26,16 +27,9 @@ def split_cases(
 
     `annotated` holds the classes labelled on each annotated case.
     """
-    group_of = {site: group for group, sites in settings.site_groups.items() for site in sites}
-    external = cases.source != own_source
-    site = cases.site.map(lambda code: group_of.get(code, code)).astype("str")
-    _refuse_respelt_sites(site)
-    cases = cases.assign(site=site.fillna(cases.source.where(external)))
-
-    hashed = _site_is_held_out(cases.site, group_of, settings) | _case_is_held_out(cases, settings)
-    held_out = (cases.split == "held_out") | (cases.split.isna() & (external | hashed))
-    usable = cases.excluded.isna()
-    development, testing = usable & ~held_out, usable & held_out
+    cases = with_hold_out(cases, own_source, settings)
+    usable, external = cases.excluded.isna(), cases.source != own_source
+    development, testing = usable & ~cases.held_out, usable & cases.held_out
     has_labels, counted = cases.case_id.isin(annotated), target.is_known(cases)
     complete = cases[CLINICAL].notna().all(axis=1)
     if complete[usable & counted].mean() < 0.5:
@@ -44,7 +38,6 @@ def split_cases(
     candidates = {case: annotated[case] for case in cases.case_id[development & has_labels]}
     calibrating = cases.case_id.isin(_calibration_cases(candidates, settings))
     cases = cases.assign(
-        held_out=held_out,
         histo_train=development & has_labels & ~calibrating,
         histo_calibration=calibrating,
         histo_test=testing & has_labels,
@@ -66,10 +59,22 @@ def split_cases(
         )
     seen = cases.site.isna() | cases.site.isin(cases.site[learnt_from])
     unused = usable & ~learnt_from & ~cases.histo_test & ~cases.tmb_test
-    reason = counted.map({False: f"no {target.name} value", True: "incomplete clinical data"})
+    reason = counted.map({False: f"no {target.name} value", True: INCOMPLETE})
     return cases.assign(
         unseen_sites=cases.tmb_test & ~seen, excluded=reason.where(unused, cases.excluded)
     )
+
+
+def with_hold_out(cases: pd.DataFrame, own_source: str, settings: SplitSettings) -> pd.DataFrame:
+    """`cases` with their sites grouped, and `held_out`, which depends on no case's outcome."""
+    group_of = {site: group for group, sites in settings.site_groups.items() for site in sites}
+    external = cases.source != own_source
+    site = cases.site.map(lambda code: group_of.get(code, code)).astype("str")
+    _refuse_respelt_sites(site)
+    cases = cases.assign(site=site.fillna(cases.source.where(external)))
+    hashed = _site_is_held_out(cases.site, group_of, settings) | _case_is_held_out(cases, settings)
+    held_out = (cases.split == "held_out") | (cases.split.isna() & (external | hashed))
+    return cases.assign(held_out=held_out)
 
 
 def hashed_folds(cases: pd.DataFrame, purpose: str, folds: int, seed: int) -> pd.Series:

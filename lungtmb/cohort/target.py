@@ -1,15 +1,18 @@
 """What a study predicts: TMB at a threshold, or any binary column of its tables."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.settings import Thresholds
-from lungtmb.pipeline.stage import Stage
+from lungtmb.errors import InputError
+from lungtmb.pipeline.files import read_json
 from lungtmb.tables.fields import BOUND
-from lungtmb.tables.settings import TableSettings
 
 FEWEST_CASES = 5  # of each class, for an interval or a test
+TARGETS_FILE = "targets.json"
 
 
 @dataclass(frozen=True)
@@ -21,6 +24,7 @@ class Target:
 
     threshold: float | None = None
     column: str | None = None  # the name in `tables.target`; None for TMB
+    percentile: float | None = None  # of the development cases, if that is what set `threshold`
 
     @property
     def name(self) -> str:
@@ -65,18 +69,37 @@ def _bounds(cases: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     return bounds[0], bounds[1].astype(float)
 
 
-def all_targets(column: str | None, thresholds: Thresholds) -> dict[str, Target]:
+def settled_targets(
+    column: str | None, thresholds: Thresholds, development: pd.DataFrame
+) -> dict[str, Target]:
     """The study's targets by name: `primary`, and for TMB `secondary` too.
 
-    A binary column has no threshold, and so no secondary one.
+    A percentile is of the burdens of the `development` cases. A binary column has no threshold,
+    and so no secondary one.
     """
     if column:
         return {"primary": Target(column=column)}
-    return {name: Target(threshold) for name, threshold in thresholds}
+    return {
+        name: _at_percentile(name, value, development) if isinstance(value, str) else Target(value)
+        for name, value in thresholds
+    }
 
 
-def primary_target(stage: Stage) -> Target:
-    """The study's main target, for a stage that declares `tables` and `thresholds.primary`."""
-    if column := stage.settings("tables", TableSettings).target:
-        return Target(column=column)
-    return Target(stage.settings("thresholds.primary", float))
+def read_targets(folder: Path) -> dict[str, Target]:
+    """The `settled_targets`, from the output of `split` or `features`."""
+    return {name: Target(**fields) for name, fields in read_json(folder / TARGETS_FILE).items()}
+
+
+def _at_percentile(name: str, chosen: str, development: pd.DataFrame) -> Target:
+    # A bound, such as <1, stands at its limit. Left out, it would shift every other case's rank.
+    burdens = development.burden.astype(float).fillna(_bounds(development)[1]).dropna()
+    if burdens.empty:
+        raise InputError(f"thresholds.{name}: {chosen} needs development cases with a TMB value")
+    percentile = float(chosen.removeprefix("p"))
+    target = Target(float(np.percentile(burdens, percentile)), percentile=percentile)
+    if not target.threshold or target.is_high(development)[burdens.index].all():
+        raise InputError(
+            f"thresholds.{name}: {chosen} of the development cases is {target.threshold:g}, their "
+            "lowest burden, so none would be TMB-low. Choose a higher percentile, or a number"
+        )
+    return target

@@ -22,6 +22,7 @@ from lungtmb.stats.differences import PairedAucs, Variance, variance_among_membe
 from lungtmb.stats.resampling import Statistic
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.tmb.blocks import Feature, Kind, fold_columns
+from lungtmb.tmb.levels import has_inputs
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import CrossValidation
 from lungtmb.tmb.settings import SELECTED_MODEL
@@ -93,13 +94,16 @@ class _Predictions:
     def _refit(self, model: str, features: pd.DataFrame) -> pd.Series:
         inputs = self._inputs(model)
         inverse_penalty = self.models[model]["regression"]["inverse_penalty"]
-        training = features.loc[self.cases.index[self.cases.tmb_train]].dropna(subset=inputs)
+        # The cases that this revision's model learnt from, whatever its rule for gaps and levels.
+        training = features.loc[self.cases.index[self.cases.tmb_train & self.cases[model].notna()]]
+        training = training[has_inputs(training, inputs)]
         design, labels = Design.of(training, inputs), self.cases.high[training.index].to_numpy()
         if not self._test:
             folds = training.stage_two_fold.to_numpy()
             validation = CrossValidation(design, labels, folds, inverse_penalty)
             return pd.Series(validation.probabilities(), training.index)
-        tested = features.loc[self.scored.index].dropna(subset=inputs)
+        tested = features.loc[self.scored.index]
+        tested = tested[has_inputs(tested, inputs)]
         regression = Regression.fit(design, labels, inverse_penalty)
         return pd.Series(regression.logits(Design.of(tested, inputs)), tested.index)
 

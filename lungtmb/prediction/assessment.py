@@ -13,6 +13,7 @@ from lungtmb.prediction.description import HEADLINE_TARGET, Description, FittedT
 from lungtmb.prediction.images import EmbeddedSlide, ExaminedSlide
 from lungtmb.prediction.notices import (
     embedding_notices,
+    gap_notices,
     input_notices,
     least_area,
     marking,
@@ -40,7 +41,15 @@ from lungtmb.scoring import (
 )
 from lungtmb.slides.settings import area_mm2
 from lungtmb.tmb.blocks import Feature, Kind, of_kind
-from lungtmb.tmb.model import contributions, fold_probabilities, missing_inputs, score_case
+from lungtmb.tmb.model import (
+    contributions,
+    fold_probabilities,
+    imputed_inputs,
+    missing_inputs,
+    rare_gaps,
+    rare_levels,
+    score_case,
+)
 
 Inputs = Mapping[str, Any]
 NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
@@ -85,6 +94,7 @@ def assess(
         notices=[
             *case.notices,
             *notices(slides, model, main),
+            *gap_notices(main, model),
             *([] if reasons else input_notices(features, tumor_area, model)),
             *embedding_notices(len(embedded), bool(slides), model),
         ],
@@ -154,8 +164,8 @@ def _scores(
     main = scores.get(HEADLINE_TARGET)
     if not (reason := why_no_headline(main, model)):
         return scores, []
-    no_better_than_chance = main and main.models
-    return {} if no_better_than_chance else scores, [reason]
+    unfit_for_headline = main and main.models
+    return {} if unfit_for_headline else scores, [reason]
 
 
 def _headline_fields(main: TargetScores | None, model: Description) -> dict[str, Any]:
@@ -195,15 +205,38 @@ def _score_target(
         uses_maps = not mapped.isdisjoint(models[name].regression.inputs)
         of_replicas = [each.get(name) for each in alone] if uses_maps else []
         scores[name] = _explained(models[name], features, probability, of_replicas, target)
+    missing = {name: missing_inputs(features, each) for name, each in models.items()}
     return TargetScores(
         threshold=fitted.threshold,
         unit=fitted.unit,
-        headline_model=next(iter(scores), None),
+        headline_model=_headline_model(scores, models),
         models=scores,
-        missing_inputs={
-            n: missing_inputs(features, m) for n, m in models.items() if n not in scores
+        missing_inputs={name: inputs for name, inputs in missing.items() if inputs},
+        rare_levels={
+            name: rare_levels(features, each)
+            for name, each in models.items()
+            if name not in scores and not missing[name]
         },
     )
+
+
+def _headline_model(
+    scores: Mapping[str, ModelScore], models: Mapping[str, RankedModel]
+) -> str | None:
+    """The best model that imputed nothing, or else the best that has learnt what such gaps mean.
+
+    A value that a user left out need not mean what a gap in the study's table did. A model that
+    imputed all its inputs knows nothing of the case.
+    """
+
+    def may_lead(name: str) -> bool:
+        score = scores[name]
+        return not score.rare_gaps and len(score.imputed) < len(score.contributions)
+
+    def demerit(name: str) -> tuple[bool, bool]:
+        return not models[name].beats_chance, bool(scores[name].imputed)
+
+    return min(filter(may_lead, scores), key=demerit, default=None)
 
 
 def _explained(
@@ -230,6 +263,8 @@ def _explained(
         fold_averaging=averaging,
         replica_probabilities=by_replica,
         fold_probabilities=by_fold,
+        imputed=imputed_inputs(features, model),
+        rare_gaps=rare_gaps(features, model),
     )
 
 

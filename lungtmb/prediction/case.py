@@ -1,6 +1,6 @@
 """A case to predict: its values, and its files as far as they are known before decoding."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations
 from pathlib import Path
@@ -26,7 +26,7 @@ from lungtmb.synthetic.scanner import MARK
 from lungtmb.tables import tcga
 from lungtmb.tables.records import CLINICAL_PARSERS, Value
 from lungtmb.tables.settings import AS_WRITTEN, Reading
-from lungtmb.tables.values import is_missing, parse_number, translator
+from lungtmb.tables.values import is_missing, parse_level, parse_number, translator
 
 TABLE_SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx", ".xls"}
 
@@ -123,13 +123,19 @@ def single_case(
 
 
 def parse_values(
-    given: Mapping[str, object], declared: Sequence[str], reading: Reading = AS_WRITTEN
+    given: Mapping[str, object],
+    declared: Sequence[str],
+    reading: Reading = AS_WRITTEN,
+    categories: Collection[str] = (),
 ) -> dict[str, Value]:
     """The known ones among clinical values and the model's `declared` features, parsed.
 
-    Raises `InputError` with every name or value that cannot be read.
+    Those features are numbers, but for `categories`. Raises `InputError` with every name or
+    value that cannot be read.
     """
-    parsers = CLINICAL_PARSERS | dict.fromkeys(declared, parse_number)
+    parsers = CLINICAL_PARSERS | {
+        name: parse_level if name in categories else parse_number for name in declared
+    }
 
     def parse(name: str) -> tuple[str, Value | None]:
         if name not in parsers:

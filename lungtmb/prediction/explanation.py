@@ -7,6 +7,7 @@ from lungtmb.prediction.description import HEADLINE_TARGET
 from lungtmb.prediction.notices import lacking
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
 from lungtmb.report.wording import UNDEFINED, NamedTarget, counted, number
+from lungtmb.tmb.blocks import Feature, Kind
 
 Row = dict[str, str]
 
@@ -19,11 +20,12 @@ def headline(result: Prediction) -> str:
     main = result.targets[HEADLINE_TARGET]
     best = main.models[result.headline_model]
     digits = _digits(best)
+    imputed = f" It imputed {', '.join(best.imputed)}." if best.imputed else ""
     return (
         f"{best.call}. The probability of {target.outcome(main.threshold, main.unit)} is "
         f"{number(best.probability, digits)}, from the model "
         f"{target.model_label(result.headline_model)} (development AUC {_development_auc(best)}), "
-        f"which calls {target.high} from {number(best.operating_point, digits)}."
+        f"which calls {target.high} from {number(best.operating_point, digits)}.{imputed}"
     )
 
 
@@ -94,11 +96,10 @@ def _shares(result: Prediction, tumor_classes: Container[str]) -> dict[str, list
 
 
 def _feature(name: str, result: Prediction) -> str:
-    return (
-        f"{name}: {_text(result.values[name])}"
-        if name in result.values
-        else result.named_target.label(name)
-    )
+    if name in result.values:
+        return f"{name}: {_text(result.values[name])}"
+    is_declared = Feature.of(name).kind is Kind.DECLARED
+    return f"{name}: imputed" if is_declared else result.named_target.label(name)
 
 
 def _text(value: float | str) -> str:
@@ -116,12 +117,16 @@ def _models(scores: TargetScores, target: NamedTarget) -> list[Row]:
             "Single replicas": _span(score.replica_probabilities),
             "Single folds": _span(score.fold_probabilities),
             "Development AUC": _development_auc(score),
+            **({"Imputed": ", ".join(score.imputed)} if score.imputed else {}),
         }
         for name, score in scores.models.items()
     ]
+    reasons = {name: f"needs {lacking(inputs)}" for name, inputs in scores.missing_inputs.items()}
+    for name, levels in scores.rare_levels.items():
+        listed = ", ".join(f"{category} {_text(level)}" for category, level in levels.items())
+        reasons[name] = f"has hardly seen {listed}"
     return scored + [
-        {"Model": target.model_label(name), "Probability": f"needs {lacking(inputs)}"}
-        for name, inputs in scores.missing_inputs.items()
+        {"Model": target.model_label(name), "Probability": why} for name, why in reasons.items()
     ]
 
 
@@ -146,7 +151,8 @@ def _footnotes(result: Prediction) -> Iterator[str]:
     if result.headline_model:
         yield (
             "The headline comes from the model with the best development AUC among those whose "
-            "inputs are present, judged on the same cases. Its log odds compare this case with the "
+            "inputs are present, judged on the same cases. One that imputed an input comes after "
+            "those. Its log odds compare this case with the "
             "average training case. "
             "Ranges show how members of a network differ, and are not confidence intervals."
         )

@@ -1,6 +1,6 @@
 """Why a case gets no score, and what a reader should know before trusting one."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lungtmb.models.interface import ImageModel
@@ -12,7 +12,8 @@ from lungtmb.scoring import ENOUGH_TUMOR_MM2
 from lungtmb.slides.color import USUAL_SHARE
 from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import Feature, Kind
-from lungtmb.tmb.model import deviations, missing_inputs
+from lungtmb.tmb.levels import least_cases
+from lungtmb.tmb.model import deviations, missing_inputs, rare_levels
 
 FAR_DEVIATIONS = 4  # standard deviations from the training cases' mean
 
@@ -50,9 +51,14 @@ def why_no_headline(main: TargetScores | None, model: Description) -> str | None
         return None
     if not useful:
         return "None of the study's models did better than chance in development."
-    fewest = min((main.missing_inputs[name] for name in useful), key=len)
+    wanted = main.missing_inputs | {name: score.imputed for name, score in main.models.items()}
+    fewest = min((wanted[name] for name in useful if name in wanted), key=len, default=None)
     which = " that did better than chance in development" if main.models else ""
-    return f"Every model{which} lacks an input. One would need only {lacking(fewest)}."
+    rare = " ".join(_rare_level_notices(main, model, useful))
+    if not fewest:
+        return rare
+    other = "Every other model" if rare else "Every model"
+    return f"{rare} {other}{which} lacks an input. One would need only {lacking(fewest)}.".strip()
 
 
 def marking(slides: Sequence[ExaminedSlide], model: Description) -> str | None:
@@ -84,6 +90,26 @@ def notices(
         yield "The call is close: a single replica or fold model would have made the other one."
 
 
+def gap_notices(main: TargetScores | None, model: Description) -> Iterator[str]:
+    """Sentences on the inputs that were imputed, and on levels that a model has hardly seen."""
+    if not main or not main.headline_model:
+        return
+    yield from _rare_level_notices(main, model, main.rare_levels)
+    by_inputs: dict[str, list[str]] = {}
+    for name, score in main.models.items():
+        if score.imputed:
+            by_inputs.setdefault(", ".join(score.imputed), []).append(name)
+    for inputs, names in by_inputs.items():
+        labels = ", ".join(map(model.named_target.model_label, names))
+        role = "rests on this" if main.headline_model in names else "comes from another model"
+        yield f"For want of a value, these models imputed {inputs}: {labels}. The headline {role}."
+    if rare := [name for score in main.models.values() for name in score.rare_gaps]:
+        yield (
+            f"Training saw hardly any gap in {', '.join(dict.fromkeys(rare))}, so the case counts "
+            "as average there. Give the value if you can."
+        )
+
+
 def input_notices(
     features: Mapping[str, Any], tumor_mm2: float | None, model: Description
 ) -> Iterator[str]:
@@ -98,7 +124,7 @@ def input_notices(
     far = {
         name: deviation
         for each in models
-        if not missing_inputs(features, each)
+        if not missing_inputs(features, each) and not rare_levels(features, each)
         for name, deviation in deviations(features, each).items()
         if abs(deviation) > FAR_DEVIATIONS
     }
@@ -124,6 +150,22 @@ def lacking(inputs: Sequence[str]) -> str:
     """What a user would have to give, for a regression to have these inputs."""
     needs = (model.reads if (model := _image_model_of(name)) else name for name in inputs)
     return ", ".join(dict.fromkeys(needs))
+
+
+def _rare_level_notices(
+    main: TargetScores, model: Description, names: Iterable[str]
+) -> Iterator[str]:
+    by_cause: dict[str, list[str]] = {}
+    for name in names:
+        fitted = model.targets[HEADLINE_TARGET].models[name]
+        for category, level in main.rare_levels.get(name, {}).items():
+            cause = (
+                f"Under {least_cases(fitted.training_cases)} training cases had {category} "
+                f"{level!r} (enough had: {', '.join(fitted.levels[category]) or 'no level'})"
+            )
+            by_cause.setdefault(cause, []).append(model.named_target.model_label(name))
+    for cause, labels in by_cause.items():
+        yield f"{cause}, so these models gave no score: {', '.join(labels)}."
 
 
 def _image_model_of(column: str) -> type[ImageModel] | None:

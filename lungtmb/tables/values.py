@@ -1,4 +1,4 @@
-"""Numbers and missing values as people and portals write them."""
+"""Numbers, levels and missing values as people and portals write them."""
 
 import math
 import re
@@ -38,6 +38,18 @@ def translator(meanings: Mapping[str, object]) -> Callable[[str], str]:
     spelt = {plain(text): "" if means is None else str(means) for text, means in meanings.items()}
     meaning_of = cache(lambda text: spelt.get(plain(text)))
     return lambda text: text if (meaning := meaning_of(text)) is None else meaning
+
+
+def parse_level(text: str) -> str:
+    """A category's level, in lower case and with single spaces.
+
+    One that a CSV file would give back as a number or a truth value starts with "level".
+    """
+    text = unicodedata.normalize("NFKC", text).casefold()
+    text = re.sub(r"(?:[\s_]|(?<=[a-z])-(?=[a-z]))+", " ", text).strip()
+    text = re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    is_word = text[:1].isalpha() and text not in {"true", "false", "inf", "infinity"}
+    return text if is_word else f"level {text}"
 
 
 def parse_number(text: str) -> float:

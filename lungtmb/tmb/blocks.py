@@ -12,18 +12,19 @@ from typing import Any
 
 import pandas as pd
 
-from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK, LEVELS
+from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK, LEVEL_MARK, LEVELS
 from lungtmb.models.histology.model import PATTERNS_BLOCK, SPATIAL_BLOCK, LungCnnHisto
 from lungtmb.models.registry import weakly_supervised_models
 
 CLINICAL_BLOCK = "clinical"
 _FRACTION_PREFIX, _SPATIAL_PREFIX = "fraction_", "spatial_"
+_INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
 # Beside the features, in the tables of cases and of nested cross-validation.
 _OTHER_COLUMNS = {
     *("burden", "split", "in_tables", "excluded", "held_out", "unscored", "tissue_mm2"),
     *("histo_train", "histo_calibration", "histo_test", "ws_train", "weak_fold", "stage_two_fold"),
     *("repeat", "fold", "by_site", "annotated", "model", "probability"),
-    *(f"{name}_{level}" for name, levels in LEVELS.items() for level in levels),
+    *_INPUT_OF_LEVEL,
 }
 
 
@@ -78,6 +79,21 @@ def fraction_column(name: str) -> str:
 def spatial_column(name: str) -> str:
     """The column of a spatial feature."""
     return _SPATIAL_PREFIX + name
+
+
+def level_column(declared: str, level: str) -> str:
+    """The numeric column that marks the cases at one level of a declared feature."""
+    return declared + LEVEL_MARK + level
+
+
+def input_of(column: str) -> str:
+    """The input that a numeric column stands for, such as `sex` for `sex_male`."""
+    return _INPUT_OF_LEVEL.get(column) or column.partition(LEVEL_MARK)[0]
+
+
+def level_of(column: str) -> str:
+    """The level that a `level_column` marks. It is empty for any other column."""
+    return column.partition(LEVEL_MARK)[2]
 
 
 def fold_column(score: str, fold: int) -> str:

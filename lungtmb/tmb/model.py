@@ -1,13 +1,15 @@
 """A fitted stage-two model, and the one function that scores a case."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from lungtmb.tmb.blocks import fold_columns
+from lungtmb.cohort.settings import GAP, LEVELS
+from lungtmb.tmb.blocks import fold_columns, level_column
 from lungtmb.tmb.regression import Design, Regression
 
 
@@ -18,22 +20,50 @@ class TmbModel:
     regression: Regression
     operating_point: float  # TMB-high is called at this probability and above
     training_cases: int
+    # From its training cases. A model that records neither takes every level and imputes nothing.
+    levels: dict[str, list[str]] = field(default_factory=dict, kw_only=True)  # that it scores
+    gaps: dict[str, int] = field(
+        default_factory=dict, kw_only=True
+    )  # of each input that it imputes
 
 
 def score_case(features: Mapping[str, Any], models: Mapping[str, TmbModel]) -> dict[str, float]:
-    """The probability of TMB-high from each model whose inputs the case has."""
+    """The probability of TMB-high from each model that has its inputs and knows their levels."""
     versions = _versions(features)
     return {
         name: float(np.mean(_probabilities(versions, model)))
         for name, model in models.items()
-        if not missing_inputs(features, model)
+        if not missing_inputs(features, model) and not rare_levels(features, model)
     }
 
 
 def missing_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
-    """The model's inputs for which the case has no value."""
+    """The model's inputs for which the case has no value, and which it does not impute."""
     first = _versions(features)[0]
-    return [name for name in model.regression.inputs if pd.isna(first.get(name))]
+    needed = (name for name in model.regression.inputs if name not in model.gaps)
+    return [name for name in needed if pd.isna(first.get(name))]
+
+
+def imputed_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
+    """The model's inputs for which the case has no value, and which it imputes."""
+    return [name for name in model.gaps if pd.isna(features.get(name))]
+
+
+def rare_gaps(features: Mapping[str, Any], model: TmbModel) -> list[str]:
+    """The `imputed_inputs` whose gaps the model has hardly seen, and which so count for nothing."""
+    terms = model.regression.coefficients
+    return [n for n in imputed_inputs(features, model) if level_column(n, GAP) not in terms]
+
+
+def rare_levels(features: Mapping[str, Any], model: TmbModel) -> dict[str, str]:
+    """The case's level of each category at which the model has hardly seen a case."""
+    given = {name: features[name] for name in model.levels if pd.notna(features.get(name))}
+    return {
+        name: level
+        for name, level in given.items()
+        # Any other sex or smoking status is a fault, which scoring raises.
+        if level not in model.levels[name] and level in LEVELS.get(name, [level])
+    }
 
 
 def fold_probabilities(features: Mapping[str, Any], model: TmbModel) -> list[float]:
@@ -52,7 +82,12 @@ def deviations(features: Mapping[str, Any], model: TmbModel) -> dict[str, float]
     regression, designs = model.regression, _designs(_versions(features), model)
     means = np.vstack([regression.standardised(each) for each in designs]).mean(axis=0)
     columns = zip(regression.coefficients, means.tolist(), strict=True)
-    return {name: deviation for name, deviation in columns if name in regression.inputs}
+    return {
+        # Imputed cases lie at the mean, and so shrink the regression's own scale.
+        name: deviation * math.sqrt(1 - model.gaps.get(name, 0) / model.training_cases)
+        for name, deviation in columns
+        if name in regression.inputs
+    }
 
 
 def _probabilities(versions: list[dict[str, Any]], model: TmbModel) -> list[float]:

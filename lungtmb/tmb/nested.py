@@ -11,6 +11,7 @@ from lungtmb.cohort.folds import Folds, Labels, case_folds, site_folds, smaller_
 from lungtmb.cohort.target import Target
 from lungtmb.pipeline.parallel import with_progress
 from lungtmb.tmb.blocks import Available, Blocks, Kind, fold_column, fold_columns, of_kind
+from lungtmb.tmb.levels import has_inputs, learnable_cases
 from lungtmb.tmb.regression import Design
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 from lungtmb.tmb.training import model_inputs, tune
@@ -76,9 +77,12 @@ def nested_predictions(
     own_scores = [name for names in fold_columns(cases).values() for name in names]
     cases = cases[cases.tmb_train | cases.tmb_test].drop(columns=own_scores)
     cases = cases.assign(annotated=cases.histo_train | cases.histo_calibration)
+    # Settled once, so that every fold and repeat faces the same cases.
+    taking_part = cases[cases.case_id.isin(dealt.case_id)]
+    learnable = {model: learnable_cases(taking_part, own) for model, own in inputs.items()}
     parts, tasks = [], list(product(dealt.groupby("repeat"), inputs))
     for (repeat, folds), model in with_progress(tasks, len(tasks), "Nested cross-validation"):
-        usable = cases.dropna(subset=inputs[model]).merge(folds, on="case_id")
+        usable = learnable[model].merge(folds, on="case_id")
         rng = np.random.default_rng([settings.nested.seed, repeat, 1])
         predicted = pd.concat(_out_of_fold(model, usable, inputs[model], settings, rng))
         parts.append(usable[_KEPT_COLUMNS].assign(model=model, probability=predicted))
@@ -97,7 +101,7 @@ def _out_of_fold(
         scored = cases.assign(**{block: cases.get(fold_column(block, fold)) for block in retrained})
         kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]
         labels = kept.high.to_numpy()
-        if smaller_class(labels) < _MIN_CASES_PER_CLASS or scored[inputs].isna().any(axis=None):
+        if smaller_class(labels) < _MIN_CASES_PER_CLASS or not has_inputs(scored, inputs).all():
             yield pd.Series(np.nan, tested.index)
             continue
         inner = _inner_folds(kept.site, labels, settings.nested.folds, rng)

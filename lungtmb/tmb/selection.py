@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import expit, log_expit, logit
 
-from lungtmb.tmb.regression import Design, Matrix, Regression, input_of
+from lungtmb.tmb.blocks import input_of
+from lungtmb.tmb.regression import Design, Matrix, Regression
 
 MIN_FOLDS_PER_CLASS = 3  # nesting leaves two folds out, and a fit needs both classes
 

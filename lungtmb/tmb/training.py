@@ -8,11 +8,20 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from lungtmb.cohort.settings import Thresholds
-from lungtmb.cohort.target import all_targets
+from lungtmb.cohort.target import Target
 from lungtmb.models.registry import weakly_supervised_models
 from lungtmb.stats.scores import balanced_threshold
-from lungtmb.tmb.blocks import CLINICAL_BLOCK, Available, Block, Blocks, Feature, Kind, Unavailable
+from lungtmb.tmb.blocks import (
+    CLINICAL_BLOCK,
+    Available,
+    Block,
+    Blocks,
+    Feature,
+    Kind,
+    Unavailable,
+    of_kind,
+)
+from lungtmb.tmb.levels import at_other_levels, has_inputs, learnable_cases, seen_levels
 from lungtmb.tmb.model import TmbModel, score_case
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
@@ -29,27 +38,26 @@ class StageTwo:
     models: dict[str, TmbModel]
     not_run: dict[str, str]
     probabilities: pd.DataFrame  # cases by models; cross-validated for TMB-Train
+    # By model, category and split: the cases left unscored, as it has hardly seen their level.
+    rare_levels: dict[str, dict[str, dict[str, int]]]
 
 
 def fit_at_thresholds(
     cases: pd.DataFrame,
     blocks: Blocks,
-    thresholds: Thresholds,
+    targets: Mapping[str, Target],
     settings: StageTwoSettings,
-    column: str | None = None,
 ) -> tuple[dict[str, Any], pd.DataFrame]:
-    """The models as plain data, and one row of probabilities for each threshold and case.
-
-    A binary `column` takes the place of both thresholds.
-    """
+    """The models as plain data, and one row of probabilities for each target and case."""
     cases = cases[cases.tmb_train | cases.tmb_test]
     fitted, predictions = {}, []
-    for name, target in all_targets(column, thresholds).items():
+    for name, target in targets.items():
         known = cases[target.is_known(cases)]  # a bound may straddle the secondary threshold
         high = target.is_high(known)
         result = fit_stage_two(known[known.unscored.isna()], high, blocks, settings)
         models = {model: asdict(saved) for model, saved in result.models.items()}
-        fitted[name] = {**asdict(target), "models": models, "not_run": result.not_run}
+        left_out = {"not_run": result.not_run, "rare_levels": result.rare_levels}
+        fitted[name] = {**asdict(target), "models": models, **left_out}
         labelled = known[_KEPT_COLUMNS].assign(threshold=name, high=high)
         predictions.append(labelled.join(result.probabilities))
     return fitted, pd.concat(predictions)
@@ -59,17 +67,20 @@ def fit_stage_two(
     cases: pd.DataFrame, high: pd.Series, blocks: Blocks, settings: StageTwoSettings
 ) -> StageTwo:
     """Fits each regression on TMB-Train, and predicts both TMB-Train and TMB-Test."""
-    models, not_run, development = {}, {}, {}
+    models, not_run, development, at_rare_level = {}, {}, {}, {}
     for name, offered in model_inputs(blocks, settings).items():
         if isinstance(offered, Unavailable):
             not_run[name] = offered.reason
             continue
         inputs = offered.columns
-        training = cases[cases.tmb_train].dropna(subset=inputs)
-        labels = high[training.index]
+        training = learnable_cases(cases[cases.tmb_train], inputs)
+        labels, levels = high[training.index], seen_levels(training, inputs)
+        rare = at_other_levels(cases[has_inputs(cases, inputs)], levels)
         folds_per_class = [training.stage_two_fold[labels == side].nunique() for side in (0, 1)]
         if min(folds_per_class) < MIN_FOLDS_PER_CLASS:
             not_run[name] = f"too few training cases: {labels.sum()} high of {len(labels)}"
+            if names := list(rare.columns[rare[cases.tmb_train[rare.index]].any()]):
+                not_run[name] += f", without those at rare levels of {', '.join(names)}"
             continue
         design, folds = Design.of(training, inputs), training.stage_two_fold.to_numpy()
         regression, validation = tune(name, design, labels.to_numpy(), folds, settings)
@@ -77,12 +88,29 @@ def fit_stage_two(
         predicted = regression.probabilities(design) if alone else validation.probabilities()
         development[name] = pd.Series(predicted, training.index)
         operating_point = balanced_threshold(labels, development[name])
-        models[name] = TmbModel(regression, operating_point, len(labels))
+        gaps = training[of_kind(Kind.DECLARED, regression.inputs)].isna().sum().to_dict()
+        levels = {each: levels[each] for each in regression.inputs if each in levels}
+        models[name] = TmbModel(regression, operating_point, len(labels), levels=levels, gaps=gaps)
+        at_rare_level[name] = rare
 
     tested = cases[cases.tmb_test]
     scores = [score_case(case, models) for case in tested.to_dict("records")]
     probabilities = pd.concat([pd.DataFrame(development), pd.DataFrame(scores, tested.index)])
-    return StageTwo(models, not_run, probabilities.reindex(cases.index, columns=list(models)))
+    probabilities = probabilities.reindex(cases.index, columns=list(models))
+    counts = {
+        name: _counted(rare, cases[probabilities[name].isna()])
+        for name, rare in at_rare_level.items()
+    }
+    return StageTwo(models, not_run, probabilities, {k: each for k, each in counts.items() if each})
+
+
+def _counted(rare: pd.DataFrame, unscored: pd.DataFrame) -> dict[str, dict[str, int]]:
+    """For each category and split, the `unscored` cases that are at a `rare` level of it."""
+    rare = rare.reindex(unscored.index, fill_value=False)
+    return {
+        name: {split: int(unscored[split][rare[name]].sum()) for split in ("tmb_train", "tmb_test")}
+        for name in rare.columns[rare.any()]
+    }
 
 
 def recipes(blocks: Blocks, listed: Mapping[str, list[str]]) -> dict[str, list[str]]:
