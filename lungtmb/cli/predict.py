@@ -41,7 +41,7 @@ def predict(
     ] = None,
     feature: Annotated[
         list[str] | None,
-        _value("A feature that the study declared, as in genes.TP53=1. Repeatable.", "NAME=NUMBER"),
+        _value("A feature that the study declared, as in genes.TP53=1. Repeatable.", "NAME=VALUE"),
     ] = None,
     case_id: Annotated[str | None, _value("By default, the first slide's name.", "NAME")] = None,
     cases: Annotated[
@@ -124,10 +124,10 @@ def predict(
 def _features(options: list[str]) -> dict[str, str]:
     features: dict[str, str] = {}
     for option in options:
-        name, _, number = map(str.strip, option.rpartition("="))
+        name, _, value = map(str.strip, option.rpartition("="))
         if not name or name in features:
-            raise InputError(f"--feature {option}: expected NAME=NUMBER, once for each name")
-        features[name] = number
+            raise InputError(f"--feature {option}: expected NAME=VALUE, once for each name")
+        features[name] = value
     return features
 
 

@@ -113,6 +113,8 @@ def _results(
         for name in fitted.best_first()
     ]
     yield f"### {target.outcome(fitted.threshold, fitted.unit)}"
+    if fitted.percentile:
+        yield f"That threshold is percentile {fitted.percentile:g} of the development cases."
     yield "Models stand in the order in which they give the headline. Brackets hold 95% intervals."
     yield markdown_table(["Model", *columns], rows)
     if nested := tmb.get("nested", {}).get(threshold):

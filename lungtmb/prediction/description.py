@@ -50,6 +50,7 @@ class FittedTarget(Settings):
     threshold: PositiveFloat | None  # both None for a binary column
     unit: Unit | None
     models: dict[Name, RankedModel]
+    percentile: PositiveFloat | None = None  # of the development cases, if that set the threshold
 
     def best_first(self) -> list[str]:
         """The models' names, in the order in which they give the headline."""
@@ -129,6 +130,12 @@ class Description(Settings):
         inputs = {name for model in models for name in model.regression.inputs}
         return sorted(of_kind(Kind.DECLARED, inputs))
 
+    @property
+    def declared_categories(self) -> list[str]:
+        """Those of the `declared_features` that have levels in place of numbers."""
+        models = [model for target in self.targets.values() for model in target.models.values()]
+        return [name for name in self.declared_features if any(name in m.levels for m in models)]
+
 
 def ranked_targets(
     fitted: dict[str, Any], metrics: dict[str, Any], unit: Unit | None
@@ -147,7 +154,8 @@ def ranked_targets(
             }
             models[name] = saved | ranking
         if models:
-            targets[target] = {"threshold": each["threshold"], "unit": unit, "models": models}
+            threshold = {key: each[key] for key in ("threshold", "percentile")}
+            targets[target] = {**threshold, "unit": unit, "models": models}
     return targets
 
 

@@ -76,8 +76,8 @@ class Predictor:
         self.model.refuse_as_output(Path(output))
         paths = [Path(slides)] if isinstance(slides, str | Path) else list(map(Path, slides))
         clinical = {"age": age, "sex": sex, "stage": stage, "smoking": smoking}
-        declared = self.model.description.declared_features
-        values = parse_values({**clinical, **(features or {})}, declared, reading)
+        model, given = self.model.description, {**clinical, **(features or {})}
+        values = parse_values(given, model.declared_features, reading, model.declared_categories)
         case = single_case(paths, mpp, case_id, values)
         opened = open_slides(case, {}), open_embedding_files(case, self.model.description, {})
         return self.predict_opened(case, *opened, Path(output))

@@ -41,6 +41,8 @@ class ModelScore(BaseModel):
     # Had one member of an image model acted alone; None where a replica finds too little tumour.
     replica_probabilities: list[float | None]
     fold_probabilities: list[float]
+    imputed: list[str] = []  # the declared features that the case has no value for
+    rare_gaps: list[str] = []  # those of them whose gaps the model has hardly seen
 
 
 class TargetScores(BaseModel):
@@ -50,7 +52,8 @@ class TargetScores(BaseModel):
     unit: Unit | None
     headline_model: str | None
     models: dict[str, ModelScore]  # best first
-    missing_inputs: dict[str, list[str]]  # of each other model
+    missing_inputs: dict[str, list[str]]  # of each model that lacks any
+    rare_levels: dict[str, dict[str, str]] = {}  # the case's, which each other model hardly saw
 
 
 class SlideFacts(BaseModel):

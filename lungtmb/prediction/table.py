@@ -105,7 +105,7 @@ def read_case_table(
     frames = [joined.set_index("case_id")[CLINICAL]]
     for sheet in sheets:
         if fields := [name for name in declared if name in sheet.headers]:
-            frames.append(read_features(sheet, fields, register, cases))
+            frames.append(read_features(sheet, fields, register, cases, model.declared_categories))
     for frame in reversed(frames):
         for case_id, row in frame[frame.index.isin(cases.keys())].to_dict("index").items():
             cases[case_id].values.update({n: value for n, value in row.items() if pd.notna(value)})
