@@ -11,6 +11,7 @@ from sklearn.metrics import roc_auc_score
 
 from lungtmb import stats
 from lungtmb.cohort.settings import CLINICAL, LEVELS
+from lungtmb.cohort.target import settled_targets
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.code import CODE_ROOT
@@ -78,7 +79,8 @@ def stage_two(rng):
     fractions = [f"fraction_{name}" for name in params.classes.names]
     cases = draw_cases(rng, fractions)
     blocks = {"clinical": CLINICAL, "patterns": fractions, "ws_s1": ["ws_s1"]}
-    fitted, predictions = fit_at_thresholds(cases, blocks, params.thresholds, params.stage_two)
+    targets = settled_targets(None, params.thresholds, cases[cases.tmb_train])
+    fitted, predictions = fit_at_thresholds(cases, blocks, targets, params.stage_two)
     statistics = stats.StatisticsSettings(seed=0, draws=DRAWS)
     tmb_metrics(predictions, fitted, statistics)
     analyse(cases, predictions, fitted, params.classes.tumor, params.analyze_tmb, statistics)

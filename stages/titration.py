@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from lungtmb.cohort.target import primary_target
+from lungtmb.cohort.target import read_targets
 from lungtmb.evaluation.estimates import estimate_columns
 from lungtmb.models.weakly_supervised import training_sets
 from lungtmb.models.ws_s1.model import WsS1
@@ -23,7 +23,7 @@ def titration(stage: Stage) -> None:
     stage.output_of("train_weak")
 
     cases = read_frame(stage.output_of("split") / "cases.csv")
-    cases["high"] = primary_target(stage).is_high(cases)
+    cases["high"] = read_targets(stage.output_of("split"))["primary"].is_high(cases)
     cases["weak_fold"] = cases.weak_fold.fillna(-1)  # the last network, which is the final one
     rows = read_frame(stage.output_of("split") / "slides.csv").merge(cases, on="case_id")
     settings = WsS1.settings(stage)

@@ -111,7 +111,10 @@ def feature_auc_rows(
     for name in inputs:
         known = cases.dropna(subset=name)
         design = Design.of(known, [name])
-        for column, values in pd.DataFrame(design.values, columns=design.columns).items():
+        columns = pd.DataFrame(design.values, columns=design.columns)
+        if of_kind(Kind.DECLARED, [name]):  # no gap is left, and a rare level could name a patient
+            columns = columns[[c for c in columns if c == name or columns[c].sum() >= FEWEST_CASES]]
+        for column, values in columns.items():
             estimate = Estimate.undefined(f"under {FEWEST_CASES} cases differ from the rest")
             if len(values) - values.value_counts().max() >= FEWEST_CASES:
                 estimate = case_auc(known.high, values, statistics)

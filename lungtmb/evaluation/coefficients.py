@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from lungtmb.cohort.settings import LEVELS
+from lungtmb.cohort.settings import GAP, LEVELS
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import Row, estimate_columns
 from lungtmb.stats.coefficients import coefficient_inference
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
-from lungtmb.tmb.blocks import fraction_column
-from lungtmb.tmb.regression import Design, Matrix, Regression, input_of
+from lungtmb.tmb.blocks import fraction_column, input_of, level_of
+from lungtmb.tmb.regression import Design, Matrix, Regression
 
 PER_DEVIATION = "standard deviation"
 PATTERN_STEP = 0.1  # of the tumour
@@ -101,6 +101,14 @@ def _against_references(
             at_reference = (training[input_of(column)] == levels[0]).sum()
             rare = min(round(mean * len(training)), at_reference) < FEWEST_CASES
             yield _Term(column, f"against {levels[0]}", per_unit[column], RARE if rare else None)
+        elif level := level_of(column):
+            values, reference = training[input_of(column)], "the average known case"
+            sides = [values.isna(), values.notna()]
+            if level != GAP:
+                reference = regression.references[input_of(column)]
+                sides = [values == level, values == reference]
+            rare = min(side.sum() for side in sides) < FEWEST_CASES
+            yield _Term(column, f"against {reference}", per_unit[column], RARE if rare else None)
     # The tumour's shares sum to one, so one can only grow at another's expense.
     patterns = [name for name in tumor_classes if fraction_column(name) in columns]
     for name in patterns[1:]:

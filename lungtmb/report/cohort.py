@@ -10,6 +10,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import GREY, WIDTH_INCHES
+from lungtmb.report.gaps import case_rules
 from lungtmb.report.patients import characteristics
 from lungtmb.report.results import Results
 from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
@@ -61,6 +62,7 @@ def cohort(results: Results) -> Iterator[Block]:
             f"An image-based score needs {limits['min_tissue_mm2']:.3g} mm² of tissue"
             f"{'' if results.stage.why_not_run('map_slides') else tumor}."
         )
+    yield from case_rules(results)
     yield folded("Exclusions", exclusions(_losses(metrics)))
 
 

@@ -1,0 +1,91 @@
+"""Which cases the thresholds, gaps in the tables and rare levels affect."""
+
+from collections.abc import Iterator
+
+import pandas as pd
+
+from lungtmb.pipeline.files import read_json
+from lungtmb.report.blocks import Block, Table, folded
+from lungtmb.report.results import Results
+from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
+
+
+def case_rules(results: Results) -> Iterator[Block]:
+    """Where a percentile fell, and which cases were lost, imputed or left unscored."""
+    metrics = results.metrics("cohort")
+    for name, threshold in metrics["thresholds"].items():
+        if threshold["percentile"]:
+            cut_off = results.target.outcome(threshold["value"], results.params["tables"]["unit"])
+            yield (
+                f"The {name} threshold, {cut_off}, is percentile "
+                f"{threshold['percentile']:g} of the development cases. No held-out case shaped it."
+            )
+    yield from _losses(metrics["complete_cases"], results.target)
+    if not results.stage.why_not_run("stage_two"):
+        fitted = read_json(results.stage.output_of("stage_two") / "models.json")
+        yield from _imputed(fitted["primary"]["models"])
+        yield from _rare_levels(fitted["primary"]["rare_levels"], results.target)
+
+
+def _losses(losses: Row, target: NamedTarget) -> Iterator[Block]:
+    if not losses["lost"]:
+        return
+    lacking = ", ".join(f"{name} for {count}" for name, count in losses["lacking"].items() if count)
+    yield (
+        f"{target.label('tmb_train')} and {target.label('test')} need all four clinical values. "
+        f"That loses {losses['lost']} of {counted(losses['cases'], 'case')}. Missing: {lacking}."
+    )
+    values = pd.DataFrame(
+        {"by": by, "group": group, **counts}
+        for by, groups in losses["by"].items()
+        for group, counts in groups.items()
+    )
+    shown = tabulate(
+        values,
+        lambda row: {
+            "By": row["by"],
+            "Group": row["group"] if row["by"] == "site" else row["group"].replace("_", " "),
+            "Cases": str(row["cases"]),
+            "Lost": f"{row['lost']} ({row['lost'] / row['cases']:.0%})",
+        },
+    )
+    caption = "Results say less about a group that lost many. Sites that lost none are not listed."
+    table = Table("lost_cases", "Cases lost for want of a clinical value", caption, shown, values)
+    yield folded("Cases lost, by subgroup", [table])
+
+
+def _imputed(models: Row) -> Iterator[str]:
+    # Models differ in their cases only by rare levels and missing images, so the first will do.
+    gaps = {
+        name: f"{name} for {count} of {saved['training_cases']}"
+        for saved in reversed(list(models.values()))
+        for name, count in saved["gaps"].items()
+        if count
+    }
+    if gaps:
+        listed = "; ".join(gaps[name] for name in sorted(gaps))
+        yield f"A gap in a declared feature loses no case. Imputed among training cases: {listed}."
+
+
+def _rare_levels(counts: Row, target: NamedTarget) -> Iterator[Table]:
+    values = pd.DataFrame(
+        {"model": model, "category": category, **by_split}
+        for model, categories in counts.items()
+        for category, by_split in categories.items()
+    )
+    if values.empty:
+        return
+    shown = tabulate(
+        values,
+        lambda row: {
+            "Model": target.model_label(row["model"]),
+            "Category": row["category"],
+            target.label("tmb_train"): str(row["tmb_train"]),
+            target.label("test"): str(row["tmb_test"]),
+        },
+    )
+    caption = (
+        "A model neither learns from nor scores a case at a level that hardly any training case "
+        "shares. Comparisons with that model leave those cases out."
+    )
+    yield Table("rare_levels", "Cases at a rare level", caption, shown, values)
