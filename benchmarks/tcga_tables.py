@@ -1,4 +1,4 @@
-"""The clinical model on the real TCGA-LUAD tables, alone and with published pattern percentages.
+"""The clinical model on real TCGA-LUAD tables: alone, with published patterns and with pack-years.
 
 TABLES_DIR holds the four files named below. Prints JSON as the last line.
 """
@@ -24,6 +24,11 @@ CLINICAL |= {"stage_two.nested.repeats": 20, "stage_two.select_features": False}
 WITH_PATTERNS = {
     "inputs.features": {"published": {"file": PATTERNS, "columns": COLUMNS}},
     "stage_two.models.with_patterns": ["published", "clinical"],
+}
+PACK_YEARS = {"file": TABLES[1], "columns": ["tobacco_smoking_pack_years_smoked"]}
+WITH_PACK_YEARS = {
+    "inputs.features.exposure": PACK_YEARS,
+    "stage_two.models.with_pack_years": ["exposure", "clinical"],
 }
 
 
@@ -51,8 +56,13 @@ def run_study(study: Path, tables: Path) -> dict[str, object]:
     reproduce(study)
     alone = summary(study, ["clinical"])
     set_params(study, WITH_PATTERNS)
+    set_params(study, WITH_PACK_YEARS)
     reproduce(study)
-    return {"alone": alone, "with_patterns": summary(study, ["clinical", "with_patterns"])}
+    return {
+        "alone": alone,
+        "with_patterns": summary(study, ["clinical", "with_patterns"]),
+        "with_pack_years": summary(study, ["with_pack_years"])["auc"],
+    }
 
 
 if __name__ == "__main__":
