@@ -20,7 +20,7 @@ pytestmark = pytest.mark.slow
 
 BLOCK = "fraction_genes"  # begins as the patterns' columns do
 CHANGES = {
-    "inputs.features": {BLOCK: {"file": "genes.csv", "columns": ["TP53"]}},
+    "inputs.features": {BLOCK: {"file": "genes.csv", "columns": ["TP53", "assay"]}},
     "stage_two.models": {
         "clinical": ["clinical"],
         "lungcnn_tmb": ["patterns", "clinical", BLOCK],
@@ -38,13 +38,16 @@ STAGES += ["plots", "report"]
 
 @pytest.fixture(scope="module")
 def study(smoke, tmp_path_factory, run, run_stages):
-    """HEAD is the smoke study. In the workspace, a quarter of the cases lack a model's input."""
+    """HEAD is the smoke study. In the workspace, a model cannot score a quarter of the cases."""
     folder = shutil.copytree(smoke, tmp_path_factory.mktemp("gaps") / "study", symlinks=True)
     run(folder, "git", "add", "--all")
     identity = ("-c", "user.name=test", "-c", "user.email=")
     run(folder, "git", *identity, "commit", "--allow-empty", "--message", "Run")
     cases = read_frame(folder / "data/cohort/cases.csv")[["case_id"]]
-    genes = cases.assign(TP53=cases.index % 3)[cases.index % 4 > 0]
+    genes = cases.assign(TP53=cases.index % 3, assay="panel")[cases.index % 4 > 0].reindex(
+        cases.index
+    )
+    genes = genes.fillna({"case_id": cases.case_id, "assay": cases.case_id})  # each a rare level
     genes.to_csv(folder / "data/synthesize/genes.csv", index=False)
     set_params(folder, CHANGES)
     run_stages(folder, *STAGES)
@@ -103,7 +106,8 @@ def test_the_prediction_page_does_too(study, scored, tmp_path):
     slide = next((study / "data/synthesize/slides").iterdir())
     values = {"age": 60, "sex": "F", "stage": 1, "smoking": "never"}
     predictor = Predictor(shutil.copytree(study / "data/model", tmp_path / "model"))
-    result = predictor.predict(slide, tmp_path / "out", **values, features={f"{BLOCK}.TP53": 1})
+    features = {f"{BLOCK}.TP53": 1, f"{BLOCK}.assay": "panel"}
+    result = predictor.predict(slide, tmp_path / "out", **values, features=features)
     page = (tmp_path / "out/prediction.html").read_text()
     for model in SHOWN_AS:
         score, cases = result.targets["primary"].models[model], len(scored[model, "development"])

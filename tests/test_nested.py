@@ -229,9 +229,9 @@ def test_a_class_that_one_site_holds_gives_a_reason_and_no_number():
         assert "too few cases of a class" in estimate["reason"]
 
 
-def test_a_declared_table_with_gaps_is_paired_on_its_own_cases_and_moves_no_other_model():
+def test_a_declared_table_with_rare_levels_is_paired_on_its_own_cases_and_moves_no_other_model():
     cases = cohort()
-    cases["own.x"] = cases.fraction_solid.where(cases.index % 4 > 0)
+    cases["own.x"] = cases.case_id.mask(cases.index % 4 > 0, "common")
     inputs = {"clinical": ["age"], "declared": ["own.x"]}
     rows = predict(cases, inputs)
     metrics = measure(rows, inputs)

@@ -17,7 +17,9 @@ from lungtmb.prediction.result import write_sheet
 from lungtmb.prediction.table import CaseFiles, read_case_table
 from lungtmb.tables.settings import Reading
 
-MODEL = SimpleNamespace(networks=["histology"], declared_features=["genes.TP53"])
+MODEL = SimpleNamespace(
+    networks=["histology"], declared_features=["genes.TP53"], declared_categories=[]
+)
 
 
 def test_steps_are_the_nearest_that_add_up_to_100():

@@ -6,7 +6,6 @@ import pytest
 from lungtmb.cohort.assembly import assemble_cohort
 from lungtmb.cohort.expectations import cohort_suites
 from lungtmb.cohort.gate import enforce
-from lungtmb.cohort.settings import Thresholds
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -122,8 +121,8 @@ def test_stage_two_leaves_out_a_bound_only_where_it_straddles(profile):
     cases = cases.assign(burden_bound=[None] * 40 + ["<15"], stage_two_fold=cases.index % 4)
     cases = cases.assign(tmb_train=True, tmb_test=False, unseen_sites=False, unscored=None)
     settings = profile("smoke", {"stage_two.models": {"clinical": ["clinical"]}}).stage_two
-    thresholds = Thresholds(primary=20, secondary=10)
-    _, rows = fit_at_thresholds(cases, {"clinical": Available(["age"])}, thresholds, settings)
+    targets = {"primary": Target(20), "secondary": Target(10)}
+    _, rows = fit_at_thresholds(cases, {"clinical": Available(["age"])}, targets, settings)
     assert rows[rows.case_id == 40][["threshold", "high"]].to_numpy().tolist() == [
         ["primary", False]
     ]
