@@ -52,16 +52,12 @@ def _cases(tmb: TmbResults) -> Iterator[str]:
         yield f"The regressions took only cases with a known {listed(CLINICAL)} status{more}."
     if unscored := cases.unscored.notna().sum():
         yield f"The images of {counted(int(unscored), 'case')} could not be scored."
-    training = cases[cases.tmb_train & cases.unscored.isna()]
-    for model, saved in tmb.models.items():
-        declared = of_kind(Kind.DECLARED, saved["regression"]["inputs"])
-        gaps = int(training[declared].isna().any(axis=1).sum())
-        if gaps and model in tmb.featured:
-            is_imputed = saved["training_cases"] > len(training) - gaps
-            yield (
-                f"For {target.model_label(model)}, {counted(gaps, 'training case')} lacked a "
-                f"further feature, {'which was imputed' if is_imputed else 'and were left out'}."
-            )
+    if any(count for saved in tmb.models.values() for count in saved["gaps"].values()):
+        yield "Within each training fold, a further feature's gaps were flagged and mean-imputed."
+    for model, counts in study.fitted("primary")["rare_levels"].items():
+        if model in tmb.featured:
+            name = target.model_label(model)
+            yield f"For {name}, cases at a rare level of {listed(list(counts))} were left out."
 
 
 def _splits(tmb: TmbResults) -> Iterator[str]:

@@ -35,7 +35,7 @@ ITEMS = [
     Item("9b", "The predictors", "Methods models", "Staining, scanning, timing and blinding"),
     Item("9c", "Who judged subjective predictors", "kappa", "The raters' training and background"),
     Item("10", "Size of the study", "Methods splits", "Why that size is enough"),
-    Item("11", "Missing values", "Methods characteristics exclusions"),
+    Item("11", "Missing values", "Methods characteristics lost_cases rare_levels exclusions"),
     Item("12a", "How the data were divided", "Methods splits"),
     Item("12b", "Coding and scaling of predictors", "Methods"),
     Item("12c", "Model, tuning and internal validation", "Methods models parameters"),
