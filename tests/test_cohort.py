@@ -259,7 +259,7 @@ def test_a_feature_table_joins_by_case_and_gives_only_the_declared_columns(study
     [
         ("id,TP53\nc,1\n", "no column is named 'KRAS'"),
         ("id,TP53,KRAS\nc,yes,1\n007,0,1\n", "row 2, column TP53: 'yes'"),
-        ("id,TP53,KRAS\nc,12%,1\n", "row 2, column TP53: '12%'"),
+        ("id,TP53,KRAS\nc,12%,1\n", "(?s)row 2, column TP53: '12%'.*features.genes.categories"),
         ("id,TP53,KRAS\nc,1,1\nc,0,1\n", "row 3, .*case c has other values"),
         ("id,TP53,KRAS\nc,1,1\n7,1,1\n", "case '7' looks like '007'"),
         ("id,TP53,KRAS\nz,1,1\n", "none of its cases is in the cohort"),

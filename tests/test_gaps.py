@@ -23,7 +23,7 @@ from lungtmb.prediction.explanation import headline
 from lungtmb.tables.values import parse_level
 from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.levels import learnable_cases, least_cases
-from lungtmb.tmb.model import deviations, score_case
+from lungtmb.tmb.model import deviations, imputed_inputs, score_case
 from lungtmb.tmb.nested import nested_predictions
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.settings import StageTwoSettings
@@ -134,6 +134,7 @@ def test_no_pattern_of_gaps_loses_a_case(known):
     assert result.probabilities.shape == (240, 4) and result.probabilities.notna().all(axis=None)
     terms = result.models["own"].regression.coefficients
     assert ("own.packs" in terms, "own.packs == unknown" in terms) == (known > 2, known == 120)
+    assert ("own.packs" in imputed_inputs({}, result.models["own"])) == (known > 2)
 
 
 def test_gaps_do_not_make_a_known_value_look_far_from_the_others():

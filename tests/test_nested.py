@@ -189,7 +189,7 @@ def test_estimates_equal_a_jackknife_that_drops_each_site_in_turn():
 
 def test_features_that_only_name_the_site_gain_nothing():
     cases = cohort(count=240)
-    marks = pd.get_dummies(cases.site, dtype=float)
+    marks = pd.get_dummies(cases.site, "own", ".", dtype=float)
     share = cases.site.map(lambda site: 0.1 + 0.8 * (int(site[1:]) % 2))
     cases = cases.join(marks).assign(high=np.random.default_rng(1).random(240) < share)
     inputs = {"marks": list(marks)}

@@ -13,7 +13,7 @@ from lungtmb.tables.faults import Faults, refuse_respelt_cases
 from lungtmb.tables.names import IDENTITY
 from lungtmb.tables.register import NOT_A_CASE, Register
 from lungtmb.tables.sheets import Sheet, read_sheet
-from lungtmb.tables.values import is_missing, parse_level, parse_number
+from lungtmb.tables.values import NOT_A_NUMBER, is_missing, parse_level, parse_number
 
 _STARTS_AS_A_NUMBER = re.compile(r"\W*\d")  # as 12%, <5 and 38 years do
 
@@ -34,9 +34,15 @@ def read_feature_tables(
             for field, (name,) in names.items()
             if name in tables[block].categories or _holds_only_words(sheet, field)
         ]
-        values = read_features(sheet, list(names), register, cases, categories)
+        try:
+            values = read_features(sheet, list(names), register, cases, categories)
+        except InputError as error:
+            if not any(NOT_A_NUMBER in problem for problem in error.problems):
+                raise
+            remedy = f"If a column holds levels, list it in inputs.features.{block}.categories."
+            raise InputError(*error.problems, remedy) from error
         if not len(values):
-            raise InputError(f"{sheet.name}: none of its cases is in the cohort")
+            raise InputError(f"{sheet.name}: none of its cases is in the cohort and has a value")
         return values
 
     everyone = pd.DataFrame(index=pd.Index(list(cases), name="case_id"))

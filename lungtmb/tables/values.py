@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Callable, Mapping
 from functools import cache
 
+NOT_A_NUMBER = "expected a number"
 _MISSING = frozenset(
     {"", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", "unk", "unknown"}
     | {"not applicable", "not available", "not evaluated", "not known", "not recorded"}
@@ -60,5 +61,5 @@ def parse_number(text: str) -> float:
             f"the comma is ambiguous: write {text.replace(',', '')} or {text.replace(',', '.')}"
         )
     if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text.replace(",", "."))):
-        raise ValueError("expected a number")
+        raise ValueError(NOT_A_NUMBER)
     return number

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.settings import GAP, LEVELS
-from lungtmb.tmb.blocks import fold_columns, level_column
+from lungtmb.tmb.blocks import fold_columns, input_of, level_column
 from lungtmb.tmb.regression import Design, Regression
 
 
@@ -46,7 +46,8 @@ def missing_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
 
 def imputed_inputs(features: Mapping[str, Any], model: TmbModel) -> list[str]:
     """The model's inputs for which the case has no value, and which it imputes."""
-    return [name for name in model.gaps if pd.isna(features.get(name))]
+    used = set(map(input_of, model.regression.coefficients))
+    return [name for name in model.gaps if name in used and pd.isna(features.get(name))]
 
 
 def rare_gaps(features: Mapping[str, Any], model: TmbModel) -> list[str]:
