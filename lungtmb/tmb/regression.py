@@ -34,7 +34,7 @@ class Design:
         `cases` maps each input to one case's value, or to a column of them. A declared feature has
         a column that flags its gaps, and one for its number or for each of its levels.
         """
-        columns = {}
+        columns: dict[str, Matrix] = {}
         for name in inputs:
             if Feature.of(name).kind is Kind.DECLARED:
                 columns |= _declared_columns(name, np.atleast_1d(np.asarray(cases.get(name))))
