@@ -17,9 +17,9 @@ from lungtmb.tmb.spatial import spatial_features
 Features = dict[str, float | None]  # by column; None for a class that the model never learnt
 
 # The default limits lie between these, which suit small fields and whole slides.
-_SPECK_TISSUE_MM2, _SPECK_TUMOR_MM2 = 0.02, 0.01
-_ENOUGH_TISSUE_MM2, ENOUGH_TUMOR_MM2 = 1.0, 0.25
-_LEAST_SHARE_OF_USUAL_TISSUE = 0.1
+SPECK_TISSUE_MM2, SPECK_TUMOR_MM2 = 0.02, 0.01
+ENOUGH_TISSUE_MM2, ENOUGH_TUMOR_MM2 = 1.0, 0.25
+LEAST_SHARE_OF_USUAL_TISSUE = 0.1
 
 
 @dataclass(frozen=True)
@@ -108,11 +108,11 @@ def area_limits(training_mm2: Collection[float], chosen: ChosenFeatureSettings) 
     """The chosen limits, and for one left open a limit that suits the training cases' tissue."""
     tissue, tumor = chosen.min_tissue_mm2, chosen.min_tumor_mm2
     if tissue is None:
-        suited = _LEAST_SHARE_OF_USUAL_TISSUE * median(training_mm2) if training_mm2 else 0
-        tissue = min(max(round(suited, 2), _SPECK_TISSUE_MM2), _ENOUGH_TISSUE_MM2)
+        suited = LEAST_SHARE_OF_USUAL_TISSUE * median(training_mm2) if training_mm2 else 0
+        tissue = min(max(round(suited, 2), SPECK_TISSUE_MM2), ENOUGH_TISSUE_MM2)
     if tumor is None:  # never so high that it would undo a low limit on tissue
-        suited = tissue * ENOUGH_TUMOR_MM2 / _ENOUGH_TISSUE_MM2
-        tumor = min(max(round(suited, 2), _SPECK_TUMOR_MM2), ENOUGH_TUMOR_MM2, tissue)
+        suited = tissue * ENOUGH_TUMOR_MM2 / ENOUGH_TISSUE_MM2
+        tumor = min(max(round(suited, 2), SPECK_TUMOR_MM2), ENOUGH_TUMOR_MM2, tissue)
     return FeatureSettings(min_tissue_mm2=tissue, min_tumor_mm2=tumor, spatial=chosen.spatial)
 
 

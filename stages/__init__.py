@@ -7,8 +7,8 @@ import signal
 import sys
 from importlib import import_module
 
-_INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
-_SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
+INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
+SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
 
 
 def _stop_at_once_on_ctrl_c() -> None:
@@ -16,7 +16,7 @@ def _stop_at_once_on_ctrl_c() -> None:
     stderr = os.dup(sys.stderr.fileno())  # the original is closed off while TensorFlow loads
 
     def stop(number: int, _frame: object) -> None:
-        os.write(stderr, (_SHOW_CURSOR if os.isatty(stderr) else b"") + _INTERRUPTED)
+        os.write(stderr, (SHOW_CURSOR if os.isatty(stderr) else b"") + INTERRUPTED)
         os._exit(128 + number)
 
     signal.signal(signal.SIGINT, stop)

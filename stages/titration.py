@@ -13,7 +13,7 @@ from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.tuning.settings import TitrationSettings
 from lungtmb.tuning.weak import DEVELOPMENT, share_of, ws_s1_aucs
 
-_SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
+SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 
 
 def titration(stage: Stage) -> None:
@@ -29,7 +29,7 @@ def titration(stage: Stage) -> None:
     settings = WsS1.settings(stage)
     subsets = {
         subset: [*WsS1.labelled_cases(stage, rows[rows[split]], settings).values()]
-        for subset, split in _SPLIT_OF_SUBSET.items()
+        for subset, split in SPLIT_OF_SUBSET.items()
     }
     results = []
     for share in sorted(set(shares)):

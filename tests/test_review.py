@@ -128,7 +128,7 @@ def test_a_lock_from_half_a_run_is_stale(clone):
     causes = stale_stages(clone)
     assert causes["stage_two"] == "data/features has changed since this stage ran"
     assert causes["plots"] == "dvc.lock has no record of it"
-    assert "evaluate_tmb" not in causes
+    assert "evaluate_histology" not in causes
 
 
 def test_one_file_of_an_output_is_checked_where_the_cache_lists_it(smoke_copy):

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from lungtmb.tables.settings import Reading
 
 # The = of a value's own <= or >= divides nothing.
-_VALUE = re.compile(r"([^:=]+):(.*[^\s_<>]\s*)=(.*)")
+VALUE = re.compile(r"([^:=]+):(.*[^\s_<>]\s*)=(.*)")
 
 
 def _option(metavar: str, text: str) -> Any:
@@ -66,7 +66,7 @@ def _field_and_name(option: str) -> tuple[str, str]:
 
 def _field_value_and_meaning(option: str) -> list[str]:
     fields = (*get_args(CaseField), *get_args(OtherField))
-    match = _VALUE.fullmatch(option)
+    match = VALUE.fullmatch(option)
     if not match or not (match[1].strip() in fields or "." in match[1]):
         raise InputError(
             f"--value {option}: expected FIELD:VALUE=MEANING, with one of {', '.join(fields)}, "

@@ -10,7 +10,7 @@ import typer
 
 from lungtmb.planning.result import Plan, StagePlan
 
-_SHORT_SECONDS = 60  # quicker stages share one row, unless they are of note
+SHORT_SECONDS = 60  # quicker stages share one row, unless they are of note
 
 
 def plan(
@@ -62,7 +62,7 @@ def _show_stages(found: Plan) -> None:
 
     table, short = Table("Stage", "Time", "Memory", "", box=None, pad_edge=False), []
     for name, stage in found.stages.items():
-        is_quick = stage.seconds is not None and stage.seconds < _SHORT_SECONDS
+        is_quick = stage.seconds is not None and stage.seconds < SHORT_SECONDS
         if is_quick and (stage.note or "not run").startswith("not run") and not stage.gpu_gb:
             short.append(stage)
         else:

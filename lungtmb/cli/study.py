@@ -11,8 +11,8 @@ import typer
 
 from lungtmb.errors import InputError, LungtmbError
 
-_PROFILE_HELP = "smoke, demo, paper or improved."
-_DEFAULT_PROFILE = "demo"
+PROFILE_HELP = "smoke, demo, paper or improved."
+DEFAULT_PROFILE = "demo"
 
 
 def init(
@@ -21,7 +21,7 @@ def init(
         typer.Argument(help="A new or empty folder. With --upgrade, a study: by default this one."),
     ] = None,
     profile: Annotated[
-        str | None, typer.Option(help=_PROFILE_HELP, show_default=_DEFAULT_PROFILE)
+        str | None, typer.Option(help=PROFILE_HELP, show_default=DEFAULT_PROFILE)
     ] = None,
     upgrade: Annotated[
         bool,
@@ -36,10 +36,10 @@ def init(
     elif folder is None:
         raise LungtmbError("Name the new study's folder, as in `lungtmb init study`.")
     else:
-        _create(folder, _DEFAULT_PROFILE if profile is None else profile)
+        _create(folder, DEFAULT_PROFILE if profile is None else profile)
 
 
-def profile(name: Annotated[str, typer.Argument(help=_PROFILE_HELP)]) -> None:
+def profile(name: Annotated[str, typer.Argument(help=PROFILE_HELP)]) -> None:
     """Set this study's params.yaml to a profile, keeping comments and inputs."""
     from lungtmb.study.profiles import switch_profile
 
@@ -133,7 +133,7 @@ def _create(folder: Path, profile: str) -> None:
     warn_if_experiments_would_hang(folder)
     print(f"Made {folder} with the {profile} profile.")
     print("Its cohort is synthetic until `inputs` in params.yaml names your own.")
-    if profile == _DEFAULT_PROFILE:
+    if profile == DEFAULT_PROFILE:
         print("Its networks are small. `lungtmb profile paper` sets the sizes for whole slides.")
     print("To run it:")
     print(f"  cd {shlex.quote(str(folder))}", *_commands_to_run(), sep="\n  ")

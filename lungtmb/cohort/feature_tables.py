@@ -15,7 +15,7 @@ from lungtmb.tables.register import NOT_A_CASE, Register
 from lungtmb.tables.sheets import Sheet, read_sheet
 from lungtmb.tables.values import NOT_A_NUMBER, is_missing, parse_level, parse_number
 
-_STARTS_AS_A_NUMBER = re.compile(r"\W*\d")  # as 12%, <5 and 38 years do
+STARTS_AS_A_NUMBER = re.compile(r"\W*\d")  # as 12%, <5 and 38 years do
 
 
 def read_feature_tables(
@@ -84,7 +84,7 @@ def read_features(
 def _holds_only_words(sheet: Sheet, field: str) -> bool:
     """Whether a column is plainly a category. A slip among numbers must not make it one."""
     cells = [row[field] for row in sheet.rows.values() if not is_missing(row[field])]
-    return bool(cells) and not any(map(_STARTS_AS_A_NUMBER.match, cells))
+    return bool(cells) and not any(map(STARTS_AS_A_NUMBER.match, cells))
 
 
 def _parse_feature(text: str, is_category: bool) -> float | str | None:

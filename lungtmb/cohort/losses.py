@@ -9,7 +9,7 @@ from lungtmb.cohort.settings import CLINICAL, GAP
 from lungtmb.cohort.splits import INCOMPLETE
 from lungtmb.cohort.target import FEWEST_CASES, Target
 
-_AGE_BANDS = {"under 60": 60, "60 to 69": 70, "70 or over": np.inf}  # each below this age
+AGE_BANDS = {"under 60": 60, "60 to 69": 70, "70 or over": np.inf}  # each below this age
 
 
 def complete_case_losses(cases: pd.DataFrame, target: Target) -> dict[str, Any]:
@@ -22,7 +22,7 @@ def complete_case_losses(cases: pd.DataFrame, target: Target) -> dict[str, Any]:
     lost = ~is_kept[cases.index]
     groups = {
         "split": cases.held_out.map({False: "development", True: "held out"}),
-        "age": pd.cut(cases.age, [0, *_AGE_BANDS.values()], right=False, labels=list(_AGE_BANDS)),
+        "age": pd.cut(cases.age, [0, *AGE_BANDS.values()], right=False, labels=list(AGE_BANDS)),
         "sex": cases.sex,
         "stage": cases.stage.astype("Int64"),
         "smoking": cases.smoking,

@@ -40,7 +40,7 @@ from lungtmb.tables.records import warn
 
 SOURCE = "the external cohort"
 SCORES_FOLDER = ".lungtmb-patches"  # keeps each slide's scores for a rerun, and none of its pixels
-_ALIAS_REMEDY = "give its class with --alias NAME=CLASS, or ignore it with --alias NAME="
+ALIAS_REMEDY = "give its class with --alias NAME=CLASS, or ignore it with --alias NAME="
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ def _annotation_rows(
     try:
         table = read_annotation_files(root, digests, slides, classes, scratch_folder(output))
     except InputError as error:
-        faults = (each.replace(UNKNOWN_CLASS_REMEDY, _ALIAS_REMEDY) for each in error.problems)
+        faults = (each.replace(UNKNOWN_CLASS_REMEDY, ALIAS_REMEDY) for each in error.problems)
         raise InputError(*(each.replace("classes.colors", "--color") for each in faults)) from error
     return table.merge(slides[slides.excluded.isna()], on="slide_id")
 

@@ -24,7 +24,7 @@ from lungtmb.tmb.model import missing_inputs, score_case
 
 FAILED = "a file cannot be used"
 AS_A_TEST_SET = {"tmb_train": False, "tmb_test": True, "unseen_sites": False}
-_TABLE_REFUSALS = {ALL_EXCLUDED: "excluded in the table", NO_FILE: "no diagnostic slide"}
+TABLE_REFUSALS = {ALL_EXCLUDED: "excluded in the table", NO_FILE: "no diagnostic slide"}
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ def why_not_examined(
     reasons = {}
     for case in cases:
         if case.refusal:
-            reasons[case.case_id] = _TABLE_REFUSALS.get(case.refusal, "no primary tumour")
+            reasons[case.case_id] = TABLE_REFUSALS.get(case.refusal, "no primary tumour")
         elif not known[case.case_id]:
             reasons[case.case_id] = f"no {(target or Target()).name} value"
     return pd.Series(reasons, labels.index, "str")

@@ -31,20 +31,20 @@ ATLAS = "pancancer_atlas.tsv"
 CLINICAL = "gdc_clinical.tsv"
 MANIFEST = "manifest.txt"
 RECORD = "fetched.json"
-_FILES = [ATLAS, CLINICAL, MANIFEST]
-_OPTIONAL_COLUMNS = {"state", "classification_of_tumor"}
+FILES = [ATLAS, CLINICAL, MANIFEST]
+OPTIONAL_COLUMNS = {"state", "classification_of_tumor"}
 
 SOURCE = "tcga"  # also its folder among the inputs
 SLIDES = "slides"
-_SLIDES_KEY = "inputs.slides"
-_TABLES = {
+SLIDES_KEY = "inputs.slides"
+TABLES = {
     "inputs.source": SOURCE,
     "inputs.tables": [f"{SOURCE}/{ATLAS}", f"{SOURCE}/{CLINICAL}"],
     "inputs.manifest": f"{SOURCE}/{MANIFEST}",
     "tables.unit": "count",
     "tables.zero_is_unknown": True,
 }
-_NOTHING_ELSE: dict[str, Any] = {
+NOTHING_ELSE: dict[str, Any] = {
     "inputs.slide_list": None,
     "inputs.annotations": None,
     "inputs.features": {},
@@ -80,16 +80,16 @@ def fetch_into_study(
 
 def pin_tables(folder: Path, gdc_api: Service, cbioportal_api: Service, refresh: bool) -> None:
     """Fetches the tables into `folder`, unless an earlier fetch has and `refresh` is off."""
-    if refresh or not any((folder / name).exists() for name in (*_FILES, RECORD)):
+    if refresh or not any((folder / name).exists() for name in (*FILES, RECORD)):
         _fetch_tables(folder, gdc_api, cbioportal_api)
     try:
         record = read_json(folder / RECORD)
-        edited = [name for name in _FILES if file_md5(folder / name) != record["md5"][name]]
+        edited = [name for name in FILES if file_md5(folder / name) != record["md5"][name]]
         print(f"Tables pinned on {record['fetched'][:10]}: GDC {record['gdc']['data_release']}.")
     except (FileNotFoundError, KeyError, TypeError, ValueError) as error:
         raise InputError(
             f"{folder} does not hold a whole earlier fetch. Run again with --refresh, "
-            f"which replaces {', '.join(_FILES)}"
+            f"which replaces {', '.join(FILES)}"
         ) from error
     for name in edited:
         print(f"{folder / name} has been edited since. --refresh replaces it.")
@@ -148,7 +148,7 @@ def _fetch_tables(folder: Path, gdc_api: Service, cbioportal_api: Service) -> No
 def _filled(rows: list[dict[str, object]], content: str) -> pd.DataFrame:
     """The rows as a table. Raises for an empty column, as a service may drop a field silently."""
     table = pd.DataFrame(rows, dtype=object)
-    blank = [name for name in table if name not in _OPTIONAL_COLUMNS and table[name].isna().all()]
+    blank = [name for name in table if name not in OPTIONAL_COLUMNS and table[name].isna().all()]
     if table.empty or blank:
         raise InputError(
             f"The service gave no {', '.join(blank) or content}, so its API may have changed. "
@@ -165,11 +165,11 @@ def _point_params(study: Path, with_slides: bool) -> None:
         return {key: value for key, value in wanted.items() if lookup(params, key) != value}
 
     slides = f"{SOURCE}/{SLIDES}"
-    wanted = _TABLES | {_SLIDES_KEY: slides if with_slides else None}
+    wanted = TABLES | {SLIDES_KEY: slides if with_slides else None}
     synthetic = lookup(params, "inputs.source") == SYNTHETIC
-    ours = not unmet(_TABLES | _NOTHING_ELSE) and lookup(params, _SLIDES_KEY) in (None, slides)
+    ours = not unmet(TABLES | NOTHING_ELSE) and lookup(params, SLIDES_KEY) in (None, slides)
     # What the user has added to our inputs, such as annotations, can stay while there are slides.
-    changes = unmet(wanted if with_slides and not unmet(_TABLES) else wanted | _NOTHING_ELSE)
+    changes = unmet(wanted if with_slides and not unmet(TABLES) else wanted | NOTHING_ELSE)
     if not changes:
         print(f"{PARAMS_FILE} already names these inputs.")
     elif synthetic or ours:

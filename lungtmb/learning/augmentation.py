@@ -20,10 +20,10 @@ with warnings.catch_warnings():
     warnings.filterwarnings("ignore", "file system plugins are not loaded")
     import tensorflow_io as tfio
 
-_ORIENTATIONS = 8
-_WHITE_LAB = (100.0, 0.0, 0.0)
+ORIENTATIONS = 8
+WHITE_LAB = (100.0, 0.0, 0.0)
 # Both dyes absorb green most. These colours stay clear of the cube's faces, where RGB clips.
-_STAINED_COLORS = np.array(
+STAINED_COLORS = np.array(
     [rgb for rgb in product(np.linspace(0.35, 0.85, 5), repeat=3) if rgb[1] < min(rgb[::2])],
     np.float32,
 )
@@ -38,7 +38,7 @@ def augmented(
     GPU does the arithmetic.
     """
     count, keys = images.shape[0], tf.random.split(key)
-    orientations = random_indices(keys[0], [count], _ORIENTATIONS)
+    orientations = random_indices(keys[0], [count], ORIENTATIONS)
     draws = tf.random.stateless_uniform([count, 8], keys[1], -1, 1)
     if targets.shape.rank == 3:
         targets = tf.cast(orient(targets, orientations), targets.dtype)
@@ -72,9 +72,9 @@ def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tenso
     """
     if limit == 0:
         return images
-    dye = tfio.experimental.color.rgb_to_lab(_STAINED_COLORS) - _WHITE_LAB
-    moved = tfio.experimental.color.lab_to_rgb(_WHITE_LAB + dye * (1 + limit * draws[:, None]))
-    change = tf.matmul(np.linalg.pinv(1 - _STAINED_COLORS), moved - _STAINED_COLORS)
+    dye = tfio.experimental.color.rgb_to_lab(STAINED_COLORS) - WHITE_LAB
+    moved = tfio.experimental.color.lab_to_rgb(WHITE_LAB + dye * (1 + limit * draws[:, None]))
+    change = tf.matmul(np.linalg.pinv(1 - STAINED_COLORS), moved - STAINED_COLORS)
     pixels = tf.reshape(images, [images.shape[0], -1, 3])
     return images + tf.reshape(tf.matmul(1 - pixels, change), images.shape)
 

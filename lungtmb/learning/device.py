@@ -21,10 +21,10 @@ from lungtmb.pipeline.parallel import thread_count
 ALLOW_CPU_VARIABLE = "LUNGTMB_ALLOW_CPU"
 # Floating-point operations in the whole fit of one network: many hours on a few cores.
 GPU_SIZE_FLOP = 1e15
-_DRIVER_LIBRARY, _CUDA_VERSION = "libcuda.so.1", 12
-_OLDEST_COMPUTE_CAPABILITY = 6  # that TensorFlow's wheel has kernels for
+DRIVER_LIBRARY, CUDA_VERSION = "libcuda.so.1", 12
+OLDEST_COMPUTE_CAPABILITY = 6  # that TensorFlow's wheel has kernels for
 # cuDNN reports a lack of working memory under other kinds of error than TensorFlow's own.
-_SIGNS_OF_NO_MEMORY = ("out of memory", "OUT_OF_MEMORY", "RESOURCE_EXHAUSTED", "ALLOC_FAILED")
+SIGNS_OF_NO_MEMORY = ("out of memory", "OUT_OF_MEMORY", "RESOURCE_EXHAUSTED", "ALLOC_FAILED")
 
 
 def describe_device() -> str:
@@ -77,7 +77,7 @@ def explaining_memory_errors(work: str, remedy: str) -> Iterator[None]:
     try:
         yield
     except errors.OpError as error:
-        has_sign = any(sign in error.message for sign in _SIGNS_OF_NO_MEMORY)
+        has_sign = any(sign in error.message for sign in SIGNS_OF_NO_MEMORY)
         if not has_sign and not isinstance(error, errors.ResourceExhaustedError):
             raise
         raise LungtmbError(
@@ -95,10 +95,10 @@ def _tensorflow() -> Any:
 def _fault_of_driver(visible: str | None) -> str | None:
     """What is wrong with NVIDIA's driver or its first card, by the driver's own account."""
     try:
-        driver = ctypes.CDLL(_DRIVER_LIBRARY)
+        driver = ctypes.CDLL(DRIVER_LIBRARY)
     except OSError:
         return (
-            f"there is no NVIDIA driver ({_DRIVER_LIBRARY}). If this machine has an NVIDIA card, "
+            f"there is no NVIDIA driver ({DRIVER_LIBRARY}). If this machine has an NVIDIA card, "
             "install its driver; start a container with `--gpus all` or `--nv`"
         )
     if status := driver.cuInit(0):
@@ -111,14 +111,14 @@ def _fault_of_driver(visible: str | None) -> str | None:
         )
     version = ctypes.c_int()  # 12040 for CUDA 12.4
     driver.cuDriverGetVersion(ctypes.byref(version))
-    if version.value // 1000 < _CUDA_VERSION:
-        return f"the NVIDIA driver is too old for TensorFlow's CUDA {_CUDA_VERSION}. Update it"
+    if version.value // 1000 < CUDA_VERSION:
+        return f"the NVIDIA driver is too old for TensorFlow's CUDA {CUDA_VERSION}. Update it"
     major, minor = ctypes.c_int(), ctypes.c_int()
     driver.cuDeviceComputeCapability(ctypes.byref(major), ctypes.byref(minor), 0)
-    if major.value < _OLDEST_COMPUTE_CAPABILITY:
+    if major.value < OLDEST_COMPUTE_CAPABILITY:
         return (
             f"the card has compute capability {major.value}.{minor.value}, and TensorFlow needs "
-            f"{_OLDEST_COMPUTE_CAPABILITY}.0 or more. Use a newer card"
+            f"{OLDEST_COMPUTE_CAPABILITY}.0 or more. Use a newer card"
         )
     return None
 

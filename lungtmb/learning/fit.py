@@ -27,9 +27,9 @@ from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
 
-_WARMUP_SHARE = 0.05
+WARMUP_SHARE = 0.05
 # A step with more activations than this, which take about 1 GB, trades time for memory.
-_MOST_PLAIN_ACTIVATIONS = 10**8
+MOST_PLAIN_ACTIVATIONS = 10**8
 
 
 @dataclass
@@ -113,7 +113,7 @@ class Trainer:
         images = next(iter(self._normalization_batches.take(1)))[0]
         work = work_of_step(self._batch_statistics.graph(images))
         self.flop = work.flop * settings.rounds * settings.steps_per_round
-        if work.activations > _MOST_PLAIN_ACTIVATIONS:
+        if work.activations > MOST_PLAIN_ACTIVATIONS:
             self._training_pass = lean(self.network)
             self._batch_statistics = repeatable(self._measure_batch)
 
@@ -188,7 +188,7 @@ def _train(trainer: Trainer, folder: Path, log: LossLog) -> None:
 
 def _schedule(settings: FitSettings) -> keras.optimizers.schedules.LearningRateSchedule:
     steps = settings.rounds * settings.steps_per_round
-    warmup = int(_WARMUP_SHARE * steps)
+    warmup = int(WARMUP_SHARE * steps)
     return keras.optimizers.schedules.CosineDecay(
         0.0, steps - warmup, warmup_target=settings.learning_rate, warmup_steps=warmup
     )

@@ -14,8 +14,8 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-_CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
-_ENDS_OF_A_CONVOLUTION = (layers.BatchNormalization, layers.ReLU, layers.Activation)
+CONVOLUTIONS = ("Conv2D", "DepthwiseConv2dNative")
+ENDS_OF_A_CONVOLUTION = (layers.BatchNormalization, layers.ReLU, layers.Activation)
 
 
 class Work(NamedTuple):
@@ -29,7 +29,7 @@ def work_of_step(forward_pass: tf.Graph) -> Work:
     """The size of a training step, from the graph of its forward pass on one batch."""
     multiplications = activations = 0
     for operation in forward_pass.get_operations():
-        if operation.type in (*_CONVOLUTIONS, "MatMul"):
+        if operation.type in (*CONVOLUTIONS, "MatMul"):
             *places, channels = operation.outputs[0].shape
             multiplications += math.prod(places) * math.prod(operation.inputs[1].shape)
             activations += math.prod(places) * channels
@@ -62,7 +62,7 @@ def _stages(network: keras.Model) -> Iterator[keras.Model]:
     for place, operation in enumerate(operations[:-1]):
         has_norm |= isinstance(operation, layers.BatchNormalization)
         is_waist = needed_until <= place and keras.backend.is_keras_tensor(operation.output)
-        if is_waist and has_norm and not isinstance(operations[place + 1], _ENDS_OF_A_CONVOLUTION):
+        if is_waist and has_norm and not isinstance(operations[place + 1], ENDS_OF_A_CONVOLUTION):
             yield keras.Model(start, operation.output)
             start, has_norm = operation.output, False
         for tensor in keras.tree.flatten(operation.output):

@@ -14,10 +14,10 @@ from lungtmb.learning.settings import Pretrained
 from lungtmb.pipeline.files import file_sha256
 from lungtmb.pipeline.locations import local_folder
 
-_HUB_FILE = "model.safetensors"
-_NORM_PARTS = ["weight", "bias", "running_mean", "running_var"]  # in Keras's order
-_MOBILENET_STAGE_BLOCKS = [1, 2, 3, 4, 3, 3, 1]
-_LONG_BRANCH_OF_MIXED_6A = slice(384, 480)
+HUB_FILE = "model.safetensors"
+NORM_PARTS = ["weight", "bias", "running_mean", "running_var"]  # in Keras's order
+MOBILENET_STAGE_BLOCKS = [1, 2, 3, 4, 3, 3, 1]
+LONG_BRANCH_OF_MIXED_6A = slice(384, 480)
 
 
 def start_inception(network: keras.Model, pretrained: Pretrained | None) -> keras.Model:
@@ -28,7 +28,7 @@ def start_inception(network: keras.Model, pretrained: Pretrained | None) -> kera
         for layer in network.layers:
             if layer.name.startswith("Mixed_6b") and layer.name.endswith(".conv"):
                 kernel = layer.kernel.numpy()
-                kernel[:, :, _LONG_BRANCH_OF_MIXED_6A] = 0  # only a branch's first is that wide
+                kernel[:, :, LONG_BRANCH_OF_MIXED_6A] = 0  # only a branch's first is that wide
                 layer.kernel.assign(kernel)
         # Random logits would send large, meaningless gradients into the good weights.
         network.layers[-1].kernel.assign(0 * network.layers[-1].kernel)
@@ -68,11 +68,11 @@ def _download(name: str) -> Path:
     from huggingface_hub import errors, hf_hub_download
 
     try:
-        return Path(hf_hub_download(name, _HUB_FILE))
+        return Path(hf_hub_download(name, HUB_FILE))
     except (OSError, errors.HTTPError, errors.HFValidationError) as error:
         raise InputError(
             f"{name} could not be fetched from Hugging Face: {error}",
-            f"Check the name and the network; or put its {_HUB_FILE} in local/inputs, and give "
+            f"Check the name and the network; or put its {HUB_FILE} in local/inputs, and give "
             "`file` in place of `name` under `pretrained` in params.yaml.",
         ) from error
 
@@ -94,7 +94,7 @@ def _transfer(
             axes = (2, 3, 0, 1) if isinstance(convolution, layers.DepthwiseConv2D) else (2, 3, 1, 0)
             kernel = tensors[f"{timm_name(convolution.name)}.weight"].transpose(axes)
             convolution.set_weights([kernel[::-1, ::-1] if turned else kernel])
-            norm.set_weights([tensors[f"{timm_name(norm.name)}.{part}"] for part in _NORM_PARTS])
+            norm.set_weights([tensors[f"{timm_name(norm.name)}.{part}"] for part in NORM_PARTS])
             convolution.trainable = norm.trainable = index >= pretrained.frozen_layers
     except (SafetensorError, KeyError, ValueError) as error:
         raise InputError(
@@ -106,7 +106,7 @@ def _transfer(
 def _mobilenet_names() -> dict[str, str]:
     """timm's name for each of Keras's."""
     names = {"Conv1": "conv_stem", "bn_Conv1": "bn1", "Conv_1": "conv_head", "Conv_1_bn": "bn2"}
-    blocks = [f"blocks.{s}.{i}" for s, n in enumerate(_MOBILENET_STAGE_BLOCKS) for i in range(n)]
+    blocks = [f"blocks.{s}.{i}" for s, n in enumerate(MOBILENET_STAGE_BLOCKS) for i in range(n)]
     for index, block in enumerate(blocks):
         prefix, parts = f"block_{index}", {"expand": "pw", "depthwise": "dw", "project": "pwl"}
         if index == 0:

@@ -11,7 +11,7 @@ import tensorflow as tf
 from keras.src.random import seed_generator
 from tensorflow.python.eager import context
 
-_BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
+BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
 
 
 @cache
@@ -24,7 +24,7 @@ def configure() -> str:
             tf.config.experimental.set_memory_growth(gpu, True)
     if gpus:
         details = tf.config.experimental.get_device_details(gpus[0])
-        modern = details.get("compute_capability", (0, 0)) >= _BFLOAT16_COMPUTE_CAPABILITY
+        modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
     return "GPU" if gpus else "CPU"
 

@@ -6,7 +6,7 @@ from importlib import import_module
 
 from lungtmb.pipeline.parallel import thread_count
 
-_STDERR = 2
+STDERR = 2
 
 
 def start_tensorflow() -> None:
@@ -21,11 +21,11 @@ def start_tensorflow() -> None:
     if os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3") != "3":
         return
     # Its native libraries print banners before they read that setting.
-    stderr = os.dup(_STDERR)
+    stderr = os.dup(STDERR)
     with open(os.devnull, "w") as nowhere:  # noqa: PTH123
-        os.dup2(nowhere.fileno(), _STDERR)
+        os.dup2(nowhere.fileno(), STDERR)
     try:
         import_module("tensorflow")
     finally:
-        os.dup2(stderr, _STDERR)
+        os.dup2(stderr, STDERR)
         os.close(stderr)

@@ -7,7 +7,7 @@ from keras import KerasTensor, ops
 
 from lungtmb.learning.settings import Augmentation
 
-_RGB_TO_YIQ = np.array(
+RGB_TO_YIQ = np.array(
     [[0.299, 0.596, 0.211], [0.587, -0.274, -0.523], [0.114, -0.322, 0.312]], np.float32
 )
 
@@ -24,7 +24,7 @@ def augment_color(images: KerasTensor, draws: KerasTensor, limits: Augmentation)
     cos, sin = chroma * ops.cos(angle), chroma * ops.sin(angle)
     one, zero = ops.ones_like(gain), ops.zeros_like(gain)
     turn = ops.reshape(ops.stack([one, zero, zero, zero, cos, sin, zero, -sin, cos], 1), (-1, 3, 3))
-    matrix = ops.matmul(ops.matmul(_RGB_TO_YIQ, turn), np.linalg.inv(_RGB_TO_YIQ))
+    matrix = ops.matmul(ops.matmul(RGB_TO_YIQ, turn), np.linalg.inv(RGB_TO_YIQ))
 
     pixels = ops.reshape(images, (images.shape[0], -1, 3))
     gain, brightness = gain[:, None, None], brightness[:, None, None]

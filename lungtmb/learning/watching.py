@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from lungtmb.pipeline.locations import local_folder
 
-_STEPS_PER_POINT = 10
+STEPS_PER_POINT = 10
 
 
 class LossLog:
@@ -30,7 +30,7 @@ class LossLog:
     def add_step(self, step: int, loss: float) -> None:
         """Notes a step's loss. Each point of the curve is the mean of ten."""
         self._recent.append(loss)
-        if step % _STEPS_PER_POINT == 0:
+        if step % STEPS_PER_POINT == 0:
             self.add("loss", step, fmean(self._recent))
             self._recent.clear()
 

@@ -13,7 +13,7 @@ from lungtmb.errors import LungtmbError
 from lungtmb.models.interface import ImageModel
 from lungtmb.models.weakly_supervised import WeaklySupervised
 
-_BUILT_IN = ["histology", "ws_s1", "embeddings"]
+BUILT_IN = ["histology", "ws_s1", "embeddings"]
 
 
 @cache
@@ -32,9 +32,9 @@ def image_models() -> dict[str, type[ImageModel]]:
                         f"{first.__module__} and {value.__module__} each define an image model "
                         f"named {value.name}. Give yours another name."
                     )
-                if value.name not in _BUILT_IN:
+                if value.name not in BUILT_IN:
                     _check_complete(value)
-    return {name: found[name] for name in _BUILT_IN} | found
+    return {name: found[name] for name in BUILT_IN} | found
 
 
 def weakly_supervised_models() -> dict[str, type[WeaklySupervised]]:
@@ -46,7 +46,7 @@ def weakly_supervised_models() -> dict[str, type[WeaklySupervised]]:
 def added_models() -> dict[str, type[WeaklySupervised]]:
     """The image models that are not built in, by their names."""
     every = weakly_supervised_models().items()
-    return {name: model for name, model in every if name not in _BUILT_IN}
+    return {name: model for name, model in every if name not in BUILT_IN}
 
 
 def _check_complete(model: type[ImageModel]) -> None:

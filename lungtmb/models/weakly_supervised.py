@@ -26,7 +26,7 @@ from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.settings import TileSettings
 
-_ADDED_STAGE = "added_models"
+ADDED_STAGE = "added_models"
 LOGITS_FILE = "logits.json"
 
 Slides = Sequence[Any]  # of one case: each a `TiledSlide` or `Embeddings`, as the model `reads`
@@ -78,9 +78,9 @@ class WeaklySupervised(ImageModel):
 
     def __init_subclass__(cls) -> None:
         if name := vars(cls).get("name"):
-            folder = f"{_ADDED_STAGE}/{name}"
+            folder = f"{ADDED_STAGE}/{name}"
             usual = {"trained_in": folder, "findings_in": folder, "blocks": (name,)}
-            for key, value in (usual | {"settings_key": f"{_ADDED_STAGE}.{name}"}).items():
+            for key, value in (usual | {"settings_key": f"{ADDED_STAGE}.{name}"}).items():
                 setattr(cls, key, vars(cls).get(key, value))
 
     def __init__(self, members: Sequence[Path], architecture: Any) -> None:

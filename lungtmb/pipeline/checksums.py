@@ -13,8 +13,8 @@ from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.parallel import map_with_progress
 
 # A line is added for each file, so a killed pass over hundreds of gigabytes keeps its work.
-_JOURNAL_FILE = "md5.txt"
-_JOURNAL_ENTRY = re.compile(r"^(.+) ([0-9a-f]{32})$", re.MULTILINE)
+JOURNAL_FILE = "md5.txt"
+JOURNAL_ENTRY = re.compile(r"^(.+) ([0-9a-f]{32})$", re.MULTILINE)
 
 
 def remembered_md5s(paths: list[Path], store: Path | None = None) -> dict[Path, str]:
@@ -65,18 +65,18 @@ def confirm_unchanged(
 
 def _record(stamp: str, md5: str, store: Path | None) -> None:
     (store := store or work_folder()).mkdir(parents=True, exist_ok=True)
-    with (store / _JOURNAL_FILE).open("a") as journal:
+    with (store / JOURNAL_FILE).open("a") as journal:
         journal.write(f"\n{stamp} {md5}")
 
 
 def _journal(store: Path | None) -> dict[str, str]:
-    journal = (store or work_folder()) / _JOURNAL_FILE
+    journal = (store or work_folder()) / JOURNAL_FILE
     return _read_journal(journal, _stamp(journal)) if journal.exists() else {}
 
 
 @lru_cache(maxsize=1)
 def _read_journal(journal: Path, _as_of: str) -> dict[str, str]:
-    return dict(_JOURNAL_ENTRY.findall(journal.read_text()))
+    return dict(JOURNAL_ENTRY.findall(journal.read_text()))
 
 
 def _stamp(path: Path) -> str:

@@ -19,19 +19,19 @@ from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.code import LIBRARY_DIGEST, adopt_script, running_script
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_VARIABLE
 
-_CONNECT_TIMEOUT_S = 15
-_SHARED_VARIABLES = [
+CONNECT_TIMEOUT_S = 15
+SHARED_VARIABLES = [
     *("DVC_ROOT", WORK_VARIABLE, STAGE_VARIABLE),
     *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTEROP_THREADS"),
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
 # A worker goes on running the modules that it first loaded.
-_OTHER_CODE = (
+OTHER_CODE = (
     "A Dask worker runs other code than this study. "
     "Start the workers afresh, with PYTHONPATH set to the study's folder."
 )
 # Tasks take turns: the working directory and GPU are the process's, Keras's precision a thread's.
-_ONE_THREAD = ThreadPoolExecutor(1)
+ONE_THREAD = ThreadPoolExecutor(1)
 
 
 @dataclass(frozen=True)
@@ -47,14 +47,14 @@ class _AsInTheStage:
 
     def __call__(self, item: Any) -> Any:
         if self.library_digest != LIBRARY_DIGEST:
-            raise LungtmbError(_OTHER_CODE)
+            raise LungtmbError(OTHER_CODE)
         if not self.folder.is_dir():
             raise LungtmbError(f"A Dask worker cannot see {self.folder}; share it under that path.")
-        return _ONE_THREAD.submit(self._run, item).result()
+        return ONE_THREAD.submit(self._run, item).result()
 
     def _run(self, item: Any) -> Any:
         with chdir(self.folder):
-            for name in [SCHEDULER_VARIABLE, *_SHARED_VARIABLES]:
+            for name in [SCHEDULER_VARIABLE, *SHARED_VARIABLES]:
                 os.environ.pop(name, None)
             os.environ.update(self.variables)
             return _unpickled(self)(item)
@@ -64,7 +64,7 @@ class _AsInTheStage:
 def _unpickled(task: _AsInTheStage) -> Any:
     """The function, loaded once a worker because it may bring networks that take long to load."""
     if not adopt_script(task.script):
-        raise LungtmbError(_OTHER_CODE)
+        raise LungtmbError(OTHER_CODE)
     function = cloudpickle.loads(task.pickled)
     adopt_script(task.script)  # which notes the source of any module that has just been imported
     return function
@@ -72,7 +72,7 @@ def _unpickled(task: _AsInTheStage) -> Any:
 
 def portable(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
     """`function` in a form that a worker runs as this process would."""
-    variables = {name: os.environ[name] for name in _SHARED_VARIABLES if name in os.environ}
+    variables = {name: os.environ[name] for name in SHARED_VARIABLES if name in os.environ}
     pickled = cloudpickle.dumps(function)
     return _AsInTheStage(
         pickled, Path.cwd(), variables, LIBRARY_DIGEST, running_script(), uuid.uuid4()
@@ -86,8 +86,8 @@ def cluster_executor(address: str) -> Iterator[Executor]:
     for name in ("distributed", "distributed.client"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     try:
-        asyncio.run(asyncio.wait_for(_greet_scheduler(address), _CONNECT_TIMEOUT_S))
-        client = Client(address, timeout=_CONNECT_TIMEOUT_S, set_as_default=False)
+        asyncio.run(asyncio.wait_for(_greet_scheduler(address), CONNECT_TIMEOUT_S))
+        client = Client(address, timeout=CONNECT_TIMEOUT_S, set_as_default=False)
     except (OSError, ValueError) as error:
         raise LungtmbError(
             f"No Dask scheduler answers at {address}. Start one, and set {SCHEDULER_VARIABLE} to "

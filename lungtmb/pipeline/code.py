@@ -27,19 +27,19 @@ from lungtmb.pipeline.syntax import ON_IMPORT, DottedName, Import
 CODE_ROOT = Path(__file__).resolve().parents[2]
 OWN_PACKAGES = ("lungtmb", "stages")
 # Read on import: after an edit during a long run, the files no longer say what is running.
-_SOURCES = {
+SOURCES = {
     path: path.read_bytes()
     for pattern in ["lungtmb/**/", "stages/**/", *([""] if (CODE_ROOT / "stages").exists() else [])]
     for path in sorted(CODE_ROOT.glob(f"{pattern}[!.]*.py"))  # not an editor's lock files
 }
-_LIBRARY = [path for path in _SOURCES if CODE_ROOT / "lungtmb" in path.parents]
-LIBRARY_DIGEST = hashlib.sha256(b"".join(map(_SOURCES.__getitem__, _LIBRARY))).hexdigest()
+LIBRARY = [path for path in SOURCES if CODE_ROOT / "lungtmb" in path.parents]
+LIBRARY_DIGEST = hashlib.sha256(b"".join(map(SOURCES.__getitem__, LIBRARY))).hexdigest()
 # These decide where and when work is done, and must never shape its result. Reading a table can.
-_PLUMBING = {path for path in _LIBRARY if path.parent.name == "pipeline" and path.stem != "frames"}
-_PLUMBING |= {
+PLUMBING = {path for path in LIBRARY if path.parent.name == "pipeline" and path.stem != "frames"}
+PLUMBING |= {
     CODE_ROOT / f"lungtmb/{name}.py" for name in ("errors", "learning/device", "learning/watching")
 }
-_ADOPTED: dict[str, Path] = {}  # on a Dask worker, the file that `__main__` stands for
+ADOPTED: dict[str, Path] = {}  # on a Dask worker, the file that `__main__` stands for
 
 
 class _Definition(NamedTuple):
@@ -88,12 +88,12 @@ def adopt_script(script: dict[Path, bytes]) -> bool:
     Returns False if the worker has imported a helper module that was edited afterwards.
     """
     loaded = {file for file in map(_file_of_module, list(sys.modules)) if _is_own(file)}
-    now = {file: file.read_bytes() for file in {*_SOURCES, *loaded} - {*_LIBRARY} if file.exists()}
+    now = {file: file.read_bytes() for file in {*SOURCES, *loaded} - {*LIBRARY} if file.exists()}
     if any(_source(file) != now[file] for file in loaded - script.keys() if file in now):
         return False
-    _SOURCES.update(now | script)
+    SOURCES.update(now | script)
     for file in script:
-        _ADOPTED["__main__"] = file
+        ADOPTED["__main__"] = file
     for remembering in (_digest, _meaning, _parsed, _file_of, _root_of):
         remembering.cache_clear()
     return True
@@ -160,7 +160,7 @@ def _items(value: Any) -> dict[Any, Any]:
 
 @cache
 def _digest(roots: frozenset[_Definition]) -> tuple[str, list[Path]]:
-    meanings = {each: _meaning(each) for each in _reached(roots, _PLUMBING)}
+    meanings = {each: _meaning(each) for each in _reached(roots, PLUMBING)}
     labels = {each: meaning.text for each, meaning in meanings.items() if meaning.text}
     # Two files may define the same name, so a label takes in those of the definitions that it
     # links to, until that tells no more of them apart.
@@ -304,7 +304,7 @@ def _root_of(package: str) -> Path | None:
 
 def _file_of_module(name: str) -> Path:
     file = inspect.getattr_static(sys.modules.get(name), "__file__", None)
-    return _ADOPTED.get(name) or _real_path(file if isinstance(file, str) else "")
+    return ADOPTED.get(name) or _real_path(file if isinstance(file, str) else "")
 
 
 @cache
@@ -313,7 +313,7 @@ def _real_path(name: str) -> Path:
 
 
 def _is_own(file: Path) -> bool:
-    return file in _SOURCES or (file.suffix == ".py" and not _is_installed(file) and file.is_file())
+    return file in SOURCES or (file.suffix == ".py" and not _is_installed(file) and file.is_file())
 
 
 def _is_installed(path: Path) -> bool:
@@ -322,14 +322,14 @@ def _is_installed(path: Path) -> bool:
 
 
 def _source(file: Path) -> bytes:
-    if file not in _SOURCES and not (file.suffix == ".py" and file.is_file()):
+    if file not in SOURCES and not (file.suffix == ".py" and file.is_file()):
         raise LungtmbError(
             "The work store cannot find the source of some code, as happens in a notebook, and so "
             "would not notice an edit to it. Move that code into a .py file, and import it."
         )
-    if file not in _SOURCES and _is_own(file):
-        _SOURCES[file] = file.read_bytes()
-    return _SOURCES[file] if file in _SOURCES else file.read_bytes()
+    if file not in SOURCES and _is_own(file):
+        SOURCES[file] = file.read_bytes()
+    return SOURCES[file] if file in SOURCES else file.read_bytes()
 
 
 @cache

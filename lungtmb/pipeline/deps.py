@@ -15,11 +15,9 @@ from ruamel.yaml.comments import CommentedSeq
 from lungtmb.pipeline.code import CODE_ROOT, files_behind
 from lungtmb.pipeline.files import replacing
 
-_MODELS = Path("lungtmb/models")
-_LINE_LENGTH = 100
-_DEPS_LINE = re.compile(
-    r"^(?P<data>(?P<indent> +)deps: \[.*?,) (?P<code>stages/[\w/., ]+\])$", re.M
-)
+MODELS = Path("lungtmb/models")
+LINE_LENGTH = 100
+DEPS_LINE = re.compile(r"^(?P<data>(?P<indent> +)deps: \[.*?,) (?P<code>stages/[\w/., ]+\])$", re.M)
 
 
 def code_deps(stage: str) -> list[str]:
@@ -28,7 +26,7 @@ def code_deps(stage: str) -> list[str]:
     behind = (file for file in files_behind(script) - {script} if CODE_ROOT in file.parents)
     files = {file.relative_to(CODE_ROOT) for file in behind}
     # Only a stage that uses the registry needs every image model.
-    apart = [Path("stages"), *([] if _MODELS / "registry.py" in files else [_MODELS])]
+    apart = [Path("stages"), *([] if MODELS / "registry.py" in files else [MODELS])]
     packages = {
         Path(*file.parts[: 3 if any(map(file.is_relative_to, apart)) else 2]) for file in files
     }
@@ -54,15 +52,13 @@ def update_deps(pipeline_file: Path) -> None:
             stage["deps"].fa.set_flow_style()
     yaml.dump(pipeline, text := StringIO())
     with replacing(pipeline_file) as scratch:
-        scratch.write_text(_DEPS_LINE.sub(_wrapped, text.getvalue()), encoding="utf-8")
+        scratch.write_text(DEPS_LINE.sub(_wrapped, text.getvalue()), encoding="utf-8")
 
 
 def _wrapped(deps: re.Match[str]) -> str:
     """The data on the first line, and the code below it."""
     indent = deps["indent"] + "  "
-    code = textwrap.fill(
-        deps["code"], _LINE_LENGTH, initial_indent=indent, subsequent_indent=indent
-    )
+    code = textwrap.fill(deps["code"], LINE_LENGTH, initial_indent=indent, subsequent_indent=indent)
     return f"{deps['data']}\n{code}"
 
 

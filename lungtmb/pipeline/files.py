@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any
 
 SCRATCH_PATTERN = f".{'[0-9a-f]' * 32}.*"  # what `replacing` leaves if it is killed
-_LONGEST_NAME = 80
-_WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
+LONGEST_NAME = 80
+WINDOWS_DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
 
 
 @contextmanager
@@ -71,8 +71,8 @@ def array_digest(arrays: Iterable[Any]) -> str:
 
 def safe_name(text: str) -> str:
     """`text` if every file system takes it; otherwise its plain letters and a digest of it."""
-    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:_LONGEST_NAME].strip(".-")
-    if plain == text and plain and not _WINDOWS_DEVICE.fullmatch(plain):
+    plain = re.sub(r"[^A-Za-z0-9_.-]+", "_", text)[:LONGEST_NAME].strip(".-")
+    if plain == text and plain and not WINDOWS_DEVICE.fullmatch(plain):
         return plain
     return f"{plain.replace('.', '_')}_{hashlib.sha256(text.encode()).hexdigest()[:8]}"
 

@@ -18,8 +18,8 @@ from lungtmb.pipeline.timings import duration
 THREADS_VARIABLE = "LUNGTMB_THREADS"
 MOST_THREADS = 16
 LOG_INTERVAL_S = 20
-_BAR_INTERVAL_S = 0.25
-_PACE_INTERVALS = 30  # the time left follows the pace over this many intervals of the log
+BAR_INTERVAL_S = 0.25
+PACE_INTERVALS = 30  # the time left follows the pace over this many intervals of the log
 
 
 def with_progress(
@@ -31,10 +31,10 @@ def with_progress(
     when it is shown, after an item has been dealt with.
     """
     console = Console(stderr=True, markup=False, highlight=False, soft_wrap=True)
-    interval_s = _BAR_INTERVAL_S if console.is_terminal else LOG_INTERVAL_S
+    interval_s = BAR_INTERVAL_S if console.is_terminal else LOG_INTERVAL_S
     shown_at = time.monotonic()
     # Only the recent pace counts, since a resumed run finds its first items in the work store.
-    marks = deque([(shown_at, 0)], _PACE_INTERVALS)
+    marks = deque([(shown_at, 0)], PACE_INTERVALS)
     with _display(console, total, description) as show:
         for done, item in enumerate(items, start=1):
             yield item

@@ -14,7 +14,7 @@ from lungtmb.errors import InputError
 Model = TypeVar("Model")
 
 PARAMS_FILE = Path("params.yaml")
-_PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "missing"}
+PLAIN_WORDS = {"extra_forbidden": "unknown key", "missing": "missing"}
 
 
 def read_yaml(path: Path) -> Any:
@@ -77,8 +77,8 @@ def _with_misspellings_paired(faults: list[Any]) -> list[Any]:
 
 
 def _describe(fault: Any, section: tuple[str, ...]) -> str:
-    message = _PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
-    if fault["type"] not in _PLAIN_WORDS and not isinstance(fault["input"], dict):
+    message = PLAIN_WORDS.get(fault["type"], fault["msg"].removeprefix("Value error, "))
+    if fault["type"] not in PLAIN_WORDS and not isinstance(fault["input"], dict):
         message += f" (found {fault['input']!r})"
     if fault["type"] == "string_type":
         message += "; put it in quotes"

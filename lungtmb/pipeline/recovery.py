@@ -13,13 +13,13 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import SCRATCH_PATTERN, read_json
 from lungtmb.pipeline.params import read_yaml
 
-_CONFLICT_MARK = b"\n<<<<<<< "
+CONFLICT_MARK = b"\n<<<<<<< "
 
 
 def recover(study: Path) -> None:
     """Removes the study's half-written files, and nothing that a finished stage made."""
     lock, readers_and_writers = study / "dvc.lock", study / ".dvc/tmp/rwlock"
-    if lock.exists() and _CONFLICT_MARK not in lock.read_bytes():
+    if lock.exists() and CONFLICT_MARK not in lock.read_bytes():
         try:
             COMPILED_LOCKFILE_SCHEMA(read_yaml(lock))
         except (InputError, Invalid):

@@ -22,7 +22,7 @@ from lungtmb.pipeline.store import recording_uses
 from lungtmb.pipeline.timings import record_timing, timings_table
 
 STATUS_FILE = "status.json"
-_TABLE_VARIABLE = "LUNGTMB_TIMINGS_FOLLOW"  # set by `make repro`, which shows them itself
+TABLE_VARIABLE = "LUNGTMB_TIMINGS_FOLLOW"  # set by `make repro`, which shows them itself
 
 
 class NotRun(Exception):  # noqa: N818 - an outcome, not an error
@@ -123,7 +123,7 @@ def run_stage(work: Callable[[Stage], None]) -> None:
         stage.run(work)
         stage.complete_deps()
         record_timing(stage.name)
-        if stage.name == every_stage[-1] and _TABLE_VARIABLE not in os.environ:
+        if stage.name == every_stage[-1] and TABLE_VARIABLE not in os.environ:
             print(timings_table(every_stage))
     except LungtmbError as error:
         sys.exit(str(error))

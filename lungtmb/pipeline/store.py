@@ -22,8 +22,8 @@ from lungtmb.pipeline.files import flush
 from lungtmb.pipeline.locations import STAGE_VARIABLE, WORK_VARIABLE, local_folder, work_folder
 
 USES_FOLDER = "uses"  # for each stage, an empty file for every entry that its last run asked for
-_QUIET_WAIT_S = 2
-_FLUSHING_THREADS = 16  # they only wait, and the file system serves them in one go
+QUIET_WAIT_S = 2
+FLUSHING_THREADS = 16  # they only wait, and the file system serves them in one go
 
 
 def cached(
@@ -50,7 +50,7 @@ def cached(
             unfinished.mkdir(exist_ok=True)
             compute(unfinished)
             # Or a power cut could leave damaged files under the name of a finished result.
-            with ThreadPoolExecutor(_FLUSHING_THREADS) as threads:
+            with ThreadPoolExecutor(FLUSHING_THREADS) as threads:
                 list(threads.map(flush, [*unfinished.rglob("*"), unfinished]))
             unfinished.rename(entry)
     return entry
@@ -77,7 +77,7 @@ def recording_uses(stage: str) -> Iterator[None]:
 def _locked(entry: Path) -> Iterator[None]:
     lock = FileLock(entry.with_suffix(".lock"))
     try:
-        held = lock.acquire(_QUIET_WAIT_S)
+        held = lock.acquire(QUIET_WAIT_S)
     except Timeout:
         print(f"Waiting for another run, which is computing {entry}.", file=sys.stderr)
         held = lock.acquire()

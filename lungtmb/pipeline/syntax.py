@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 ON_IMPORT = "<on import>"  # the name of statements that may act on anything in their file
-_AS_SCRIPT = "<as a script>"
-_DEFINES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
-_PARSING = threading.Lock()  # Python 3.11 raises SystemError if two threads build a syntax tree
+AS_SCRIPT = "<as a script>"
+DEFINES = ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef
+PARSING = threading.Lock()  # Python 3.11 raises SystemError if two threads build a syntax tree
 
 DottedName = tuple[str, ...]
 
@@ -38,9 +38,9 @@ class Module(NamedTuple):
 
 def parse_module(source: bytes, is_library: Callable[[Import], bool]) -> Module:
     """The definitions in a file's source. `is_library` tells others' code from the study's."""
-    with _PARSING:
+    with PARSING:
         tree, copy = ast.parse(source), ast.parse(source)
-    imports = imports_in(each for each in tree.body if not isinstance(each, _DEFINES))
+    imports = imports_in(each for each in tree.body if not isinstance(each, DEFINES))
     libraries = {name for name, found in imports.items() if all(map(is_library, found))}
     statements, reduced = defaultdict(list), defaultdict(list)
     for statement, duplicate in zip(tree.body, copy.body, strict=True):
@@ -92,7 +92,7 @@ def strings(trees: Iterable[ast.AST]) -> list[str]:
 
 def _names_defined(statement: ast.stmt, libraries: set[str]) -> list[str]:
     inner = list(ast.walk(statement))
-    if isinstance(statement, _DEFINES):
+    if isinstance(statement, DEFINES):
         names = [name for node in inner if isinstance(node, ast.Global) for name in node.names]
         # A decorator of the study's own may put the function in a table, where no name leads to it.
         decorators = [getattr(each, "func", each) for each in statement.decorator_list]
@@ -101,13 +101,13 @@ def _names_defined(statement: ast.stmt, libraries: set[str]) -> list[str]:
         return [statement.name, *names]
     stores = [node for node in inner if isinstance(getattr(node, "ctx", None), ast.Store)]
     names = [node.id for node in stores if isinstance(node, ast.Name)]
-    names += [node.name for node in inner if isinstance(node, _DEFINES)]
+    names += [node.name for node in inner if isinstance(node, DEFINES)]
     changes_objects = any(isinstance(node, ast.Attribute | ast.Subscript) for node in stores)
     match statement:
         case ast.Assign() | ast.AnnAssign() if not changes_objects:
             return names
         case ast.If(test=ast.Compare(left=ast.Name("__name__"))) if not changes_objects:
-            return [*names, _AS_SCRIPT]
+            return [*names, AS_SCRIPT]
     return [*names, ON_IMPORT]
 
 

@@ -13,8 +13,8 @@ from filelock import FileLock
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.locations import local_folder
 
-_STARTED = time.monotonic()  # a stage imports this module before its slow libraries
-_BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
+STARTED = time.monotonic()  # a stage imports this module before its slow libraries
+BYTES_PER_RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 
 
 def read_timings() -> dict[str, dict[str, float]]:
@@ -25,9 +25,9 @@ def read_timings() -> dict[str, dict[str, float]]:
 def record_timing(stage: str) -> None:
     """Notes this process's time and memory so far as the stage's. Dask workers are left out."""
     processes = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
-    peak_bytes = max(resource.getrusage(each).ru_maxrss for each in processes) * _BYTES_PER_RSS_UNIT
+    peak_bytes = max(resource.getrusage(each).ru_maxrss for each in processes) * BYTES_PER_RSS_UNIT
     timing = {
-        "seconds": round(time.monotonic() - _STARTED, 1),
+        "seconds": round(time.monotonic() - STARTED, 1),
         "peak_gb": round(peak_bytes / 1e9, 2),
     }
     local_folder().mkdir(exist_ok=True)

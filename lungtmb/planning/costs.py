@@ -21,8 +21,8 @@ Result = TypeVar("Result")
 Cost = NDArray[np.float64]  # seconds on the clock, and seconds of CPU; costs add up and scale
 
 GB = 1e9
-_RSS_BYTES = 1 if sys.platform == "darwin" else 1024  # the unit of `ru_maxrss`
-_KILLED = "The system killed it, which nearly always means that memory ran out."
+RSS_BYTES = 1 if sys.platform == "darwin" else 1024  # the unit of `ru_maxrss`
+KILLED = "The system killed it, which nearly always means that memory ran out."
 
 
 class Measured(NamedTuple, Generic[Result]):
@@ -51,8 +51,8 @@ def run_module(*arguments: str) -> Measured[tuple[bool, str]]:
     ):
         output = process.stdout.read().decode(errors="replace") if process.stdout else ""
         _, status, usage = os.wait4(process.pid, 0)
-    result = not status, _KILLED if os.WIFSIGNALED(status) else output.strip()
-    return Measured(result, cost, usage.ru_maxrss * _RSS_BYTES / GB)
+    result = not status, KILLED if os.WIFSIGNALED(status) else output.strip()
+    return Measured(result, cost, usage.ru_maxrss * RSS_BYTES / GB)
 
 
 def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
@@ -64,14 +64,14 @@ def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
         with timed() as whole, ProcessPoolExecutor(1, get_context("spawn")) as pool:
             done = pool.submit(_measured, work, *arguments).result()
     except BrokenProcessPool as error:
-        raise LungtmbError(_KILLED) from error
+        raise LungtmbError(KILLED) from error
     return done._replace(cost=whole - done.cost)
 
 
 def _measured(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
     with timed() as cost:
         result = work(*arguments)
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * _RSS_BYTES
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_BYTES
     return Measured(result, cost, peak_bytes / GB)
 
 

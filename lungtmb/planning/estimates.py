@@ -16,7 +16,7 @@ from lungtmb.planning.rehearsal import why_not_run
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.study.parameters import Parameters
 
-_COPIES_OF_WEIGHTS = 4  # in the store, the stage's folder, the saved model and DVC's cache
+COPIES_OF_WEIGHTS = 4  # in the store, the stage's folder, the saved model and DVC's cache
 
 
 def stage_plan(cost: Cost, peak_gb: float, **others: Any) -> StagePlan:
@@ -84,7 +84,7 @@ class Estimates:
     def _training(self, stage: str, members: int) -> StagePlan:
         figures, start, peak_gb = self._trial(stage)
         disk = self._plan.disk_needed_gb
-        weights_gb = members * _COPIES_OF_WEIGHTS * figures["weights_bytes"] / GB
+        weights_gb = members * COPIES_OF_WEIGHTS * figures["weights_bytes"] / GB
         disk["networks"] = disk.get("networks", 0) + weights_gb
         if "unpacked_bytes" in figures:
             disk["unpacked training pixels"] = figures["unpacked_bytes"] / GB

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from lungtmb.cohort.target import read_targets
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.weakly_supervised import (
     LabelledCase,
@@ -56,6 +57,6 @@ def regressions(params: Parameters, image_models: Reasons, slides: pd.DataFrame)
     if not cases.tmb_train.any():
         return dict.fromkeys(params.stage_two.models, "no development case has a label")
     blocks = feature_blocks(cases[cases.tmb_train], declared, image_models)
-    settings = params.thresholds, params.stage_two, params.tables.target
-    primary = fit_at_thresholds(cases, blocks, *settings)[0]["primary"]
+    targets = read_targets(output_folder("split"))
+    primary = fit_at_thresholds(cases, blocks, targets, params.stage_two)[0]["primary"]
     return dict.fromkeys(primary["models"]) | dict(primary["not_run"])

@@ -33,10 +33,10 @@ from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.study.parameters import Parameters
 
-_MOST_CHECKSUMMED_BYTES = 2e9
-_WORTH_REPEATING_CPU_SECONDS = 3
+MOST_CHECKSUMMED_BYTES = 2e9
+WORTH_REPEATING_CPU_SECONDS = 3
 # These are run to their end. Each may do these kinds of work, which the real run then finds done.
-_FIRST_STAGES = {
+FIRST_STAGES = {
     "check": (),
     "borrow": (),
     "synthesize": ("synthetic",),
@@ -46,7 +46,7 @@ _FIRST_STAGES = {
     "split": (),
 }
 # These run networks. Each can be tried only with the true output of the stage named beside it.
-_NETWORK_STAGES = {
+NETWORK_STAGES = {
     **dict.fromkeys(["train_histology", "train_weak", "train_attention", "added_models"], "split"),
     **dict.fromkeys(["cross_validate", "search_histology", "search_weak", "titration"], "split"),
     "calibrate": "train_histology",
@@ -103,11 +103,11 @@ class _Planner:
                 if not rehearsal.is_to_do(name):
                     rehearsal.keep(name)
                     plan.up_to_date.append(name)
-                elif name in _FIRST_STAGES:
+                elif name in FIRST_STAGES:
                     self._first_stage(name)
                 elif name == "tiles":
                     self._tiles()
-                elif name in _NETWORK_STAGES:
+                elif name in NETWORK_STAGES:
                     self._network_stage(name)
                 else:
                     self._short_stage(name)
@@ -128,11 +128,11 @@ class _Planner:
     def _first_stage(self, name: str) -> None:
         if name == "inventory":  # which stays as it is on a machine without the inputs
             self.rehearsal.keep(name)
-        attempt = self._attempt(name, *_FIRST_STAGES[name])
+        attempt = self._attempt(name, *FIRST_STAGES[name])
         if name == "inventory":
             self._checksum_all_but_large_slides()
             attempt = self._attempt(name)
-        elif _FIRST_STAGES[name] and attempt.cost[1] > _WORTH_REPEATING_CPU_SECONDS:
+        elif FIRST_STAGES[name] and attempt.cost[1] > WORTH_REPEATING_CPU_SECONDS:
             shutil.rmtree(output_folder(name))
             attempt = self._attempt(name)  # with the store filled, as the run will find it
         self.short_stages.append(attempt)
@@ -153,7 +153,7 @@ class _Planner:
             kind: [root / path for path in read_json(folder / f"{kind}.json")]
             for kind in ["tables", *SUFFIXES]
         }
-        if slides.unread_bytes(files["slides"]) > _MOST_CHECKSUMMED_BYTES:
+        if slides.unread_bytes(files["slides"]) > MOST_CHECKSUMMED_BYTES:
             self.unread_slides = files.pop("slides")
         parts = [part for paths in files.values() for path in paths for part in parts_of(path)]
         remembered_md5s(list(filter(Path.exists, parts)))
@@ -224,7 +224,7 @@ class _Planner:
 
     def _network_stage(self, name: str) -> None:
         rehearsal, lacking = self.rehearsal, Counter[str]()
-        if rehearsal.is_known(needed := _NETWORK_STAGES[name]) or why_not_run(needed):
+        if rehearsal.is_known(needed := NETWORK_STAGES[name]) or why_not_run(needed):
             cost, peak_gb, lacking = self._attempt(name, "labels")
             if lacking["tiles"] and "tiles" in self.plan.up_to_date:  # the store was emptied
                 self.plan.up_to_date.remove("tiles")

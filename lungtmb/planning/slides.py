@@ -24,9 +24,9 @@ from lungtmb.slides.tiles import STORED_FILE, TiledSlide, tile_slide, tiles_near
 from lungtmb.slides.tissue.survey import survey
 from lungtmb.study.parameters import Parameters
 
-_FEWEST_DECODED = 3
-_DECODED_BYTES_PER_CORE = 500e6  # half a minute of work, if it is JPEG 2000
-_OVERVIEW_SECONDS = 60
+FEWEST_DECODED = 3
+DECODED_BYTES_PER_CORE = 500e6  # half a minute of work, if it is JPEG 2000
+OVERVIEW_SECONDS = 60
 
 
 def split_rows(name: str) -> pd.DataFrame:
@@ -59,8 +59,8 @@ def sample_to_decode(params: Parameters) -> list[str]:
     rows = _with_bytes(split_rows("slides"), params).sort_values("bytes")
     stored = stored_slides(rows, params)
     rows = rows if len(stored) == len(rows) else rows[~rows.slide_id.isin(stored)]
-    affordable = _DECODED_BYTES_PER_CORE * min(thread_count(), MOST_THREADS) / rows.bytes.mean()
-    sample = evenly(rows.slide_id.tolist(), max(_FEWEST_DECODED, int(affordable)))
+    affordable = DECODED_BYTES_PER_CORE * min(thread_count(), MOST_THREADS) / rows.bytes.mean()
+    sample = evenly(rows.slide_id.tolist(), max(FEWEST_DECODED, int(affordable)))
     for name in ("histo_train", "ws_train"):
         training = rows.slide_id[rows.slide_id.isin(split_rows(name).slide_id)].tolist()
         if {*sample, *stored}.isdisjoint(split_rows(name).slide_id):
@@ -98,7 +98,7 @@ def size_up(params: Parameters) -> pd.DataFrame:
     # Training slides come first, since their unpacked pixels can fill a disk.
     rows = rows.assign(training=rows.slide_id.isin(split_rows("histo_train").slide_id))
     order = rows.sample(frac=1, random_state=0).sort_values("training", ascending=False)
-    deadline = time.monotonic() + _OVERVIEW_SECONDS
+    deadline = time.monotonic() + OVERVIEW_SECONDS
     for row in order.itertuples():
         file, tiled = slide_file(row, inputs), stored.get(str(row.slide_id))
         slide = Slide(file.path, file.mpp)

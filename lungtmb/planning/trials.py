@@ -52,11 +52,11 @@ from lungtmb.study.parameters import Parameters
 
 Figures = dict[str, Any]  # costs and sizes, by name
 
-_ENOUGH_SECONDS = 2  # of one kind of work, for a steady rate
-_QUICK_SETUP_CPU_SECONDS = 15
-_MOST_TRAINING_SLIDES, _MOST_SCORED_CASES = 3, 16
-_SCORED_PX = 2048**2  # of one slide: enough tiles to fill a batch
-_WEIGHTS = Path(WEIGHTS_FILE)  # in the scratch copy
+ENOUGH_SECONDS = 2  # of one kind of work, for a steady rate
+QUICK_SETUP_CPU_SECONDS = 15
+MOST_TRAINING_SLIDES, MOST_SCORED_CASES = 3, 16
+SCORED_PX = 2048**2  # of one slide: enough tiles to fill a batch
+WEIGHTS = Path(WEIGHTS_FILE)  # in the scratch copy
 
 
 def run_trial(trial: str, params: Parameters, slides: pd.DataFrame) -> Figures:
@@ -85,7 +85,7 @@ def train_histology(params: Parameters, slides: pd.DataFrame) -> Figures:
         network = histology.build_network(settings.network, len(params.classes.names))
         return start_inception(network, settings.network.pretrained)
 
-    tiled = dict(list(_usable("histo_train", params).items())[:_MOST_TRAINING_SLIDES])
+    tiled = dict(list(_usable("histo_train", params).items())[:MOST_TRAINING_SLIDES])
     with timed() as sampling:
         sample = window_sampler(list(tiled.values()), [labels[name] for name in tiled], windows)
     task = Task("LungCNN-Histo", 0, build, sample, histology.labelled_cross_entropy)
@@ -95,7 +95,7 @@ def train_histology(params: Parameters, slides: pd.DataFrame) -> Figures:
         "once": once + cold,
         "member": sampling + setup + steps * step + normalization,
         "step": step,
-        "weights_bytes": _WEIGHTS.stat().st_size,
+        "weights_bytes": WEIGHTS.stat().st_size,
         "unpacked_bytes": unpacked_tiles * 3 * tile_px**2,
     }
 
@@ -103,7 +103,7 @@ def train_histology(params: Parameters, slides: pd.DataFrame) -> Figures:
 def map_slides(params: Parameters, slides: pd.DataFrame) -> Figures:
     """The cost of loading the replicas and of each `pixel`, and the annotated pixels to score."""
     settings, names = params.train_histology, params.classes.names
-    histology.build_network(settings.network, len(names)).save_weights(_WEIGHTS)
+    histology.build_network(settings.network, len(names)).save_weights(WEIGHTS)
     side = params.map_slides.block_cells
     tiled = evenly(list(_usable("slides", params).values()), 64)
     blocks = [
@@ -123,7 +123,7 @@ def map_slides(params: Parameters, slides: pd.DataFrame) -> Figures:
         return pixels
 
     with timed() as once:
-        ensemble = Ensemble.of([_WEIGHTS] * settings.replicas, names, settings.network)
+        ensemble = Ensemble.of([WEIGHTS] * settings.replicas, names, settings.network)
     with timed() as first:
         first_px = classify(blocks[0])
     pixel = _rate(classify, blocks)
@@ -157,7 +157,7 @@ def train_weak(params: Parameters, slides: pd.DataFrame) -> Figures:
         tiles.outputs(network, _bags(tiles, {0: 1}))
     scoring = _repeated(lambda: tiles.outputs(network, bags))
     with timed() as loading:
-        load_network(_WEIGHTS, partial(ws_s1.build_network, settings.network))
+        load_network(WEIGHTS, partial(ws_s1.build_network, settings.network))
 
     sampled = (of_case.tissue_patches.sum() * tiles_per_patch).clip(upper=settings.validation_tiles)
     folds = params.split.weak_folds  # a case trains all the members but its own fold's
@@ -169,7 +169,7 @@ def train_weak(params: Parameters, slides: pd.DataFrame) -> Figures:
         "member": fixed + fit.rounds * each_round,
         "least_member": fixed + min(fit.rounds, settings.patience_rounds + 1) * each_round,
         "step": step,
-        "weights_bytes": _WEIGHTS.stat().st_size,
+        "weights_bytes": WEIGHTS.stat().st_size,
     }
 
 
@@ -177,11 +177,11 @@ def score_weak(params: Parameters, slides: pd.DataFrame) -> Figures:
     """The cost of loading WS-S1's members, and of scoring `all` the slides with them."""
     settings = params.train_weak.network
     build = partial(ws_s1.build_network, settings)
-    build().save_weights(_WEIGHTS)
+    build().save_weights(WEIGHTS)
     cases, tiles_per_patch = _cases_with_tiles(params)
     tiles = PixelTiles(settings, cases)
     with timed() as once:
-        members = [load_network(_WEIGHTS, build) for _ in range(params.split.weak_folds + 1)]
+        members = [load_network(WEIGHTS, build) for _ in range(params.split.weak_folds + 1)]
         images = keras.Input(members[0].input_shape[1:])  # they share the reading of each tile
         together = keras.Model(images, keras.layers.Add()([each(images) for each in members]))
         tiles.outputs(together, _bags(tiles, {0: 1}))
@@ -199,14 +199,14 @@ def train_attention(params: Parameters, slides: pd.DataFrame) -> Figures:
     with timed() as once:
         rows = EmbeddingsModel.slide_rows(stage, "slides.csv")
         cases = list(EmbeddingsModel.labelled_cases(stage, rows, settings).values())
-    weights, members = Path("embeddings") / _WEIGHTS, params.split.weak_folds + 1
+    weights, members = Path("embeddings") / WEIGHTS, params.split.weak_folds + 1
     weights.parent.mkdir()
     with timed() as member:
         train_model([case for case in cases if case.fold], settings, weights)
     with timed() as loading:
         architecture = EmbeddingsModel.describe(members, settings, cases[0])
         model = EmbeddingsModel([weights] * members, architecture)
-    scored = evenly(cases, _MOST_SCORED_CASES)
+    scored = evenly(cases, MOST_SCORED_CASES)
     with timed() as scoring:
         map_inference(model.logits, [case.slides for case in scored], "Trial")
     everyone = loading + scoring / len(scored) * rows.case_id.nunique()
@@ -235,13 +235,13 @@ def _train(task: Task, settings: FitSettings) -> _Training:
         stream = iter(batches(task.sample, trainer.seed, 0, 10**6))
         float(trainer.step(*next(stream)))
         trainer.renormalize()
-        trainer.network.save_weights(_WEIGHTS)
+        trainer.network.save_weights(WEIGHTS)
         return trainer, stream
 
     with timed() as cold:
         trainer, stream = start()
     warm = cold
-    if cold[1] < _QUICK_SETUP_CPU_SECONDS:  # a small network, for which setting up counts
+    if cold[1] < QUICK_SETUP_CPU_SECONDS:  # a small network, for which setting up counts
         del trainer, stream
         with timed() as warm:
             trainer, stream = start()
@@ -253,7 +253,7 @@ def _train(task: Task, settings: FitSettings) -> _Training:
 
 def _repeated(work: Callable[[], object]) -> Cost:
     """The cost of one call."""
-    calls, deadline = 0, time.monotonic() + _ENOUGH_SECONDS
+    calls, deadline = 0, time.monotonic() + ENOUGH_SECONDS
     with timed() as cost:
         while time.monotonic() < deadline:
             work()
@@ -270,7 +270,7 @@ def _rate(work: Callable[[Any], int], by_size: Sequence[Any]) -> Cost:
             map_inference(work, items, "Warming up")
         with timed() as cost:
             units = sum(map_inference(work, items, "Trial"))
-        if cost[0] > _ENOUGH_SECONDS or count >= len(by_size):
+        if cost[0] > ENOUGH_SECONDS or count >= len(by_size):
             return cost / units
         count *= 4
 
@@ -281,7 +281,7 @@ def _bags(tiles: PixelTiles, most_tiles: dict[int, int]) -> list[NDArray[np.int6
 
 
 def _batch_tiles(params: Parameters) -> int:
-    return max(1, _SCORED_PX // params.train_weak.network.tile_px**2)
+    return max(1, SCORED_PX // params.train_weak.network.tile_px**2)
 
 
 def _annotated(name: str, params: Parameters) -> list[AnnotatedSlide]:

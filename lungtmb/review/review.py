@@ -21,13 +21,13 @@ from lungtmb.review.scratch import (
 )
 
 LOG_FILE = Path("local/review.log")
-_BLOCK_CHARACTERS = 10_000  # six of these fit in a GitHub comment, which holds 65,536
-_METRICS_DIFF = ("metrics", "diff", "--all")  # so that each AUC's count shows, changed or not
-_REMOTE_ROUTE = (
+BLOCK_CHARACTERS = 10_000  # six of these fit in a GitHub comment, which holds 65,536
+METRICS_DIFF = ("metrics", "diff", "--all")  # so that each AUC's count shows, changed or not
+REMOTE_ROUTE = (
     "Stage two and its evaluation were rerun on the per-case tables in the DVC remote, before and "
     "after the change."
 )
-_SYNTHETIC_ROUTE = (
+SYNTHETIC_ROUTE = (
     "The smoke profile was run on a synthetic cohort before and after the change, as {reason}. "
     "That shows whether the pipeline works and which figures move, not whether the change helps."
 )
@@ -66,7 +66,7 @@ class Review:
             parts.append("The committed metrics and `dvc.lock` match the code and parameters.")
         if self.validated:
             parts.append("The cohort and its splits pass validation.")
-        parts += [*self.notes, _cut(self.comparison, 2 * _BLOCK_CHARACTERS)]
+        parts += [*self.notes, _cut(self.comparison, 2 * BLOCK_CHARACTERS)]
         for command, table in self.tables.items():
             body = _block(table) if table.strip() else "No change."
             parts.append(f"<details><summary>{command}</summary>\n\n{body}\n\n</details>")
@@ -107,10 +107,10 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
 
     route: Route
     if has_remote and has_results:
-        route, review.route = FromRemote(scratch), _REMOTE_ROUTE
+        route, review.route = FromRemote(scratch), REMOTE_ROUTE
     else:
         reason = "no results are committed" if has_remote else "this run has no DVC remote"
-        review.synthetic, review.route = True, _SYNTHETIC_ROUTE.format(reason=reason)
+        review.synthetic, review.route = True, SYNTHETIC_ROUTE.format(reason=reason)
         route = OnSyntheticData(scratch, base or review.head, review.head)
         print("This runs the smoke profile, which takes some minutes.", file=sys.stderr)
 
@@ -119,7 +119,7 @@ def _fill(review: Review, scratch: Scratch, has_remote: bool) -> None:
         review.tables["dvc params diff"] = scratch.dvc("params", "diff", "--no-path", *commits)
         if has_results and isinstance(route, OnSyntheticData):
             title = "dvc metrics diff of the study's committed results, which were not rerun"
-            review.tables[title] = scratch.dvc(*_METRICS_DIFF, *commits)
+            review.tables[title] = scratch.dvc(*METRICS_DIFF, *commits)
     comparable = base and _rerun_base(review, scratch, route)
     print("Rerunning the head.", file=sys.stderr)
     route.rerun(review.head)
@@ -159,7 +159,7 @@ def _no_comparison(error: StepError) -> str:
 
 
 def _compare(review: Review, scratch: Scratch) -> None:
-    review.tables["dvc metrics diff"] = scratch.dvc(*_METRICS_DIFF, BEFORE, AFTER)
+    review.tables["dvc metrics diff"] = scratch.dvc(*METRICS_DIFF, BEFORE, AFTER)
     # -P keeps the scratch folder's copy of the package off the path.
     command = (sys.executable, "-P", "-m", "lungtmb.review.paired", BEFORE, AFTER)
     paired = json.loads(scratch.run(*command, failure="The paired comparison failed"))
@@ -168,7 +168,7 @@ def _compare(review: Review, scratch: Scratch) -> None:
 
 def _block(text: str) -> str:
     fence = "``" + more_backticks_than(text)
-    return f"{fence}text\n{_cut(text, _BLOCK_CHARACTERS).rstrip()}\n{fence}"
+    return f"{fence}text\n{_cut(text, BLOCK_CHARACTERS).rstrip()}\n{fence}"
 
 
 def _cut(text: str, characters: int) -> str:

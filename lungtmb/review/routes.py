@@ -16,17 +16,17 @@ from lungtmb.study.profiles import read_profile, synthetic_inputs
 
 _Params = dict[str, Any]
 
-_TURNED_OFF: _Params = {
+TURNED_OFF: _Params = {
     **{key: [] for key in ("search.histology", "search.weak", "titration.shares")},
     # Starting weights fit only the full width.
     **dict.fromkeys(("train_histology.network.pretrained", "train_weak.network.pretrained")),
     "train_histology.network.probe": None,
     "borrow.model": None,  # its folder is not on the runner
 }
-_FREE_KEYS = ("learning_rate", "patience_rounds", "draws")  # any value costs about the same
-_LARGEST_SIZE = 2  # times the profile's
+FREE_KEYS = ("learning_rate", "patience_rounds", "draws")  # any value costs about the same
+LARGEST_SIZE = 2  # times the profile's
 BEFORE, AFTER = "before", "after"  # the scratch branches that hold the reruns
-_MASKED = (
+MASKED = (
     "**The figures below do not show the change to {}.** "
     "A small synthetic run needs its own value there, and used it on both sides."
 )
@@ -55,7 +55,7 @@ def smoke_params(base: Side, head: Side) -> tuple[_Params, _Params]:
     def reduced(side: Side) -> _Params:
         sizes = {key: value for key, value in side.profile.items() if key not in kept}
         cohort = _synthetic_cohort(side.params) if real else {}
-        off = {key: value for key, value in _TURNED_OFF.items() if lookup(side.params, key)}
+        off = {key: value for key, value in TURNED_OFF.items() if lookup(side.params, key)}
         return _with(side.params, cohort | sizes | off)
 
     return reduced(base), reduced(head)
@@ -110,7 +110,7 @@ class OnSyntheticData:
         self._params = dict(zip((base, head), reduced, strict=True))
         tested = _changed_keys(*reduced)
         masked = [key for key in _changed_keys(before.params, after.params) if key not in tested]
-        self.notes = [_MASKED.format(", ".join(map(code, masked)))] if masked else []
+        self.notes = [MASKED.format(", ".join(map(code, masked)))] if masked else []
         self._has_run = False
 
     def rerun(self, commit: str) -> None:
@@ -143,7 +143,7 @@ def _affordable(key: str, side: Side) -> bool:
     value, usual = lookup(side.params, key), side.profile.get(key)
     if not isinstance(value, int | float) or not isinstance(usual, int | float):
         return False
-    return key.endswith(_FREE_KEYS) or value <= _LARGEST_SIZE * usual
+    return key.endswith(FREE_KEYS) or value <= LARGEST_SIZE * usual
 
 
 def _synthetic_cohort(params: _Params) -> _Params:

@@ -18,9 +18,9 @@ from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, WORK_VARIABLE
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.study.git import AS_LUNGTMB, git
 
-_ANY_STATUS = range(256)
-_DVC_FAILURE = re.compile(r"failed to reproduce '(\w+)'")
-_STAGE_FAILED = "The stage `{}` failed"
+ANY_STATUS = range(256)
+DVC_FAILURE = re.compile(r"failed to reproduce '(\w+)'")
+STAGE_FAILED = "The stage `{}` failed"
 
 
 class StepError(LungtmbError):
@@ -108,7 +108,7 @@ class Scratch:
     def run_unrecorded(self, *stages: str) -> None:
         """Runs stages without DVC, which takes longer to rewrite `dvc.lock` than they take."""
         for stage in stages:
-            self.run("python", "-m", f"stages.{stage}", failure=_STAGE_FAILED.format(stage))
+            self.run("python", "-m", f"stages.{stage}", failure=STAGE_FAILED.format(stage))
 
     def fetch(self, study: Path, commits: list[str], remote: dict[str, Any] | None) -> None:
         """Starts the repository with these commits of the study, and with its DVC remote."""
@@ -132,12 +132,12 @@ class Scratch:
 
     def _failed_stage(self, errors: str) -> str | None:
         """A sentence that names the stage, if `dvc.yaml` has it: errors may hold users' text."""
-        named = _DVC_FAILURE.findall(errors)
+        named = DVC_FAILURE.findall(errors)
         if named and named[-1] in read_yaml(self.folder / "dvc.yaml")["stages"]:
-            return _STAGE_FAILED.format(named[-1])
+            return STAGE_FAILED.format(named[-1])
         return None
 
 
 def _git(study: Path, *arguments: str) -> str:
     """What Git prints, which is nothing if it has no answer."""
-    return git(study, *arguments, statuses=_ANY_STATUS).strip()
+    return git(study, *arguments, statuses=ANY_STATUS).strip()

@@ -12,12 +12,12 @@ from lungtmb.study.profiles import read_profile, set_params, synthetic_inputs
 from lungtmb.study.release import RECORD, pack, running_files, running_release, write_files
 
 # Not copied, since a checkout's may name its user's remote.
-_DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
+DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 
 
 def create_study(study: Path, profile: str) -> None:
     """Makes a study with the named profile in a new or empty folder. A failure leaves nothing."""
-    files = running_files() | {".dvc/config": _DVC_CONFIG, RECORD: pack(running_release())}
+    files = running_files() | {".dvc/config": DVC_CONFIG, RECORD: pack(running_release())}
     try:
         with _all_or_nothing(study.resolve()):
             write_files(study, files)

@@ -14,7 +14,7 @@ AS_LUNGTMB = (
     *("-c", "commit.gpgsign=false", "-c", f"core.hooksPath={os.devnull}"),
 )
 # Git sets these for its hooks, and they would point a command at another repository.
-_REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
+REDIRECTIONS = {"GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE"}
 
 
 def git(folder: Path, *arguments: str, statuses: Container[int] = (0,), **variables: str) -> str:
@@ -24,7 +24,7 @@ def git(folder: Path, *arguments: str, statuses: Container[int] = (0,), **variab
     """
     if not shutil.which("git"):
         raise LungtmbError("A study needs Git, and there is no `git` on PATH. Install it first.")
-    inherited = {name: value for name, value in os.environ.items() if name not in _REDIRECTIONS}
+    inherited = {name: value for name, value in os.environ.items() if name not in REDIRECTIONS}
     done = subprocess.run(
         ["git", *arguments],
         cwd=folder,

@@ -20,9 +20,9 @@ from lungtmb.study.git import AS_LUNGTMB, git
 from lungtmb.study.release import Files, write_files
 
 PIPELINE_FILE = "dvc.yaml"
-_FIND_RENAMES = "find-renames=30%"  # below Git's 50%, since a module may be joined with others
-_MERGE_OPTIONS = ("-c", "merge.conflictStyle=diff3", "-c", "merge.directoryRenames=false")
-_CONFLICT_START = re.compile(rb"^<{7} yours\b", re.MULTILINE)
+FIND_RENAMES = "find-renames=30%"  # below Git's 50%, since a module may be joined with others
+MERGE_OPTIONS = ("-c", "merge.conflictStyle=diff3", "-c", "merge.directoryRenames=false")
+CONFLICT_START = re.compile(rb"^<{7} yours\b", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ def merge(before: Files, yours: Files, new: Files) -> Merge:
         files = {name: text for name, text in repository.files().items() if name not in deleted}
         unmerged = repository.diff("--name-only", "-z", "--diff-filter=U").split("\0")
         renames = repository.diff(
-            "--name-status", "-z", f"--{_FIND_RENAMES}", "--diff-filter=R", "before", "new-lungtmb"
+            "--name-status", "-z", f"--{FIND_RENAMES}", "--diff-filter=R", "before", "new-lungtmb"
         ).split("\0")
         pairs = zip(renames[1::3], renames[2::3], strict=True)
         edits = {name: repository.diff("-W", "before", "yours", "--", name) for name in edited}
@@ -64,7 +64,7 @@ def merge(before: Files, yours: Files, new: Files) -> Merge:
 
 def has_conflict(content: bytes) -> bool:
     """Whether a file still holds the markers of a conflict that `merge` left."""
-    return bool(_CONFLICT_START.search(content))
+    return bool(CONFLICT_START.search(content))
 
 
 class _Repository:
@@ -79,8 +79,8 @@ class _Repository:
         self._commit("new-lungtmb", new)
         self._git("reset", "--soft", "before")
         self._commit("yours", yours)
-        arguments = "merge", "--no-ff", "--no-commit", f"-X{_FIND_RENAMES}", "new-lungtmb"
-        self._git(*_MERGE_OPTIONS, *arguments, statuses=(0, 1))
+        arguments = "merge", "--no-ff", "--no-commit", f"-X{FIND_RENAMES}", "new-lungtmb"
+        self._git(*MERGE_OPTIONS, *arguments, statuses=(0, 1))
         self._git("rev-parse", "--verify", "MERGE_HEAD")  # status 1 can also mean a refusal
 
     def diff(self, *arguments: str) -> str:

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Iterator
 
 from lungtmb.study.release import Files
 
-_FROM_IMPORT = re.compile(r"^ *from (lungtmb[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_IMPORTED_NAME = re.compile(r"(?:^|[,(\n]) *(\w+)")
+FROM_IMPORT = re.compile(r"^ *from (lungtmb[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+IMPORTED_NAME = re.compile(r"(?:^|[,(\n]) *(\w+)")
 # The start of a top-level function, class or assignment, as in `A, B = 1, 2`.
-_DEFINITION = re.compile(r"^(?:def |class )?(\w+(?:, \w+)*) *[(:=]", re.MULTILINE)
+DEFINITION = re.compile(r"^(?:def |class )?(\w+(?:, \w+)*) *[(:=]", re.MULTILINE)
 
 
 def homes_of_edit(name: str, diff: str, before: Files, new: Files) -> list[str]:
@@ -58,9 +58,9 @@ def _lines(content: bytes) -> set[str]:
 
 def _imports(content: bytes) -> Iterator[tuple[str, str]]:
     """Each module and name, read as text, since a file with a conflict cannot be parsed."""
-    for module, names in _FROM_IMPORT.findall(re.sub("#.*", "", content.decode(errors="replace"))):
-        yield from ((module, name) for name in _IMPORTED_NAME.findall(names))
+    for module, names in FROM_IMPORT.findall(re.sub("#.*", "", content.decode(errors="replace"))):
+        yield from ((module, name) for name in IMPORTED_NAME.findall(names))
 
 
 def _defined(content: bytes) -> list[str]:
-    return ", ".join(_DEFINITION.findall(content.decode(errors="replace"))).split(", ")
+    return ", ".join(DEFINITION.findall(content.decode(errors="replace"))).split(", ")

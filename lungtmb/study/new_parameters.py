@@ -14,7 +14,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.params import PARAMS_FILE, assign, lookup
 from lungtmb.study.parameters import Parameters
 
-_COMMENTS_ABOVE = re.compile(r"(?:^ *(?:#.*)?\n)* *\Z", re.MULTILINE)
+COMMENTS_ABOVE = re.compile(r"(?:^ *(?:#.*)?\n)* *\Z", re.MULTILINE)
 
 
 def with_new_keys(own: str, released: str) -> tuple[str, list[str]]:
@@ -63,7 +63,7 @@ def _inserted(own: str, released: str, dotted_key: str, value: Any) -> str:
         return f"{own[:start]}{key}: {json.dumps(value)}, {own[start:]}"
 
     name, node = entries[key]
-    start = next(_COMMENTS_ABOVE.finditer(released, 0, name.start_mark.index)).start()
+    start = next(COMMENTS_ABOVE.finditer(released, 0, name.start_mark.index)).start()
     entry = released[start : _end_of_line(released, node)]
     if value != lookup(_values(released), dotted_key):
         head, tail = entry[: node.start_mark.index - start], entry[_end(node) - start :]

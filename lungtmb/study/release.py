@@ -14,25 +14,25 @@ from lungtmb.pipeline.code import CODE_ROOT
 
 Files = dict[str, bytes]  # by path from the study's root
 
-_BUNDLED = Path(__file__).with_name("bundled")  # exists only when installed from a wheel
-_CHECKOUT_ONLY = {".github/workflows/test.yml"}
-_USERS_OWN = {"params.yaml", ".dvc/config"}
+BUNDLED = Path(__file__).with_name("bundled")  # exists only when installed from a wheel
+CHECKOUT_ONLY = {".github/workflows/test.yml"}
+USERS_OWN = {"params.yaml", ".dvc/config"}
 # A file in the tree, unlike a commit, survives a squash, a rebase and a shallow clone.
 RECORD = ".lungtmb-release"
 
 
 def running_files() -> Files:
     """The files of a new study, as they are now in this wheel, checkout or other study."""
-    root = _BUNDLED if _BUNDLED.is_dir() else CODE_ROOT
+    root = BUNDLED if BUNDLED.is_dir() else CODE_ROOT
     build = tomllib.loads((root / "pyproject.toml").read_text("utf-8"))["tool"]["hatch"]["build"]
     package = files_under(CODE_ROOT, "lungtmb")
-    paths = {name: path for name, path in package if not path.is_relative_to(_BUNDLED)}
+    paths = {name: path for name, path in package if not path.is_relative_to(BUNDLED)}
     for entry in build["hooks"]["custom"]["study-files"]:
         paths.update(files_under(root, entry))
     paths["README.md"] = Path(__file__).with_name("study_readme.md")
     # A table or slide that was dropped among the code must not be handed on with it.
     ignored = (root / ".gitignore").read_text("utf-8").splitlines()
-    is_left_out = GitIgnoreSpec.from_lines([*ignored, *_CHECKOUT_ONLY]).match_file
+    is_left_out = GitIgnoreSpec.from_lines([*ignored, *CHECKOUT_ONLY]).match_file
     return {name: path.read_bytes() for name, path in paths.items() if not is_left_out(name)}
 
 
@@ -89,4 +89,4 @@ def _unpack(packed: bytes) -> Files:
 
 
 def _managed(files: Files) -> Files:
-    return {name: content for name, content in files.items() if name not in _USERS_OWN}
+    return {name: content for name, content in files.items() if name not in USERS_OWN}

@@ -29,8 +29,8 @@ from lungtmb.study.release import (
     version_of,
 )
 
-_UNMERGED = ".unmerged.diff"  # ends the name of an edit that Git could not carry over
-_RESOLVE = "Keep the lines that you want between <<<<<<< and >>>>>>>, and delete the markers."
+UNMERGED = ".unmerged.diff"  # ends the name of an edit that Git could not carry over
+RESOLVE = "Keep the lines that you want between <<<<<<< and >>>>>>>, and delete the markers."
 
 
 @dataclass(frozen=True)
@@ -103,10 +103,10 @@ def _releases(study: Path) -> tuple[Files, Files]:
 def _users_files(study: Path, names: set[str]) -> Files:
     """Those of the named files that the study has, if they are fit to be merged."""
     yours = {name: (study / name).read_bytes() for name in sorted(names) if (study / name).exists()}
-    unfinished = [f"{name}: {_RESOLVE}" for name in yours if has_conflict(yours[name])]
+    unfinished = [f"{name}: {RESOLVE}" for name in yours if has_conflict(yours[name])]
     folders = {study / name.partition("/")[0] for name in names}
-    diffs = [path for folder in folders for path in folder.rglob(f"*{_UNMERGED}")]
-    for path in sorted([*study.glob(f"*{_UNMERGED}"), *diffs]):
+    diffs = [path for folder in folders for path in folder.rglob(f"*{UNMERGED}")]
+    for path in sorted([*study.glob(f"*{UNMERGED}"), *diffs]):
         unfinished.append(f"{path.relative_to(study)}: Do as its first line says.")
     if unfinished:
         raise InputError("The last upgrade is not finished.", *unfinished)
@@ -135,7 +135,7 @@ def _unmerged_edits(before: Files, new: Files, merged: Merge) -> tuple[list[str]
     former_names = {name: former for former, name in merged.moves.items()}
     for name in merged.conflicts:
         former = former_names.get(name, name)
-        task = f"{name}: You and the new version changed the same lines. {_RESOLVE}"
+        task = f"{name}: You and the new version changed the same lines. {RESOLVE}"
         homes = homes_of_edit(former, merged.edits[former], before, new) if former in before else []
         if others := [home for home in homes if home != name]:
             task += f" Code that you edited has moved to {' and '.join(others)}; edit it there."
@@ -145,16 +145,16 @@ def _unmerged_edits(before: Files, new: Files, merged: Merge) -> tuple[list[str]
         where = f"That code is now in {' and '.join(homes)}" if homes else "Its code was rewritten"
         task = (
             f"{name}: Your edit has no effect, as the new version does not use this file. {where}. "
-            f"{name}{_UNMERGED} shows your edit. Make it again, then delete these two files."
+            f"{name}{UNMERGED} shows your edit. Make it again, then delete these two files."
         )
         tasks.append(task)
-        diffs[name + _UNMERGED] = f"{task}\n\n{merged.edits.get(name, '')}".encode()
+        diffs[name + UNMERGED] = f"{task}\n\n{merged.edits.get(name, '')}".encode()
     return tasks, diffs
 
 
 def _broken_imports(study: Path, release: Files) -> Iterator[str]:
     paths = dict(each for package in OWN_PACKAGES for each in files_under(study, package))
-    in_use = [name for name in paths if name.endswith(".py") and name + _UNMERGED not in paths]
+    in_use = [name for name in paths if name.endswith(".py") and name + UNMERGED not in paths]
     code = {name: paths[name].read_bytes() for name in sorted(in_use)}
     for name in code:
         if code[name] != release.get(name) and not has_conflict(code[name]):

@@ -20,7 +20,7 @@ from lungtmb.tables.register import Register, WhyNot
 from lungtmb.tables.settings import Reading, TableSettings
 from lungtmb.tables.sheets import Sheet, is_named, read_sheets
 
-_CLINICAL_TYPES = {
+CLINICAL_TYPES = {
     "case_id": "string",
     "site": "string",
     "age": "Float64",
@@ -28,10 +28,10 @@ _CLINICAL_TYPES = {
     "stage": "Int64",
     "smoking": "string",
 }
-_OUTCOME_TYPES = {"mutation_count": "Int64", "mutations_per_mb": "Float64", "target": "Int64"}
-_CONFLICT_COLUMNS = ["case_id", "field", "kept_value", "kept_file", "other_value", "other_file"]
+OUTCOME_TYPES = {"mutation_count": "Int64", "mutations_per_mb": "Float64", "target": "Int64"}
+CONFLICT_COLUMNS = ["case_id", "field", "kept_value", "kept_file", "other_value", "other_file"]
 
-_PART_OF_LUNG = re.compile(r"[rl][uml]l|(left|right)( lung)?|lung|.*\blobe\b.*", re.IGNORECASE)
+PART_OF_LUNG = re.compile(r"[rl][uml]l|(left|right)( lung)?|lung|.*\blobe\b.*", re.IGNORECASE)
 
 
 class JoinedCases(NamedTuple):
@@ -92,14 +92,14 @@ def join_tables(tables: Sequence[CaseTable], settings: TableSettings | None = No
         }
         for case_id in sorted(kept)
     ]
-    types = dict(_CLINICAL_TYPES)
+    types = dict(CLINICAL_TYPES)
     if settings:
-        types[outcome_field(settings)] = _OUTCOME_TYPES[outcome_field(settings)]
+        types[outcome_field(settings)] = OUTCOME_TYPES[outcome_field(settings)]
     types |= {name: "string" for name in (BOUND, "split") if any(name in row for row in rows)}
     conflicts.sort(key=lambda conflict: conflict[:2])
     return JoinedCases(
         pd.DataFrame(rows, columns=list(types)).astype(types),
-        pd.DataFrame(conflicts, columns=_CONFLICT_COLUMNS, dtype=object),
+        pd.DataFrame(conflicts, columns=CONFLICT_COLUMNS, dtype=object),
     )
 
 
@@ -155,7 +155,7 @@ def _anatomical_sites(tables: Sequence[CaseTable], settings: TableSettings) -> I
         if "site" in settings.columns or not is_named(table.headers.get("site", ""), ["site"]):
             continue
         sites = (str(record.get("site", "")) for record in table.records.values())
-        if part := next(filter(_PART_OF_LUNG.fullmatch, sites), None):
+        if part := next(filter(PART_OF_LUNG.fullmatch, sites), None):
             yield (
                 f"{table.name}, column {table.headers['site']}: {part!r} is a part of the lung, "
                 "but a site is the hospital that a case comes from. Rename the column"

@@ -27,17 +27,17 @@ MAX_TEXT_CELLS = 50_000_000
 MAX_WORKBOOK_CELLS = 2_000_000
 HEADER_SEARCH_ROWS = 100
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
-_DELIMITERS = "\t,;|"
-_XLS_FAULTS = (
+DELIMITERS = "\t,;|"
+XLS_FAULTS = (
     *(xlrd.XLRDError, xlrd.compdoc.CompDocError, struct.error),
     *(AssertionError, LookupError, OverflowError, ValueError),  # how xlrd meets a damaged file
 )
-_SPANNED_RANGE = re.compile(rb'<(?:mergeCell|hyperlink) [^<>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
+SPANNED_RANGE = re.compile(rb'<(?:mergeCell|hyperlink) [^<>]*?ref="([A-Z]+\d+:[A-Z]+\d+)"')
 
-_MOST_DIGITS = 15  # Excel turns any further ones into zeros
+MOST_DIGITS = 15  # Excel turns any further ones into zeros
 # Quoted or escaped text; padding, or a colour; any other character.
-_FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|([_*].|\[[^$\]][^\]]*\])|(.)')
-_SHOWN_AS_TYPED = "-+():$ "
+FORMAT_PART = re.compile(r'"([^"]*)"|\\(.)|([_*].|\[[^$\]][^\]]*\])|(.)')
+SHOWN_AS_TYPED = "-+():$ "
 
 
 def read_grids(path: Path, rate: Callable[[Grid], int]) -> dict[str, Grid]:
@@ -60,8 +60,8 @@ def as_shown(text: str) -> str:
         return text
     if not isinstance(text.value, int | float):
         change = "made this name a date or a time"
-    elif abs(text.value) >= 10**_MOST_DIGITS:
-        change = f"kept only {_MOST_DIGITS} digits of this name"
+    elif abs(text.value) >= 10**MOST_DIGITS:
+        change = f"kept only {MOST_DIGITS} digits of this name"
     elif text.value < 0 or not (shown := _formatted(text.value, text.number_format)):
         change = f"given this name the number format {text.number_format}"
     else:
@@ -89,14 +89,14 @@ def _read_delimited(path: Path, rate: Callable[[Grid], int]) -> Grid:
     first_lines = text.split("\n", HEADER_SEARCH_ROWS)[:HEADER_SEARCH_ROWS]
     rows = text.count("\n") + (not text.endswith("\n"))
     # Short rows get padded, so the widest of those that may be the header counts for each.
-    columns = 1 + max(line.count(mark) for line in first_lines for mark in _DELIMITERS)
+    columns = 1 + max(line.count(mark) for line in first_lines for mark in DELIMITERS)
     if rows > MAX_TEXT_ROWS or rows * columns > MAX_TEXT_CELLS:
         raise InputError(
             f"{path.name}: spans {rows:,} rows and {columns:,} columns. A table may have "
             f"at most {MAX_TEXT_ROWS:,} rows and {MAX_TEXT_CELLS:,} cells"
         )
 
-    delimiter = max(_DELIMITERS, key=lambda mark: rate([line.split(mark) for line in first_lines]))
+    delimiter = max(DELIMITERS, key=lambda mark: rate([line.split(mark) for line in first_lines]))
     # Strict, or a stray quote would swallow the rows after it.
     reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
     grid: Grid = []
@@ -137,7 +137,7 @@ def _cells_to_load(archive: ZipFile) -> int:
         if name.startswith("xl/worksheets/"):
             xml = archive.read(name)
             cells += xml.count(b"</c>")
-            for span in _SPANNED_RANGE.findall(xml):
+            for span in SPANNED_RANGE.findall(xml):
                 left, top, right, bottom = range_boundaries(span.decode())
                 cells += (right - left + 1) * (bottom - top + 1)
     return cells
@@ -184,7 +184,7 @@ def _read_xls(path: Path) -> dict[str, Grid]:
             )
             for sheet in visible
         }
-    except _XLS_FAULTS as error:
+    except XLS_FAULTS as error:
         raise _unreadable(path) from error
 
 
@@ -218,7 +218,7 @@ def _cell_text(value: object, number_format: str) -> str:
     """A number, a date or a truth value as text, in full whatever its format hides."""
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    is_plain = isinstance(value, int | float) and abs(value) < 10**_MOST_DIGITS
+    is_plain = isinstance(value, int | float) and abs(value) < 10**MOST_DIGITS
     if isinstance(value, bool) or (is_plain and number_format.casefold() in {"general", "@"}):
         return str(value)
     text = _Formatted(value)
@@ -231,14 +231,14 @@ def _formatted(number: float, number_format: str) -> str | None:
     shown: list[str] = []
     whole: list[int] = []  # the places in `shown` of the digits before the point
     decimals: list[int] | None = None
-    for quoted, escaped, _, mark in _FORMAT_PART.findall(number_format.split(";")[0]):
+    for quoted, escaped, _, mark in FORMAT_PART.findall(number_format.split(";")[0]):
         if mark in {"0", "#"}:
             (whole if decimals is None else decimals).append(len(shown))
         elif mark == "." and decimals is None:
             decimals = []
         elif mark == "," and whole:  # a thousands mark is no part of a name
             continue
-        elif mark not in _SHOWN_AS_TYPED:
+        elif mark not in SHOWN_AS_TYPED:
             return None
         shown.append(quoted or escaped or mark.replace("#", ""))
     digits = f"{number:.{len(decimals or [])}f}"

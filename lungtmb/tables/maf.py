@@ -30,18 +30,18 @@ FIELDS = {"aliquot", "variant_class"}  # a table that has these is a MAF
 FURTHER_ALIQUOT = "further aliquot of its case"
 
 # As maftools divides them.
-_NON_SILENT = {
+NON_SILENT = {
     *("missense_mutation", "nonsense_mutation", "nonstop_mutation", "splice_site"),
     *("frame_shift_del", "frame_shift_ins", "in_frame_del", "in_frame_ins"),
     "translation_start_site",
 }
-_SILENT = {
+SILENT = {
     *("silent", "intron", "igr", "rna", "lincrna", "splice_region", "targeted_region"),
     *("3'utr", "5'utr", "3'flank", "5'flank", "de_novo_start_inframe", "de_novo_start_outofframe"),
     *("start_codon_snp", "start_codon_ins", "start_codon_del", "stop_codon_del", "stop_codon_ins"),
 }
-_CLASSES = _NON_SILENT | _SILENT
-_PADDING = ' "\n\N{NO-BREAK SPACE}'
+CLASSES = NON_SILENT | SILENT
+PADDING = ' "\n\N{NO-BREAK SPACE}'
 
 
 @dataclass(eq=False)
@@ -150,9 +150,9 @@ def _count(name: str, variants: Iterable[tuple[int, int, Cells]]) -> Aliquots:
         barcode, effect = cells["aliquot"], cells["variant_class"].casefold()
         if (first := first_rows.setdefault((part, barcode), number)) == number:
             aliquots.rows[number] = {"case_id": barcode, "sample": barcode}
-        if effect not in _CLASSES:
+        if effect not in CLASSES:
             aliquots.unclassified[first][number] = cells["variant_class"]
-        elif effect in _NON_SILENT and cells.get("origin", "").casefold() != "germline":
+        elif effect in NON_SILENT and cells.get("origin", "").casefold() != "germline":
             aliquots.variants[first] += 1
     return aliquots
 
@@ -169,7 +169,7 @@ def _variants(path: Path) -> Iterator[tuple[int, int, Cells]]:
         cells = line.split("\t", last + 1)
         if len(cells) <= last:
             raise InputError(f"{path.name}, row {number}: has fewer cells than the header")
-        yield part, number, {name: cells[at].strip(_PADDING) for name, at in places.items()}
+        yield part, number, {name: cells[at].strip(PADDING) for name, at in places.items()}
     if places is None:
         raise InputError(
             f"{path.name}: a MAF begins with a tab-separated header "

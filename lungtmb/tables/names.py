@@ -12,7 +12,7 @@ TCGA_SMOKING = (
 AGE_IN_YEARS_OR_DAYS = ("age_at_diagnosis",)
 STAGE_OR_T_CATEGORY = ("tumor stage", "tumour stage")
 N_CATEGORY = ("nodal stage", "node stage", "lymph node stage", "N stage", "N category", "pN", "N")
-_SAMPLE = (
+SAMPLE = (
     *("sample id", "bcr_sample_barcode", "tumor_sample_barcode", "sample"),
     *("sample barcode", "sample name", "tumor sample id", "tumour sample id", "specimen id"),
     "sample identifier",
@@ -37,7 +37,7 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
         "case",
         "patient",
         "id",
-        *_SAMPLE,
+        *SAMPLE,
     ),
     "site": (
         "tissue source site code",
@@ -110,7 +110,7 @@ COLUMN_NAMES: dict[str, tuple[str, ...]] = {
     FROM_MAF: (FROM_MAF,),
     "split": ("split", "train/test"),
     # These say which of a case's rows describe its primary tumour.
-    "sample": _SAMPLE,
+    "sample": SAMPLE,
     "sample_type": ("sample type", "type of sample", "sample type detailed", "specimen type"),
     "tissue_type": ("tissue type", "sample class"),
     "tumor_class": ("classification_of_tumor", "tumor_descriptor"),

@@ -34,7 +34,7 @@ CLINICAL_PARSERS: dict[str, Parser] = {
     "stage": clinical.parse_stage,
     "smoking": clinical.parse_smoking,
 }
-_T_OR_STAGE = re.compile(r"p? ?[1-4]([abc]|[.,]0)?", re.IGNORECASE)
+T_OR_STAGE = re.compile(r"p? ?[1-4]([abc]|[.,]0)?", re.IGNORECASE)
 
 # Logged, so that the commands and the pipeline all show it.
 warn = logging.getLogger(__name__).warning
@@ -175,7 +175,7 @@ def _holds_t(sheet: Sheet, rows: Sequence[Row]) -> bool:
     place = f"{sheet.name}, column {sheet.headers['stage']}"
     remedy = "If it is the overall stage, say so in tables.columns, or with --column stage=NAME"
     has_nodes = any(is_named(heading, names.N_CATEGORY) for heading in sheet.unread)
-    doubtful = next(filter(_T_OR_STAGE.fullmatch, cells), None)
+    doubtful = next(filter(T_OR_STAGE.fullmatch, cells), None)
     if has_nodes and (doubtful or any(re.match(r"(?i)(y?p)?T\d", text) for text in cells)):
         warn(f"{place}: is not read, as beside a nodal stage it is the T category. {remedy}.")
         return True

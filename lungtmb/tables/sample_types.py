@@ -16,40 +16,40 @@ NOT_PRIMARY = {METASTASIS, RECURRENCE, NORMAL, OTHER_TUMOUR, OTHER_MATERIAL}
 USABLE = {None, PRIMARY, UNSTATED}
 MOST_SPELLINGS = 30  # in a column of types; one with more is free text
 
-_TUMOUR = r"(tumou?r|cancer|carcinoma|adenocarcinoma|lesion)"
-_PAIRED = r"(matched |paired )?normal( pair(ed)?)?"
-_ORGAN = (
+TUMOUR = r"(tumou?r|cancer|carcinoma|adenocarcinoma|lesion)"
+PAIRED = r"(matched |paired )?normal( pair(ed)?)?"
+ORGAN = (
     r"(additional|distant( organ)?|regional|local|lymph node|nodal|brain|bone|liver|adrenal"
     r"|pleural|lung|skin)"
 )
-_METHOD = (
+METHOD = (
     r"ffpe( scrolls| block| slides?)?|(fresh )?frozen|fresh|slides?|solid tissue|tissue|lung"
     r"|((core|needle|core needle|transbronchial|surgical|excisional) )?biopsy"
     r"|((surgical|wedge) )?resection|surgical|wedge|(lob|bilob|segment|pneumon)ectomy"
 )
 # Each may end in "tissue" or "sample". They cover the GDC's, cBioPortal's and GENIE's values.
 VOCABULARY = {
-    PRIMARY: rf"primary( solid| lung)?( {_TUMOUR})?( no[nt] ?metastatic| site| ffpe| resection)?"
-    rf"|(non ?metastatic|{_TUMOUR}|lung) primary( {_TUMOUR})?",
-    UNSTATED: rf"(ffpe )?{_TUMOUR}( only| ffpe|( with| and)? {_PAIRED})?|(matched|paired) {_TUMOUR}"
-    rf" normal|non ?metastatic|not otherwise specified|{_METHOD}",
-    METASTASIS: rf"({_ORGAN} )?(metasta(sis|ses|tic)|mets?)"
-    rf"( {_TUMOUR}| {_ORGAN}| site unspecified| recurrence)?",
+    PRIMARY: rf"primary( solid| lung)?( {TUMOUR})?( no[nt] ?metastatic| site| ffpe| resection)?"
+    rf"|(non ?metastatic|{TUMOUR}|lung) primary( {TUMOUR})?",
+    UNSTATED: rf"(ffpe )?{TUMOUR}( only| ffpe|( with| and)? {PAIRED})?|(matched|paired) {TUMOUR}"
+    rf" normal|non ?metastatic|not otherwise specified|{METHOD}",
+    METASTASIS: rf"({ORGAN} )?(metasta(sis|ses|tic)|mets?)"
+    rf"( {TUMOUR}| {ORGAN}| site unspecified| recurrence)?",
     RECURRENCE: r"((local|locoregional|distant|ffpe) )?(recurren(ce|t)|recurred|relapsed?)"
-    rf"(( solid)? {_TUMOUR})?|progression",
-    NORMAL: rf"(({_TUMOUR} )?adjacent |matched |solid tissue |blood derived |buccal cell "
+    rf"(( solid)? {TUMOUR})?|progression",
+    NORMAL: rf"(({TUMOUR} )?adjacent |matched |solid tissue |blood derived |buccal cell "
     r"|bone marrow |lymphoid )?normal( lung| adjacent| blood)?"
     r"|non ?(tumou?r|neoplastic)|peritumou?ral|germline",
-    OTHER_TUMOUR: rf"another {_TUMOUR}|(prior|synchronous|subsequent|second|additional new) primary"
+    OTHER_TUMOUR: rf"another {TUMOUR}|(prior|synchronous|subsequent|second|additional new) primary"
     r"|benign( neoplasms)?|premalignant",
     OTHER_MATERIAL: r"not tumou?r|cell lines?|(primary |cell line derived )?xenograft|pdx|organoid"
     r"|(expanded )?next generation cancer model|(whole |peripheral )?blood( nos)?|plasma|saliva"
     r"|c[ft]dna|(blood derived )?liquid biopsy|pleural (effusion|fluid)|control analyte",
 }
-_BY_TCGA_CODE = {tcga.PRIMARY_TUMOUR: PRIMARY, "02": RECURRENCE, "05": OTHER_TUMOUR}
-_BY_TCGA_CODE |= dict.fromkeys(["06", "07"], METASTASIS)
-_BY_TCGA_CODE |= dict.fromkeys(["10", "11", "12", "13", "14"], NORMAL)
-_BY_DIAGNOSIS = {"true": [PRIMARY], "false": [OTHER_TUMOUR]}
+BY_TCGA_CODE = {tcga.PRIMARY_TUMOUR: PRIMARY, "02": RECURRENCE, "05": OTHER_TUMOUR}
+BY_TCGA_CODE |= dict.fromkeys(["06", "07"], METASTASIS)
+BY_TCGA_CODE |= dict.fromkeys(["10", "11", "12", "13", "14"], NORMAL)
+BY_DIAGNOSIS = {"true": [PRIMARY], "false": [OTHER_TUMOUR]}
 
 
 @lru_cache(maxsize=1024)
@@ -80,8 +80,8 @@ def other_types_among(cells: Iterable[str]) -> set[str]:
 def implied_types(cells: Mapping[str, str]) -> list[str]:
     """The types that a row's TCGA barcodes give, and the GDC's mark of another diagnosis."""
     codes = tcga.sample_code(cells.get("sample", "")), tcga.sample_code(cells.get("case_id", ""))
-    types = [_BY_TCGA_CODE.get(code, OTHER_MATERIAL) for code in codes if code]
-    return types + _BY_DIAGNOSIS.get(cells.get("is_primary", "").casefold(), [])
+    types = [BY_TCGA_CODE.get(code, OTHER_MATERIAL) for code in codes if code]
+    return types + BY_DIAGNOSIS.get(cells.get("is_primary", "").casefold(), [])
 
 
 def most_telling(types: list[str | None]) -> str | None:

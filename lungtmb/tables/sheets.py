@@ -19,16 +19,16 @@ Cells = dict[str, str]  # by field
 MAX_CELL_CHARACTERS = 2_000
 
 # R writes a space as a dot, and neither "T.stage" nor "Nodal.stage" is the stage.
-_DOTTED_PREFIX = re.compile(
+DOTTED_PREFIX = re.compile(
     r"(?!Clinical\.|(?i:nodal|node|tumou?r|metasta\w+|sample|specimen|slide|biopsy)\.)\w{3,}\."
 )
-_SUMMARY = re.compile(
+SUMMARY = re.compile(
     r"((grand |sub-?)?totals?|sum|mean|average|median|min(imum)?|max(imum)?|sd|count|n ?= ?\d+)"
     r"( ?\(.*\))?:?",
     re.IGNORECASE,
 )
-_NOTE = re.compile(r"\W*|.*: .*|\S+(\s+\S+){2,}")  # a rule, a label or a sentence
-_FILE_NAME = re.compile(r".*\w\.[a-z]\w{1,6}", re.IGNORECASE)
+NOTE = re.compile(r"\W*|.*: .*|\S+(\s+\S+){2,}")  # a rule, a label or a sentence
+FILE_NAME = re.compile(r".*\w\.[a-z]\w{1,6}", re.IGNORECASE)
 
 
 @dataclass(eq=False)
@@ -85,7 +85,7 @@ def locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
     unprefixed: dict[str, list[int]] = {}
     for position, heading in enumerate(header):
         whole.setdefault(_squash(heading), []).append(position)
-        if prefix := _DOTTED_PREFIX.match(heading.strip('" ')):
+        if prefix := DOTTED_PREFIX.match(heading.strip('" ')):
             unprefixed.setdefault(_squash(heading.strip('" ')[prefix.end() :]), []).append(position)
     positions = unprefixed | whole
     best = {
@@ -219,13 +219,13 @@ def _is_note(row: list[str], places: dict[str, int], key: str) -> bool:
     label, name = next(filter(None, row)), row[places[key]]
     if row[0].startswith("#") and (row[0].startswith("# ") or not any(row[1:])):
         return True
-    if _SUMMARY.fullmatch(name) or (is_missing(name) and _SUMMARY.fullmatch(label)):
+    if SUMMARY.fullmatch(name) or (is_missing(name) and SUMMARY.fullmatch(label)):
         return True
     if any(row[place] not in (label, "") for place in places.values()) or name not in (label, ""):
         return False
     # In a bare list of slides, a name without its suffix may look like a sentence.
     alone = "case_id" in places if name else sum(map(bool, row)) == 1
-    return alone and bool(_NOTE.fullmatch(label)) and not _FILE_NAME.fullmatch(name)
+    return alone and bool(NOTE.fullmatch(label)) and not FILE_NAME.fullmatch(name)
 
 
 def _is_heading(key_cell: str, key_names: set[str]) -> bool:

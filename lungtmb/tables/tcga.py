@@ -5,21 +5,21 @@ from pathlib import Path
 
 from lungtmb.tables.sheets import read_sheet
 
-_BARCODE = re.compile(
+BARCODE = re.compile(
     r"(?P<case>TCGA-[A-Z0-9]{2}-[A-Z0-9]{4})(?![A-Z0-9])"
     r"(-(?P<sample_type>\d\d)[A-Z]?(-[A-Z0-9]{2}-(?P<slide_type>[A-Z]{2}))?)?",
     re.IGNORECASE,
 )
-_GDC_SLIDE_NAME = re.compile(
+GDC_SLIDE_NAME = re.compile(
     r"TCGA-[A-Z0-9-]+\.[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}\.svs", re.IGNORECASE
 )
 PRIMARY_TUMOUR = "01"
-_FROZEN_SECTIONS = {"TS", "BS", "MS"}
+FROZEN_SECTIONS = {"TS", "BS", "MS"}
 
 
 def case_of(name: str) -> str | None:
     """The patient barcode at the start of a TCGA sample or file name."""
-    barcode = _BARCODE.match(name)
+    barcode = BARCODE.match(name)
     return barcode["case"].upper() if barcode else None
 
 
@@ -31,7 +31,7 @@ def site_of(case_id: str) -> str | None:
 
 def sample_code(name: str) -> str | None:
     """The two digits by which a barcode gives the type of its sample."""
-    barcode = _BARCODE.match(name)
+    barcode = BARCODE.match(name)
     return barcode["sample_type"] if barcode else None
 
 
@@ -39,16 +39,16 @@ def slide_exclusion(file_name: str) -> str | None:
     """Why a TCGA slide is not a diagnostic slide of a primary tumour, if its name says so."""
     if _is_other_sample(file_name):
         return "not a primary tumour"
-    barcode = _BARCODE.match(file_name)
+    barcode = BARCODE.match(file_name)
     slide_type = barcode["slide_type"] if barcode else None
     if slide_type is None or slide_type.upper() == "DX":
         return None
-    return "frozen section" if slide_type.upper() in _FROZEN_SECTIONS else "not a diagnostic slide"
+    return "frozen section" if slide_type.upper() in FROZEN_SECTIONS else "not a diagnostic slide"
 
 
 def is_gdc_slide(file_name: str) -> bool:
     """Whether a file is named as the GDC names a TCGA slide: `<barcode>.<UUID>.svs`."""
-    return bool(_GDC_SLIDE_NAME.fullmatch(file_name))
+    return bool(GDC_SLIDE_NAME.fullmatch(file_name))
 
 
 def read_manifest(path: Path) -> dict[str, str]:

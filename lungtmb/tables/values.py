@@ -7,20 +7,20 @@ from collections.abc import Callable, Mapping
 from functools import cache
 
 NOT_A_NUMBER = "expected a number"
-_MISSING = frozenset(
+MISSING = frozenset(
     {"", ".", "?", "na", "n/a", "n.a.", "#n/a", "<na>", "nan", "null", "missing", "unk", "unknown"}
     | {"not applicable", "not available", "not evaluated", "not known", "not recorded"}
     | {"not reported", "not allowed to collect", "discrepancy", "not collected", "not documented"}
     | {"not specified", "not stated", "not provided", "unspecified", "unavailable", "no data"}
 )
-_WRAPPING = "[]'-\N{EN DASH}\N{EM DASH} "  # Biotab's [Unknown], the GDC's '--
-_NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
-_THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
+WRAPPING = "[]'-\N{EN DASH}\N{EM DASH} "  # Biotab's [Unknown], the GDC's '--
+NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d+)?", re.IGNORECASE | re.ASCII)
+THOUSANDS_OR_DECIMALS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")
 
 
 def is_missing(text: str) -> bool:
     """Whether a cell is blank, or says that its value is unknown."""
-    return text.strip().strip(_WRAPPING).casefold() in _MISSING
+    return text.strip().strip(WRAPPING).casefold() in MISSING
 
 
 def words(text: str) -> str:
@@ -56,10 +56,10 @@ def parse_level(text: str) -> str:
 def parse_number(text: str) -> float:
     """A finite number with a decimal point or comma. Raises ValueError, also for `1,234`."""
     text = text.strip().replace("\N{MINUS SIGN}", "-")
-    if _THOUSANDS_OR_DECIMALS.fullmatch(text):
+    if THOUSANDS_OR_DECIMALS.fullmatch(text):
         raise ValueError(
             f"the comma is ambiguous: write {text.replace(',', '')} or {text.replace(',', '.')}"
         )
-    if not _NUMBER.fullmatch(text) or not math.isfinite(number := float(text.replace(",", "."))):
+    if not NUMBER.fullmatch(text) or not math.isfinite(number := float(text.replace(",", "."))):
         raise ValueError(NOT_A_NUMBER)
     return number

@@ -17,14 +17,14 @@ from lungtmb.models.histology.model import PATTERNS_BLOCK, SPATIAL_BLOCK, LungCn
 from lungtmb.models.registry import weakly_supervised_models
 
 CLINICAL_BLOCK = "clinical"
-_FRACTION_PREFIX, _SPATIAL_PREFIX = "fraction_", "spatial_"
-_INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
+FRACTION_PREFIX, SPATIAL_PREFIX = "fraction_", "spatial_"
+INPUT_OF_LEVEL = {f"{name}_{level}": name for name, levels in LEVELS.items() for level in levels}
 # Beside the features, in the tables of cases and of nested cross-validation.
-_OTHER_COLUMNS = {
+OTHER_COLUMNS = {
     *("burden", "split", "in_tables", "excluded", "held_out", "unscored", "tissue_mm2"),
     *("histo_train", "histo_calibration", "histo_test", "ws_train", "weak_fold", "stage_two_fold"),
     *("repeat", "fold", "by_site", "annotated", "model", "probability"),
-    *_INPUT_OF_LEVEL,
+    *INPUT_OF_LEVEL,
 }
 
 
@@ -52,10 +52,10 @@ class Feature:
         block, mark, name = column.partition(DECLARED_MARK)
         if mark:
             return cls(Kind.DECLARED, block, name)
-        if column.startswith(_FRACTION_PREFIX):
-            return cls(Kind.FRACTION, PATTERNS_BLOCK, column.removeprefix(_FRACTION_PREFIX))
-        if column.startswith(_SPATIAL_PREFIX):
-            return cls(Kind.SPATIAL, SPATIAL_BLOCK, column.removeprefix(_SPATIAL_PREFIX))
+        if column.startswith(FRACTION_PREFIX):
+            return cls(Kind.FRACTION, PATTERNS_BLOCK, column.removeprefix(FRACTION_PREFIX))
+        if column.startswith(SPATIAL_PREFIX):
+            return cls(Kind.SPATIAL, SPATIAL_BLOCK, column.removeprefix(SPATIAL_PREFIX))
         if column in CLINICAL:
             return cls(Kind.CLINICAL, CLINICAL_BLOCK, column)
         return cls(Kind.SCORE, column, column)
@@ -73,12 +73,12 @@ def of_kind(kind: Kind, columns: Iterable[str]) -> list[str]:
 
 def fraction_column(name: str) -> str:
     """The column of a class's fraction."""
-    return _FRACTION_PREFIX + name
+    return FRACTION_PREFIX + name
 
 
 def spatial_column(name: str) -> str:
     """The column of a spatial feature."""
-    return _SPATIAL_PREFIX + name
+    return SPATIAL_PREFIX + name
 
 
 def level_column(declared: str, level: str) -> str:
@@ -88,7 +88,7 @@ def level_column(declared: str, level: str) -> str:
 
 def input_of(column: str) -> str:
     """The input that a numeric column stands for, such as `sex` for `sex_male`."""
-    return _INPUT_OF_LEVEL.get(column) or column.partition(LEVEL_MARK)[0]
+    return INPUT_OF_LEVEL.get(column) or column.partition(LEVEL_MARK)[0]
 
 
 def level_of(column: str) -> str:
@@ -113,7 +113,7 @@ def fold_columns(columns: Iterable[str]) -> dict[str, list[str]]:
 
 def can_name_a_score(name: str) -> bool:
     """Whether an image model of this name would have its columns to itself."""
-    is_taken = name in _OTHER_COLUMNS or fold_columns([name])
+    is_taken = name in OTHER_COLUMNS or fold_columns([name])
     return not is_taken and Feature.of(name).kind is Kind.SCORE
 
 

@@ -12,8 +12,8 @@ from lungtmb.tmb.blocks import Kind, of_kind
 
 Levels = Mapping[str, list[str]]  # by input
 
-_ORDINARY_ONE_IN = 10  # a level this common is no rarity, however small the study
-_FORMER = [level for level in LEVELS["smoking"] if level.startswith("former")]
+ORDINARY_ONE_IN = 10  # a level this common is no rarity, however small the study
+FORMER = [level for level in LEVELS["smoking"] if level.startswith("former")]
 
 
 def least_cases(training_cases: int) -> int:
@@ -21,7 +21,7 @@ def least_cases(training_cases: int) -> int:
 
     Below five, no interval is given for a level's coefficient either.
     """
-    return max(2, min(FEWEST_CASES, math.ceil(training_cases / _ORDINARY_ONE_IN)))
+    return max(2, min(FEWEST_CASES, math.ceil(training_cases / ORDINARY_ONE_IN)))
 
 
 def seen_levels(training: pd.DataFrame, inputs: Sequence[str]) -> dict[str, list[str]]:
@@ -31,7 +31,7 @@ def seen_levels(training: pd.DataFrame, inputs: Sequence[str]) -> dict[str, list
         if name in LEVELS or _is_declared_category(training[name]):
             counts = training[name].value_counts().to_dict()
             if name == "smoking":  # a regression merges the former smokers where it must
-                counts |= dict.fromkeys(_FORMER, training[name].isin(_FORMER).sum())
+                counts |= dict.fromkeys(FORMER, training[name].isin(FORMER).sum())
             levels[name] = sorted(k for k, n in counts.items() if n >= least_cases(len(training)))
     return levels
 

@@ -16,15 +16,15 @@ from lungtmb.tmb.regression import Design
 from lungtmb.tmb.settings import NestedSettings, StageTwoSettings
 from lungtmb.tmb.training import model_inputs, tune
 
-_MIN_SITES = 3  # fewer give no interval worth having
-_MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
-_KEPT_COLUMNS = ["case_id", "site", "annotated", "tmb_test", "high", "by_site", "repeat", "fold"]
+MIN_SITES = 3  # fewer give no interval worth having
+MIN_CASES_PER_CLASS = 2  # so that every inner fit has one
+KEPT_COLUMNS = ["case_id", "site", "annotated", "tmb_test", "high", "by_site", "repeat", "fold"]
 
 
 def outer_folds(cases: pd.DataFrame, plan: NestedSettings) -> Iterator[pd.DataFrame]:
     """For each repeat, the cases that take part, with their `fold`. `cases` needs `high`."""
     cases = cases[cases.ws_train | (cases.tmb_test & (plan.cases == "all"))]
-    by_site = cases.site.nunique() >= _MIN_SITES
+    by_site = cases.site.nunique() >= MIN_SITES
     # With a fold for each site, every repeat would be the same.
     fixed = by_site and len(set(units(cases.site))) <= plan.folds
     for repeat in range(1 if fixed else plan.repeats or 0):
@@ -85,7 +85,7 @@ def nested_predictions(
         usable = learnable[model].merge(folds, on="case_id")
         rng = np.random.default_rng([settings.nested.seed, repeat, 1])
         predicted = pd.concat(_out_of_fold(model, usable, inputs[model], settings, rng))
-        parts.append(usable[_KEPT_COLUMNS].assign(model=model, probability=predicted))
+        parts.append(usable[KEPT_COLUMNS].assign(model=model, probability=predicted))
     return pd.concat(parts)
 
 
@@ -101,7 +101,7 @@ def _out_of_fold(
         scored = cases.assign(**{block: cases.get(fold_column(block, fold)) for block in retrained})
         kept, tested = scored[scored.fold != fold], scored[scored.fold == fold]
         labels = kept.high.to_numpy()
-        if smaller_class(labels) < _MIN_CASES_PER_CLASS or not has_inputs(scored, inputs).all():
+        if smaller_class(labels) < MIN_CASES_PER_CLASS or not has_inputs(scored, inputs).all():
             yield pd.Series(np.nan, tested.index)
             continue
         inner = _inner_folds(kept.site, labels, settings.nested.folds, rng)
@@ -113,7 +113,7 @@ def _inner_folds(sites: pd.Series, labels: Labels, count: int, rng: np.random.Ge
     """By site too, so that the penalty suits new sites, unless a fit would then lack a class."""
     folds = site_folds(sites, count, rng)
     fits = all(len(set(folds[labels == side])) > 1 for side in (False, True))
-    return folds if fits and sites.nunique() >= _MIN_SITES else case_folds(labels, count, rng)
+    return folds if fits and sites.nunique() >= MIN_SITES else case_folds(labels, count, rng)
 
 
 def _own_folds_suit(cases: pd.DataFrame, count: int, by_site: bool) -> bool:

@@ -16,8 +16,8 @@ from lungtmb.tmb.levels import least_cases
 
 Matrix = NDArray[np.float64]
 
-_OVER_15Y, _WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
-_UNTIMED = "smoking_former"
+OVER_15Y, WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
+UNTIMED = "smoking_former"
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Design:
         It is None unless both levels have their `least_cases`.
         """
         totals = dict(zip(self.columns, self.values.sum(axis=0), strict=True))
-        over, within = totals.get(_OVER_15Y, 0), totals.get(_WITHIN_15Y, 0)
+        over, within = totals.get(OVER_15Y, 0), totals.get(WITHIN_15Y, 0)
         are_seen = min(over, within) >= least_cases(len(self.values))
         return float(over / (over + within)) if are_seen else None
 
@@ -77,17 +77,15 @@ class Design:
 
         Without a share, all former smokers merge into one level.
         """
-        if _UNTIMED not in self.columns:
+        if UNTIMED not in self.columns:
             return self
         columns = dict(zip(self.columns, self.values.T, strict=True))
         if over_15y_share is None:
-            columns[_UNTIMED] = (
-                columns[_UNTIMED] + columns.pop(_OVER_15Y) + columns.pop(_WITHIN_15Y)
-            )
+            columns[UNTIMED] = columns[UNTIMED] + columns.pop(OVER_15Y) + columns.pop(WITHIN_15Y)
         else:
-            untimed = columns.pop(_UNTIMED)
-            columns[_OVER_15Y] = columns[_OVER_15Y] + over_15y_share * untimed
-            columns[_WITHIN_15Y] = columns[_WITHIN_15Y] + (1 - over_15y_share) * untimed
+            untimed = columns.pop(UNTIMED)
+            columns[OVER_15Y] = columns[OVER_15Y] + over_15y_share * untimed
+            columns[WITHIN_15Y] = columns[WITHIN_15Y] + (1 - over_15y_share) * untimed
         return Design(list(columns), np.column_stack(list(columns.values())))
 
     def terms(self) -> tuple[list[str], dict[str, str]]:

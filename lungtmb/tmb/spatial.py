@@ -14,7 +14,7 @@ from lungtmb.tmb.settings import SpatialSettings
 Map = NDArray[np.uint8]
 Mask = NDArray[np.bool_]
 
-_MM_PER_MM2 = PATCH_PX / 1000 / PATCH_MM2  # of one patch's side for each patch's area
+MM_PER_MM2 = PATCH_PX / 1000 / PATCH_MM2  # of one patch's side for each patch's area
 
 
 def spatial_features(
@@ -54,7 +54,7 @@ def spatial_features(
         "leukocytes_near_tumor": (share("margin_leukocytes", "margin"), knows_leukocytes),
         "tumor_near_leukocytes": (share("tumor_near_leukocytes", "tumor"), knows_leukocytes),
         "necrosis_at_border": (share("necrotic_border", "border"), necrosis is not None),
-        "border_mm_per_mm2": (share("border", "tumor") * _MM_PER_MM2, len(patterns) < len(classes)),
+        "border_mm_per_mm2": (share("border", "tumor") * MM_PER_MM2, len(patterns) < len(classes)),
         "pattern_entropy_bits": (float(shares @ np.log2(1 / shares)), knows_patterns),
         "pattern_mixing": (share("mixed_contacts", "tumor_contacts"), knows_patterns),
     }

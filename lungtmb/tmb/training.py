@@ -27,8 +27,8 @@ from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import MIN_FOLDS_PER_CLASS, CrossValidation, best_penalty
 from lungtmb.tmb.settings import SELECTED_MODEL, WITH_CLINICAL, StageTwoSettings
 
-_SMALLEST_SCORE_SLOPE = 1e-3
-_KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
+SMALLEST_SCORE_SLOPE = 1e-3
+KEPT_COLUMNS = ["case_id", "tmb_train", "tmb_test", "unseen_sites"]
 
 
 @dataclass(frozen=True)
@@ -58,7 +58,7 @@ def fit_at_thresholds(
         models = {model: asdict(saved) for model, saved in result.models.items()}
         left_out = {"not_run": result.not_run, "rare_levels": result.rare_levels}
         fitted[name] = {**asdict(target), "models": models, **left_out}
-        labelled = known[_KEPT_COLUMNS].assign(threshold=name, high=high)
+        labelled = known[KEPT_COLUMNS].assign(threshold=name, high=high)
         predictions.append(labelled.join(result.probabilities))
     return fitted, pd.concat(predictions)
 
@@ -155,7 +155,7 @@ def tune(
     validation = CrossValidation(design, labels, folds, inverse_penalty, name == SELECTED_MODEL)
     regression = validation.regression()
     if _is_one_score(design.inputs):  # only rescaled, so that it keeps its order
-        slope = max(regression.coefficients[design.inputs[0]], _SMALLEST_SCORE_SLOPE)
+        slope = max(regression.coefficients[design.inputs[0]], SMALLEST_SCORE_SLOPE)
         regression = replace(regression, coefficients={design.inputs[0]: slope})
     return regression, validation
 

@@ -11,7 +11,7 @@ from lungtmb.settings import Settings
 Section = TypeVar("Section", bound=Settings)
 Changes = dict[str, int | float]  # by dotted key
 
-_UNCHANGED = "as set"
+UNCHANGED = "as set"
 
 
 class SearchSettings(Settings):
@@ -30,13 +30,13 @@ class TitrationSettings(Settings):
 
 def candidates(base: Section, changes: list[Changes], place: str) -> dict[str, Section]:
     """The settings to compare, by a description of each: `base` first, and none if no changes."""
-    found = {_UNCHANGED: base} if changes else {}
+    found = {UNCHANGED: base} if changes else {}
     for number, change in enumerate(changes):
         values = base.model_dump()
         for dotted_key, value in change.items():
             if lookup(values, dotted_key) is None:
                 raise InputError(f"{PARAMS_FILE}: {place}.{number}.{dotted_key}: unknown key")
             assign(values, dotted_key, value)
-        description = ", ".join(f"{key}: {value}" for key, value in change.items()) or _UNCHANGED
+        description = ", ".join(f"{key}: {value}" for key, value in change.items()) or UNCHANGED
         found[description] = parse(type(base), values, place, str(number))
     return found

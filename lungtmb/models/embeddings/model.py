@@ -20,9 +20,9 @@ from lungtmb.models.weakly_supervised import (
 from lungtmb.settings import Seed, Settings, ShareBelowOne
 from lungtmb.slides.embeddings.encoder import Encoder
 
-_MOST_REPLICAS = 100
-_NEUTRAL_TILES = 1  # of logit 0, which every case is scored as if it also had
-_REMEMBERED_SLIDES = 16  # a score and a map of attention come from the same outputs
+MOST_REPLICAS = 100
+NEUTRAL_TILES = 1  # of logit 0, which every case is scored as if it also had
+REMEMBERED_SLIDES = 16  # a score and a map of attention come from the same outputs
 
 
 class EmbeddingNetwork(Settings):
@@ -51,7 +51,7 @@ class EmbeddingSettings(BagSettings):
     """`train_weak.embeddings` in `params.yaml`."""
 
     network: EmbeddingNetwork = EmbeddingNetwork()
-    replicas: int = Field(default=2, ge=1, le=_MOST_REPLICAS)
+    replicas: int = Field(default=2, ge=1, le=MOST_REPLICAS)
     inverse_penalty: PositiveFloat = 1.0  # of the linear model: C times the vectors' width
     bag_tiles: PositiveInt = 512
     validation_share: float = Field(default=0.2, gt=0, le=0.5)
@@ -65,9 +65,7 @@ class EmbeddingArchitecture(FoldArchitecture):
 
     network: EmbeddingNetwork
     encoder: Encoder
-    replicas: int = Field(
-        default=0, ge=0, le=_MOST_REPLICAS
-    )  # 0 is one network and no linear model
+    replicas: int = Field(default=0, ge=0, le=MOST_REPLICAS)  # 0 is one network and no linear model
     neutral_tiles: NonNegativeInt = 0
 
 
@@ -86,7 +84,7 @@ class EmbeddingsModel(WeaklySupervised):
         start_tensorflow()
         from lungtmb.models.embeddings.network import slide_scorer
 
-        self.tile_outputs = lru_cache(_REMEMBERED_SLIDES)(slide_scorer(members, architecture))
+        self.tile_outputs = lru_cache(REMEMBERED_SLIDES)(slide_scorer(members, architecture))
 
     @classmethod
     def train_members(cls, sets: TrainingSets, settings: EmbeddingSettings) -> list[Path]:
@@ -106,7 +104,7 @@ class EmbeddingsModel(WeaklySupervised):
             network=settings.network,
             encoder=case.slides[0].encoder,
             replicas=settings.replicas,
-            neutral_tiles=_NEUTRAL_TILES,
+            neutral_tiles=NEUTRAL_TILES,
         )
 
     def logits(self, slides: Slides) -> list[float]:

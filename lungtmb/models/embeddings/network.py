@@ -31,10 +31,10 @@ from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.slides.embeddings.store import Embeddings
 
-_BLOCK_TILES = 4096
+BLOCK_TILES = 4096
 # As a share of the mean variance. A number that is nearly constant in training could otherwise
 # get a huge weight.
-_VARIANCE_FLOOR = 0.01
+VARIANCE_FLOOR = 0.01
 
 
 def fit_linear(
@@ -42,7 +42,7 @@ def fit_linear(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The kernel and bias of a ridge logistic regression on the standardised `means`."""
     scaler = StandardScaler().fit(means)
-    scales = np.sqrt(scaler.var_ + _VARIANCE_FLOOR * (scaler.var_.mean() or 1))
+    scales = np.sqrt(scaler.var_ + VARIANCE_FLOOR * (scaler.var_.mean() or 1))
     # Divided by the width, one penalty allows the same spread of logits with any encoder.
     regression = LogisticRegression(C=inverse_penalty / means.shape[1], tol=1e-6, max_iter=10_000)
     regression.fit((means - scaler.mean_) / scales, labels)
@@ -95,7 +95,7 @@ class EmbeddedTiles:
 
     def _blocks(self, bags: Bags) -> Iterator[NDArray[np.float32]]:
         """The bags' vectors, with small bags joined: a call costs more than their arithmetic."""
-        block_of = np.cumsum([len(bag) for bag in bags]) // _BLOCK_TILES
+        block_of = np.cumsum([len(bag) for bag in bags]) // BLOCK_TILES
         for block in np.unique(block_of):
             cases = np.flatnonzero(block_of == block).tolist()
             yield np.concatenate([self._vectors(case, bags[case]) for case in cases])
@@ -122,9 +122,7 @@ def slide_scorer(
     score = _vector_scorer([load_network(file, build) for file in weights])
 
     def tile_outputs(slide: Embeddings) -> Outputs:
-        blocks = (
-            slice(start, start + _BLOCK_TILES) for start in range(0, slide.tiles, _BLOCK_TILES)
-        )
+        blocks = (slice(start, start + BLOCK_TILES) for start in range(0, slide.tiles, BLOCK_TILES))
         return np.concatenate([score(slide.read(rows)) for rows in blocks])
 
     return tile_outputs

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy.optimize import minimize
 from scipy.special import log_softmax
 
-_SMALLEST_PROBABILITY = 1e-7
+SMALLEST_PROBABILITY = 1e-7
 
 
 def renumbered(
@@ -32,7 +32,7 @@ def fit_class_weights(
     if len(present) < 2:
         return weights
     # Absent classes stay out of the softmax, or every present class would outgrow them.
-    log_scores = np.log(np.maximum(probabilities[:, present], _SMALLEST_PROBABILITY), dtype=float)
+    log_scores = np.log(np.maximum(probabilities[:, present], SMALLEST_PROBABILITY), dtype=float)
     share = 1 / (len(present) * counts[truth])
 
     def loss_and_gradient(log_weights: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:

@@ -32,7 +32,7 @@ from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
 Patches = tuple[NDArray[np.intp], NDArray[np.intp]]  # rows and columns
-_LESS_MEMORY = (
+LESS_MEMORY = (
     "lower `map_slides.block_cells` in the study's params.yaml, from where a saved model takes it, "
     "or set LUNGTMB_THREADS=1 to map one slide at a time. Neither changes a result"
 )
@@ -129,7 +129,7 @@ class Ensemble:
                 found += (top, left)
                 corner, shape = found.min(axis=0), np.ptp(found, axis=0) + 1
                 padded = [padded_size(side, -(-block_cells // 2)) for side in shape]  # four shapes
-                with explaining_memory_errors("Mapping with LungCNN-Histo", _LESS_MEMORY):
+                with explaining_memory_errors("Mapping with LungCNN-Histo", LESS_MEMORY):
                     block = self._block(
                         source, *(tf.constant(v, tf.int32) for v in (corner, padded))
                     )

@@ -33,9 +33,9 @@ from lungtmb.pipeline.store import cached
 from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_classes
 from lungtmb.slides.tiles import TiledSlide
 
-_BATCH_WINDOWS, _LEAST_WINDOW_PATCHES = 2, 16
-_MOST_PATCHES = 100_000  # 0.1 GB for each radius
-_LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would get a huge slope
+BATCH_WINDOWS, LEAST_WINDOW_PATCHES = 2, 16
+MOST_PATCHES = 100_000  # 0.1 GB for each radius
+LEAST_SPREAD = 0.3  # of the median; or a feature that hardly ever fires would get a huge slope
 
 
 def train_probe(
@@ -46,14 +46,14 @@ def train_probe(
         return None
     seed, augmentation = settings.fit.seed, settings.fit.perturbation
     # The margin is most of a window's cost, so labels that reach as far are almost free.
-    patches = max(_LEAST_WINDOW_PATCHES, *probe.radii_cells)
-    windows = Windows(probe.context_px, patches, _BATCH_WINDOWS, class_balance=1, seed=seed)
+    patches = max(LEAST_WINDOW_PATCHES, *probe.radii_cells)
+    windows = Windows(probe.context_px, patches, BATCH_WINDOWS, class_balance=1, seed=seed)
 
     def train(folder: Path) -> None:
         configure()
         network = build_probe(probe, len(annotated_classes(labels)))
         start_inception(network, probe.pretrained)
-        sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // _BATCH_WINDOWS)
+        sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // BATCH_WINDOWS)
         features, targets, step_of_patch = _labelled_features(
             network, sample, steps, seed, augmentation
         )
@@ -105,7 +105,7 @@ def regress(
             "Raise train_histology.network.probe.windows, or annotate more."
         )
     mean, spread = features.mean(axis=0), features.std(axis=0)
-    spread = np.maximum(spread, _LEAST_SPREAD * np.median(spread))
+    spread = np.maximum(spread, LEAST_SPREAD * np.median(spread))
     features -= mean
     features /= spread
     regression = LogisticRegression(
@@ -134,7 +134,7 @@ def _labelled_features(
     rng, features, targets = np.random.default_rng(seed), [], []
     for batch in with_progress(batches(sample, seed, 0, steps), steps, "LungCNN-Histo probe"):
         encoded, grids = map(np.asarray, encode(*batch))
-        patches = rng.permutation(np.argwhere(grids != UNLABELLED))[: _MOST_PATCHES // steps]
+        patches = rng.permutation(np.argwhere(grids != UNLABELLED))[: MOST_PATCHES // steps]
         features.append(encoded[*patches.T])
         targets.append(grids[*patches.T])
     step_of_patch = np.arange(steps).repeat([*map(len, targets)])

@@ -15,7 +15,7 @@ from lungtmb.slides.annotations.labels import UNLABELLED, AnnotatedSlide, Labels
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import TiledSlide, tile_slide
 
-_REPLICA_PATCHES_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
+REPLICA_PATCHES_PER_SLIDE = 2000  # enough to see how replicas differ; all would take gigabytes
 
 
 class ScoredPatches(NamedTuple):
@@ -84,7 +84,7 @@ def _scored_reference(
     """The labelled patches' labels and positions, which of them are sampled, and their scores."""
     wanted = reference != UNLABELLED
     positions = np.flatnonzero(wanted).astype(np.int32)
-    sampled = np.random.default_rng(0).permutation(len(positions)) < _REPLICA_PATCHES_PER_SLIDE
+    sampled = np.random.default_rng(0).permutation(len(positions)) < REPLICA_PATCHES_PER_SLIDE
 
     def write_scores(folder: Path) -> None:
         scores = model.at_patches(slide, wanted, block_cells)

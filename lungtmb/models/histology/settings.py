@@ -10,7 +10,7 @@ from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 CLASS_WEIGHTS_FILE = "class_weights.json"
-_MIXED_5B_CONTEXT_PX = 63
+MIXED_5B_CONTEXT_PX = 63
 
 
 class ProbeSettings(Settings):
@@ -24,7 +24,7 @@ class ProbeSettings(Settings):
     @property
     def context_px(self) -> int:
         """The side of the square that the probe sees for one patch."""
-        return _MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
+        return MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
 
 
 class HistologyNetwork(NetworkSettings):

@@ -33,7 +33,7 @@ from lungtmb.slides.annotations.labels import UNLABELLED, Labels, annotated_clas
 from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tiles import TiledSlide
 
-_MOST_ANCHORS_PER_CLASS = 100_000
+MOST_ANCHORS_PER_CLASS = 100_000
 
 
 class Windows(NamedTuple):
@@ -154,7 +154,7 @@ def _anchors(
     by_class = np.array([[np.count_nonzero(grid == index) for grid in labels] for index in classes])
     largest = by_class.sum(axis=1).max()
     for index, areas in zip(classes, by_class, strict=True):
-        total = math.ceil(_MOST_ANCHORS_PER_CLASS * (areas.sum() / largest) ** (1 - balance))
+        total = math.ceil(MOST_ANCHORS_PER_CLASS * (areas.sum() / largest) ** (1 - balance))
         counts = rng.multinomial(total, areas / areas.sum())
         for slide in np.flatnonzero(counts).tolist():
             picked = rng.choice(np.argwhere(labels[slide] == index), counts[slide])

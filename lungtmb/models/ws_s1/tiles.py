@@ -24,7 +24,7 @@ from lungtmb.models.ws_s1.network import build_network
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.tiles import TiledSlide
 
-_BATCH_PX = 2048**2
+BATCH_PX = 2048**2
 
 TileScorer = Callable[[Sequence[TiledSlide], NDArray[np.int32]], Outputs]
 
@@ -90,7 +90,7 @@ class PixelTiles:
 def tile_scorer(networks: Sequence[keras.Model]) -> TileScorer:
     """A function from slides, and rows of slide number, y and x in µm, to those tiles' outputs."""
     tile_px = networks[0].input_shape[1]
-    batch_tiles = max(1, _BATCH_PX // tile_px**2)
+    batch_tiles = max(1, BATCH_PX // tile_px**2)
 
     def score_batch(source: Source, places: tf.Tensor) -> tf.Tensor:
         tiles = tf.cast(read_squares(source, places, tile_px), tf.float32)
