@@ -99,7 +99,7 @@ def peak_bytes(graph: tf.Graph) -> int:
 
 def measure(name: str, is_lean: bool, given: argparse.Namespace) -> dict[str, object]:
     """One line of results. It sets this process up, and so needs one of its own."""
-    fit._MOST_PLAIN_ACTIVATIONS = 0 if is_lean else float("inf")
+    fit.MOST_PLAIN_ACTIVATIONS = 0 if is_lean else float("inf")
     device = runtime.configure()
     if policy := given.precision or (None if given.run else "mixed_bfloat16"):
         keras.config.set_dtype_policy(policy)

@@ -41,7 +41,7 @@ def test_a_fit_of_gpu_size_stops_unless_allowed_or_stored(profile, tiled, pink_n
         train()
     assert device.why_no_gpu() in str(error.value)
     monkeypatch.setenv(device.ALLOW_CPU_VARIABLE, "1")
-    monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+    monkeypatch.setattr("lungtmb.learning.fit.MOST_PLAIN_ACTIVATIONS", 0)
     (weights,) = train()
     load_network(weights, partial(histology.build_network, settings.train_histology.network, 2))
     monkeypatch.delenv(device.ALLOW_CPU_VARIABLE)
@@ -87,7 +87,7 @@ def test_each_cause_of_no_gpu_is_named(machine, reason, tmp_path, monkeypatch):
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", machine["visible"])
     if "driver" in machine:
         fake_driver(tmp_path, **machine["driver"])
-    monkeypatch.setattr(device, "_DRIVER_LIBRARY", str(tmp_path / "driver.so"))
+    monkeypatch.setattr(device, "DRIVER_LIBRARY", str(tmp_path / "driver.so"))
     packages = [SimpleNamespace(name=name) for name in machine.get("packages", [])]
     monkeypatch.setattr(device, "distributions", lambda: packages)
     assert reason in device.why_no_gpu()
@@ -96,7 +96,7 @@ def test_each_cause_of_no_gpu_is_named(machine, reason, tmp_path, monkeypatch):
 @with_cuda
 def test_the_drivers_version_is_held_against_tensorflows_cuda():
     wanted = re.search(r"nvidia-cudnn-cu(\d+)", " ".join(requires("tensorflow")))
-    assert int(wanted[1]) == device._CUDA_VERSION
+    assert int(wanted[1]) == device.CUDA_VERSION
 
 
 def test_the_command_fails_with_the_reason(run):

@@ -117,7 +117,7 @@ def test_a_gpu_has_every_kernel_of_a_step(
 ):
     as_on_a_gpu(policy)
     if is_lean:
-        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+        monkeypatch.setattr("lungtmb.learning.fit.MOST_PLAIN_ACTIVATIONS", 0)
     trainer, batch = step_memory.trainer_and_batch(name, profile("smoke", SMALL))
     graph = trainer.step.graph(*batch)
     assert any(op.type == "FusedBatchNormGradV3" for op in graph.get_operations()) == is_lean

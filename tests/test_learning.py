@@ -159,7 +159,7 @@ def scripted(*losses):
 )
 def test_an_interrupted_fit_resumes_to_the_same_weights(train, losses, is_lean, monkeypatch):
     if is_lean:
-        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+        monkeypatch.setattr("lungtmb.learning.fit.MOST_PLAIN_ACTIVATIONS", 0)
     weights, history = train("calm", scripted(*losses))
     with pytest.raises(KeyboardInterrupt):
         train("broken", scripted(*losses[:3], None))
@@ -226,7 +226,7 @@ def test_losses_are_shown_while_a_fit_runs(train, tmp_path, capsys):
 @pytest.mark.parametrize("policy", ["float32", "mixed_bfloat16", "mixed_float16"])
 def test_learns_at_each_precision(train, policy, is_lean, monkeypatch):
     if is_lean:
-        monkeypatch.setattr("lungtmb.learning.fit._MOST_PLAIN_ACTIVATIONS", 0)
+        monkeypatch.setattr("lungtmb.learning.fit.MOST_PLAIN_ACTIVATIONS", 0)
     if policy != "float32":  # take the path that a GPU takes, the only place where it is used
         monkeypatch.setattr("lungtmb.learning.runtime.configure", lambda: "GPU")
     previous = keras.config.dtype_policy()

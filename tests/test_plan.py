@@ -113,8 +113,8 @@ def test_slides_too_many_to_read(tmp_path, new_study, run_stages, monkeypatch):
     run_stages(study, "check", "synthesize")
     counts = pd.read_csv(study / "data/synthesize/clinical.csv").mutation_count
     set_params(study, {"thresholds.primary": int(counts.nlargest(5).min())})
-    monkeypatch.setattr(planning, "_MOST_CHECKSUMMED_BYTES", 0)
-    monkeypatch.setattr(slides, "_DECODED_BYTES_PER_CORE", 0)
+    monkeypatch.setattr(planning, "MOST_CHECKSUMMED_BYTES", 0)
+    monkeypatch.setattr(slides, "DECODED_BYTES_PER_CORE", 0)
     before, store = tracked(study), study / "local/work"
     with chdir(study):
         plan = planning.plan_study()

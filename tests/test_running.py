@@ -131,7 +131,7 @@ def work(number):
 
 @pytest.mark.slow
 def test_the_dashboards_port_and_a_workers_are_refused(monkeypatch):
-    monkeypatch.setattr(cluster, "_CONNECT_TIMEOUT_S", 3)
+    monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 3)
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}
     with LocalCluster(n_workers=1, processes=False, **options) as local:
         dashboard = f"127.0.0.1:{local.scheduler.http_server.port}"
