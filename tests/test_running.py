@@ -130,6 +130,15 @@ def work(number):
 
 
 @pytest.mark.slow
+def test_leave_to_train_on_the_cpu_reaches_a_worker(tmp_path, monkeypatch):
+    code = "import os\ndef work(number): return os.environ.get('LUNGTMB_ALLOW_CPU')"
+    monkeypatch.delenv("LUNGTMB_ALLOW_CPU", raising=False)
+    with dask_cluster(tmp_path, CODE_ROOT) as (address, _):
+        monkeypatch.setenv("LUNGTMB_ALLOW_CPU", "1")
+        assert on_cluster(tmp_path, address, code).stdout.endswith("['1', '1', '1']\n")
+
+
+@pytest.mark.slow
 def test_the_dashboards_port_and_a_workers_are_refused(monkeypatch):
     monkeypatch.setattr(cluster, "CONNECT_TIMEOUT_S", 3)
     options = {"host": "127.0.0.1", "protocol": "tcp", "dashboard_address": "127.0.0.1:0"}

@@ -16,9 +16,9 @@ from typing import Any
 
 from lungtmb.errors import LungtmbError
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.pipeline.locations import ALLOW_CPU_VARIABLE
 from lungtmb.pipeline.parallel import thread_count
 
-ALLOW_CPU_VARIABLE = "LUNGTMB_ALLOW_CPU"
 # Floating-point operations in the whole fit of one network: many hours on a few cores.
 GPU_SIZE_FLOP = 1e15
 DRIVER_LIBRARY, CUDA_VERSION = "libcuda.so.1", 12

@@ -17,11 +17,16 @@ from distributed import Client, KilledWorker, Security, rpc
 
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.code import LIBRARY_DIGEST, adopt_script, running_script
-from lungtmb.pipeline.locations import SCHEDULER_VARIABLE, STAGE_VARIABLE, WORK_VARIABLE
+from lungtmb.pipeline.locations import (
+    ALLOW_CPU_VARIABLE,
+    SCHEDULER_VARIABLE,
+    STAGE_VARIABLE,
+    WORK_VARIABLE,
+)
 
 CONNECT_TIMEOUT_S = 15
 SHARED_VARIABLES = [
-    *("DVC_ROOT", WORK_VARIABLE, STAGE_VARIABLE),
+    *("DVC_ROOT", WORK_VARIABLE, STAGE_VARIABLE, ALLOW_CPU_VARIABLE),
     *("TF_CPP_MIN_LOG_LEVEL", "TF_ENABLE_ONEDNN_OPTS", "TF_NUM_INTEROP_THREADS"),
     *("HF_HOME", "HF_HUB_CACHE", "HF_HUB_OFFLINE", "HF_ENDPOINT"),
 ]
