@@ -10,7 +10,8 @@ import pytest
 from benchmarks.bags import write_bag
 from lungtmb.pipeline.deferring import NotStoredError, deferring
 from lungtmb.pipeline.files import read_json
-from lungtmb.pipeline.store import cached
+from lungtmb.pipeline.store import cached, list_entries, recording_uses
+from lungtmb.pipeline.timings import read_timings, record_timing
 from lungtmb.planning import plan as planning
 from lungtmb.planning import slides
 from lungtmb.planning.result import Plan, StagePlan
@@ -59,6 +60,24 @@ def test_deferred_work_is_not_done_and_stored_work_is_found():
             cached("cheap", 2, fill)
     assert len(list(stored.parent.glob("*/result"))) == 1
     assert (cached("cheap", 2, fill) / "result").exists()
+
+
+def test_a_rehearsed_stage_changes_neither_what_pruning_keeps_nor_the_timings(
+    tmp_path, monkeypatch
+):
+    def fill(folder):
+        (folder / "result").touch()
+
+    monkeypatch.setenv("DVC_ROOT", str(tmp_path))
+    with recording_uses("toy"):
+        kept = cached("cheap", 1, fill)
+    with deferring(but=("cheap",)):
+        with recording_uses("toy"):
+            tried = cached("cheap", 2, fill)
+        record_timing("toy")
+    in_use = {entry.folder: entry.in_use for entry in list_entries(kept.parents[1])}
+    assert in_use == {kept: True, tried: False}
+    assert not read_timings()
 
 
 def test_it_says_what_will_not_fit():

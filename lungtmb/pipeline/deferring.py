@@ -33,9 +33,14 @@ def deferring(*, but: tuple[str, ...] = ()) -> Iterator[None]:
         del os.environ[VARIABLE]
 
 
+def is_rehearsal() -> bool:
+    """Whether a plan runs this code, which then leaves no record of having run."""
+    return VARIABLE in os.environ
+
+
 def is_deferred(kind: str) -> bool:
     """Whether work of this kind must be left undone. In a real run, none is."""
-    return VARIABLE in os.environ and kind not in os.environ[VARIABLE].split()
+    return is_rehearsal() and kind not in os.environ[VARIABLE].split()
 
 
 def deferred_work(output: str) -> Counter[str]:

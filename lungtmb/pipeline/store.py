@@ -17,7 +17,7 @@ from filelock import FileLock, Timeout
 from pydantic_core import to_json
 
 from lungtmb.pipeline.code import code_digest
-from lungtmb.pipeline.deferring import NotStoredError, is_deferred
+from lungtmb.pipeline.deferring import NotStoredError, is_deferred, is_rehearsal
 from lungtmb.pipeline.files import flush
 from lungtmb.pipeline.locations import STAGE_VARIABLE, WORK_VARIABLE, local_folder, work_folder
 
@@ -59,6 +59,9 @@ def cached(
 @contextmanager
 def recording_uses(stage: str) -> Iterator[None]:
     """Notes which entries a stage uses. If it finishes, those replace its earlier claims."""
+    if is_rehearsal():  # or a plan would take the place of the latest experiment
+        yield
+        return
     claimant = _claimant(stage)
     start = _note_use(claimant, "start")
     started_ns = start.stat().st_mtime_ns  # by the file system's clock, which workers share

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from lungtmb.pipeline.deferring import is_rehearsal
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.locations import local_folder
 
@@ -24,6 +25,8 @@ def read_timings() -> dict[str, dict[str, float]]:
 
 def record_timing(stage: str) -> None:
     """Notes this process's time and memory so far as the stage's. Dask workers are left out."""
+    if is_rehearsal():
+        return
     processes = resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN
     peak_bytes = max(resource.getrusage(each).ru_maxrss for each in processes) * BYTES_PER_RSS_UNIT
     timing = {

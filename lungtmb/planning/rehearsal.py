@@ -23,12 +23,12 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.locations import (
     SCHEDULER_VARIABLE,
     WORK_VARIABLE,
-    local_folder,
     output_folder,
     work_folder,
 )
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
 from lungtmb.pipeline.stage import STATUS_FILE, declared_paths
+from lungtmb.pipeline.timings import read_timings
 from lungtmb.planning.costs import Cost, run_module
 
 
@@ -46,7 +46,7 @@ class Rehearsal:
     def __init__(self, study: Path) -> None:
         self.study = study
         self.stages: dict[str, Any] = read_yaml(study / "dvc.yaml")["stages"]
-        self.last_run = read_json(_timings()) if _timings().exists() else {}
+        self.last_run = read_timings()
         self._changed = _changed_stages(study)
         self._unknown: list[Path] = []  # outputs that only the real run will give
 
@@ -103,17 +103,8 @@ def rehearsing() -> Iterator[Rehearsal]:
         for name in ("dvc.yaml", PARAMS_FILE, "lungtmb", "stages"):
             Path(scratch, name).symlink_to(study / name)
         rehearsal = Rehearsal(study)
-        try:
-            with chdir(scratch):
-                yield rehearsal
-        finally:  # a rehearsed stage is no run to remember
-            _timings().unlink(missing_ok=True)
-            if rehearsal.last_run:
-                write_json(_timings(), rehearsal.last_run)
-
-
-def _timings() -> Path:
-    return local_folder() / "timings.json"
+        with chdir(scratch):
+            yield rehearsal
 
 
 def _changed_stages(study: Path) -> set[str]:
