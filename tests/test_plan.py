@@ -1,6 +1,7 @@
 """`lungtmb plan`, held against what the stages then really do. No test judges a time."""
 
 import json
+from collections import Counter
 from contextlib import chdir
 
 import numpy as np
@@ -14,6 +15,7 @@ from lungtmb.pipeline.store import cached, list_entries, recording_uses
 from lungtmb.pipeline.timings import read_timings, record_timing
 from lungtmb.planning import plan as planning
 from lungtmb.planning import slides
+from lungtmb.planning.estimates import share_to_do
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.study.profiles import set_params
 
@@ -78,6 +80,13 @@ def test_a_rehearsed_stage_changes_neither_what_pruning_keeps_nor_the_timings(
     in_use = {entry.folder: entry.in_use for entry in list_entries(kept.parents[1])}
     assert in_use == {kept: True, tried: False}
     assert not read_timings()
+
+
+def test_slides_that_are_not_decoded_are_still_to_map():
+    assert share_to_do(Counter(maps=10, tiles=530), "maps", 540) == 1
+    assert share_to_do(Counter(maps=4, tiles=50), "maps", 540) == 0.1
+    assert share_to_do(Counter(patch_scores=3), "maps", 540) == 0
+    assert share_to_do(Counter(), "maps", 540) == 1
 
 
 def test_it_says_what_will_not_fit():

@@ -26,6 +26,14 @@ def stage_plan(cost: Cost, peak_gb: float, **others: Any) -> StagePlan:
     return StagePlan(**{"basis": "measured", "least_seconds": seconds} | figures | others)
 
 
+def share_to_do(lacking: Counter[str], kind: str, items: int) -> float:
+    """The share of a stage's slides or cases without a result; all, if the stage was not tried.
+
+    One that is not yet decoded stops at its tiles, before it asks for its result.
+    """
+    return min((lacking[kind] + lacking["tiles"]) / items, 1) if lacking else 1
+
+
 class Estimates:
     """Estimates by stage. It adds the device, the rates and the disk that they need to `plan`."""
 
@@ -57,7 +65,7 @@ class Estimates:
                 figures, start, peak_gb = self._trial("map_slides")
                 pixels = figures["histo_calibration"]
                 if stage == "map_slides":
-                    share = lacking["maps"] / len(slides) if lacking["maps"] else 1
+                    share = share_to_do(lacking, "maps", len(slides))
                     pixels = figures["histo_test"] + share * slides.block_px.sum()
                     self._plan.rates["map_slides.seconds_per_block"] = figures["block"][0]
                 cost = start + figures["once"] + pixels * figures["pixel"]
@@ -66,7 +74,7 @@ class Estimates:
                 self._require("train_weak")
                 figures, start, peak_gb = self._trial(stage)
                 self._plan.rates["score_weak.seconds_per_tile"] = figures["tile"][0]
-                share = min(lacking["tile_scores"] / slides.case_id.nunique(), 1) or 1
+                share = share_to_do(lacking, "tile_scores", slides.case_id.nunique())
                 cost = start + figures["once"] + share * figures["all"]
                 return stage_plan(cost, peak_gb, gpu_gb=figures.get("gpu_gb"))
             case "cross_validate":
