@@ -23,7 +23,7 @@ TABLES_ONLY = {
     **dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
     "inputs.source": "ward",
 }
-UP_TO_SPLIT = "check", "synthesize", "inventory", "cohort", "validate", "split"
+UP_TO_SPLIT = "check", "borrow", "synthesize", "inventory", "cohort", "validate", "split"
 
 
 def write_table(study, cases=60):
@@ -102,7 +102,7 @@ def test_it_says_what_will_not_fit():
 def test_a_study_of_tables(tmp_path, new_study, run, run_stages):
     study = new_study(tmp_path, TABLES_ONLY)
     stopped = run(study, "lungtmb", "plan", fails=True)
-    assert "will stop at `inventory`" in stopped and "clinical.csv does not exist" in stopped
+    assert "will stop at `inventory`" in stopped and "clinical.csv: no such file" in stopped
 
     write_table(study)
     before = tracked(study)
