@@ -288,6 +288,15 @@ def test_differing_cases_and_labels_come_first_and_are_left_out(study):
     assert all("Cases differ" in text.splitlines()[0] for text in every_view(found)[:2])
 
 
+def test_a_new_threshold_is_not_passed_off_as_no_change(study):
+    write_params(study, {"thresholds.primary": 105})
+    assert "parameters changed: thresholds.primary." in warnings(compare_revisions(study, "main"))
+    save(study, "other", {"thresholds.secondary": 90})
+    found = compare_revisions(study, "main")
+    assert set(verdicts(found).values()) == {"identical"}
+    assert "does not judge the change to `thresholds.secondary`" in views.markdown(found)
+
+
 def test_patches_pair_by_slide_position_and_class_name(study):
     def rearrange(data):
         with np.load(data / "calibrate/cells.npz") as file:

@@ -28,6 +28,7 @@ from lungtmb.tmb.selection import CrossValidation
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 THRESHOLD = "primary"
+SECONDARY = "thresholds.secondary"
 TMB_SECTION = "TMB models"
 
 
@@ -126,6 +127,9 @@ def compare_models(
     # A case with two labels would set the two sides different tasks.
     kept = shared[before.scored.high[shared] == after.scored.high[shared]]
     found = Findings(warnings=[*_case_warnings(before, after, shared, kept)])
+    if not before.target and a.parameters.get(SECONDARY) != b.parameters.get(SECONDARY):
+        text = "Only the primary threshold is compared, so this does not judge the change to"
+        found.notes.append(Note(text, [SECONDARY]))
     for side, own, other in ((a.side, before, after), (b.side, after, before)):
         if unpaired := [model for model in own.models if model not in other.models]:
             found.notes.append(Note(f"Not compared, as only {side} has them:", unpaired))
