@@ -283,3 +283,5 @@ def test_the_results_say_who_was_lost_and_who_was_imputed(study):
     page = (folder / "data/report/report.html").read_text()
     for words in ("loses 7 of 240 cases", "own.packs for", "at a rare level", "against upper"):
         assert words in page
+    rare = "For both, we left out 1 development case and 1 test case at a level of own.lobe"
+    assert page.replace("\xa0", " ").count(rare) == 2, "in the summary and in the methods"

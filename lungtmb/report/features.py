@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.coefficients import PER_DEVIATION
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
@@ -96,7 +97,11 @@ def feature_aucs(tmb: TmbResults) -> Iterator[Block]:
     name = f"feature_aucs_{tmb.threshold}"
     caption = f"Below 0.5, more of the feature goes with being {target.low}."
     shown = by_subset(
-        target, values, lambda row: {"Feature": target.label(row["feature"])}, auc_and_cases
+        target,
+        values,
+        lambda row: {"Feature": target.label(row["feature"])},
+        auc_and_cases,
+        why_absent=f"under {FEWEST_CASES} cases",
     )
     yield Table(name, "Each feature's own AUC", caption, shown, values)
 

@@ -6,7 +6,7 @@ import pandas as pd
 
 from lungtmb.pipeline.files import read_json
 from lungtmb.report.blocks import Block, Table, folded
-from lungtmb.report.results import Results
+from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
 
 
@@ -25,6 +25,19 @@ def case_rules(results: Results) -> Iterator[Block]:
         fitted = read_json(results.stage.output_of("stage_two") / "models.json")
         yield from _imputed(fitted["primary"]["models"])
         yield from _rare_levels(fitted["primary"]["rare_levels"], results.target)
+
+
+def rare_level_losses(tmb: TmbResults) -> Iterator[str]:
+    """The sentences on the cases that rare levels cost the primary model and its baseline."""
+    by_model = tmb.study.fitted(tmb.threshold)["rare_levels"]
+    for model in tmb.featured:
+        for category, cases in by_model.get(model, {}).items():
+            yield (
+                f"For {tmb.target.model_in_prose(model)}, we left out "
+                f"{counted(cases['tmb_train'], 'development case')} and "
+                f"{counted(cases['tmb_test'], 'test case')} at a level of {category} that too few "
+                "development cases shared."
+            )
 
 
 def _losses(losses: Row, target: NamedTarget) -> Iterator[Block]:

@@ -8,6 +8,7 @@ from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import added_models, weakly_supervised_models
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.report.blocks import Block
+from lungtmb.report.gaps import rare_level_losses
 from lungtmb.report.provenance import own_version
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import counted, inputs_in_words, listed
@@ -18,7 +19,7 @@ from lungtmb.tmb.settings import SELECTED_MODEL
 def methods(results: Results) -> Iterator[Block]:
     """The draft's paragraphs: the cases, the models and the statistics."""
     tmb = results.at("primary")
-    yield " ".join([*_cases(tmb), *_splits(tmb)])
+    yield " ".join([*_cases(tmb), *_splits(tmb), *rare_level_losses(tmb)])
     yield " ".join([*_image_models(tmb), *_regressions(tmb)])
     yield " ".join(statistical_methods(tmb))
 
@@ -46,18 +47,14 @@ def _cases(tmb: TmbResults) -> Iterator[str]:
             f"{study.cut_off('primary')}{origin}. A secondary analysis used "
             f"{study.cut_off('secondary')}."
         )
-    if of_kind(Kind.CLINICAL, tmb.inputs):
-        lost = int((cases.ws_train & ~cases.tmb_train).sum())
+    lost = int((cases.ws_train & ~cases.tmb_train).sum())
+    if lost or of_kind(Kind.CLINICAL, tmb.inputs):
         more = f", which left out {counted(lost, 'more development case')}" if lost else ""
         yield f"The regressions took only cases with a known {listed(CLINICAL)} status{more}."
     if unscored := cases.unscored.notna().sum():
         yield f"The images of {counted(int(unscored), 'case')} could not be scored."
     if any(count for saved in tmb.models.values() for count in saved["gaps"].values()):
         yield "Within each training fold, a further feature's gaps were flagged and mean-imputed."
-    for model, counts in study.fitted("primary")["rare_levels"].items():
-        if model in tmb.featured:
-            name = target.model_label(model)
-            yield f"For {name}, cases at a rare level of {listed(list(counts))} were left out."
 
 
 def _splits(tmb: TmbResults) -> Iterator[str]:
@@ -118,6 +115,8 @@ def _regressions(tmb: TmbResults) -> Iterator[str]:
     yield f"We fitted ridge logistic regressions on standardised features: {listed(models)}."
     if of_kind(Kind.CLINICAL, tmb.inputs):
         yield "Clinical data were age and stage as numbers, and sex and smoking as categories."
+    if any(saved["regression"]["references"] for saved in tmb.models.values()):
+        yield "Each level of a further category was set against the commonest."
     penalties = [f"{value:g}" for value in params["stage_two"]["inverse_penalties"]]
     chosen = [f"the inverse penalty (among {listed(penalties)})"] if len(penalties) > 1 else []
     if SELECTED_MODEL in tmb.models:
@@ -138,6 +137,8 @@ def statistical_methods(tmb: TmbResults) -> Iterator[str]:
         "The primary test was of the area under the ROC curve (AUC) of "
         f"{_test_in_words(question.primary_test, tmb)}."
     )
+    if not {question.model, question.baseline} <= {*tmb.models, None}:
+        yield "It was not run, as a model that it needs was not available."
     if planned := [_test_in_words(test, tmb) for test in question.planned_tests]:
         yield f"The plan also named {'; and '.join(planned)}."
     if tmb.metrics["paired_tests"]:
@@ -148,10 +149,10 @@ def statistical_methods(tmb: TmbResults) -> Iterator[str]:
     correlation = "" if tmb.target.column else ", and Spearman's correlation with the burden"
     yield (
         "An AUC was tested against chance by permuting the labels. Tests were at the 5% level, "
-        "and those not planned were adjusted by Holm's method. Coefficients were tested by a "
-        "parametric bootstrap. An interval beside a p-value "
-        "inverts that test, at 90% if it is one-sided. Other intervals over cases are at "
-        "95%: Wilson's for "
+        "and those not planned were adjusted by Holm's method, with the comparisons and the tests "
+        "against chance as separate families. Coefficients were tested by a parametric bootstrap. "
+        "An interval beside a p-value inverts that test: at 90% if it is one-sided, and wider "
+        "after Holm's adjustment. Other intervals over cases are at 95%: Wilson's for "
         "proportions, Wald's for the calibration intercept and slope, and otherwise the percentile "
         f"bootstrap. Resampling used {counted(statistics['draws'], 'draw')} and the "
         f"seed {statistics['seed']}. We also assessed calibration, net benefit (decision curves), "

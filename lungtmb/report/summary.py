@@ -9,6 +9,7 @@ from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, attempt
+from lungtmb.report.gaps import rare_level_losses
 from lungtmb.report.nested import nested_finding
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
@@ -30,6 +31,7 @@ def summary(results: Results) -> Iterator[Block]:
     try:
         tmb = results.at("primary")
         yield primary_finding(tmb.metrics, results.target, tmb.question.primary_test)
+        yield from rare_level_losses(tmb)
         yield from _held_out_findings(tmb)
         yield from _planned_findings(tmb)
         yield from nested_finding(tmb)

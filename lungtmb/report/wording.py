@@ -201,13 +201,14 @@ def by_subset(
     values: pd.DataFrame,
     keys: Callable[[Row], dict[str, str]],
     cell: Callable[[Row], str] = estimate,
+    why_absent: str = "no case",
 ) -> pd.DataFrame:
     """A table of text with one line for each distinct `keys`, and the subsets side by side."""
     lines: dict[tuple[str, ...], dict[str, str]] = {}
     for row in values.to_dict("records"):
         line = lines.setdefault(tuple(keys(row).values()), keys(row))
         line[target.label(row["subset"])] = cell(row)
-    return pd.DataFrame(lines.values()).fillna(undefined("no case"))
+    return pd.DataFrame(lines.values()).fillna(undefined(why_absent))
 
 
 def _block_in_words(feature: Feature) -> str:
