@@ -3,7 +3,7 @@
 import pandas as pd
 
 from lungtmb.evaluation.nested import compared_rows, nested_metrics, pooled_predictions, site_rows
-from lungtmb.evaluation.question import QuestionSettings, settle
+from lungtmb.evaluation.question import QuestionSettings, refuse_conflicting_sides, settle
 from lungtmb.evaluation.tmb import development_summary, tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -17,6 +17,7 @@ def evaluate_tmb(stage: Stage) -> None:
     statistics = stage.settings("statistics", StatisticsSettings)
     fitted = read_json(stage_two / "models.json")
     question = settle(stage.settings("question", QuestionSettings), fitted)
+    refuse_conflicting_sides(question)
     column = fitted["primary"]["column"]
     cases = read_frame(stage.output_of("features") / "cases.csv").set_index("case_id")
     burdens = None if column else cases.burden

@@ -11,7 +11,12 @@ from scipy.stats import spearmanr
 from statsmodels.stats.multitest import multipletests
 
 from lungtmb.errors import InputError
-from lungtmb.evaluation.question import PlannedTest, QuestionSettings, settle
+from lungtmb.evaluation.question import (
+    PlannedTest,
+    QuestionSettings,
+    refuse_conflicting_sides,
+    settle,
+)
 from lungtmb.evaluation.tmb import tmb_metrics
 from lungtmb.pipeline.files import read_json
 from lungtmb.prediction.description import Description
@@ -68,6 +73,13 @@ def test_the_default_is_the_papers_or_the_nearest_that_ran(names, model, baselin
 
 def test_a_named_model_that_did_not_run_is_not_replaced():
     assert settle(QuestionSettings(model="hybrid"), fitted("clinical genes")).model == "hybrid"
+
+
+def test_a_test_cannot_have_both_one_side_and_two():
+    two_sided = {"model": "genes", "baseline": "clinical", "sides": 2}
+    question = settle(QuestionSettings(planned_tests=[two_sided]), fitted("clinical genes"))
+    with pytest.raises(InputError, match="The primary test is one-sided"):
+        refuse_conflicting_sides(question)
 
 
 def measure(names, **settings):
@@ -191,6 +203,11 @@ def test_the_report_follows_the_question(study, run_stages, tmp_path):
     assert "Coefficients of good" in text and "AUC of good in subgroups" in text
     curves = pd.read_csv(study / "data/report/tables/decision_curves_primary.csv")
     assert set(curves.model) == {"good", "clinical"}
+    assert "It was not run" not in text
+
+    set_params(study, {"question.model": "embeddings"})
+    run_stages(study, "evaluate_tmb", "analyze_tmb", "report")
+    assert "one-sided. It was not run" in page(study)
 
 
 @pytest.mark.slow

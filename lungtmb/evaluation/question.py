@@ -8,6 +8,7 @@ from typing import Any, Literal, Self
 
 from pydantic import model_validator
 
+from lungtmb.errors import InputError
 from lungtmb.settings import Name, Settings
 from lungtmb.tmb.blocks import CLINICAL_BLOCK, Feature, Kind
 from lungtmb.tmb.settings import SELECTED_MODEL
@@ -132,6 +133,17 @@ def settle(settings: QuestionSettings, fitted: Mapping[str, Any]) -> Question:
         if len(rivals) == 2 and set(rivals) != {model, baseline}:
             planned.append(PlannedTest(model=rivals[1], baseline=rivals[0], sides=2))
     return Question(model=model, baseline=baseline, planned_tests=planned)
+
+
+def refuse_conflicting_sides(question: Question) -> None:
+    """Raises `InputError` if one test is asked for with one side and with two, as it has one p."""
+    sides: dict[object, int] = {}
+    for test in [question.primary_test, *question.planned_tests]:
+        if sides.setdefault(test.key, test.sides) != test.sides:
+            raise InputError(
+                f"question.planned_tests: {test.model} against {test.baseline} cannot be both "
+                "one-sided and two-sided on the same cases. The primary test is one-sided"
+            )
 
 
 def nearest_first(models: Models) -> list[str]:
