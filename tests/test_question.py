@@ -238,6 +238,7 @@ def test_the_report_has_what_a_journal_asks_for(study):
     # Every place that the checklist names exists, but for those that this study cannot have.
     files = {path.stem.removesuffix("_primary") for path in study.glob("data/report/*/*")}
     named = {name for item in ITEMS for name in item.places.split()}
-    assert named - files == {METHODS, "kappa", "target_aucs", "exclusions"}
+    nobody_left_out = {"exclusions", "lost_cases", "rare_levels"}
+    assert named - files == {METHODS, "kappa", "target_aucs", *nobody_left_out}
     where = pd.read_csv(study / "data/report/tables/tripod.csv", index_col="Item").Where
     assert where["20b"] == "Cases: Patient characteristics." and where["9c"] == "Not in this study"
