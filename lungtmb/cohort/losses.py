@@ -20,8 +20,17 @@ def complete_case_losses(cases: pd.DataFrame, target: Target) -> dict[str, Any]:
     is_kept = cases.tmb_train | cases.tmb_test
     cases = cases[is_kept | cases.ws_train | (cases.excluded == INCOMPLETE)]
     lost = ~is_kept[cases.index]
-    groups = {
-        "split": cases.held_out.map({False: "development", True: "held out"}),
+    split = cases.held_out.map({False: "development", True: "held out"})
+    by_subgroup = losses_by_subgroup(cases, lost, target, split=split)
+    lacking = cases.loc[lost, CLINICAL].isna().sum().to_dict()
+    return _counts(lost) | {"lacking": lacking, "by": by_subgroup}
+
+
+def losses_by_subgroup(
+    cases: pd.DataFrame, lost: pd.Series, target: Target, **further: pd.Series
+) -> dict[str, Any]:
+    """Each subgroup's numbers of `cases` and of `lost` ones, or nothing if none is lost."""
+    groups = further | {
         "age": pd.cut(cases.age, [0, *AGE_BANDS.values()], right=False, labels=list(AGE_BANDS)),
         "sex": cases.sex,
         "stage": cases.stage.astype("Int64"),
@@ -30,7 +39,7 @@ def complete_case_losses(cases: pd.DataFrame, target: Target) -> dict[str, Any]:
     }
     if lost.sum() >= FEWEST_CASES:  # fewer could tell one patient's status
         groups["status"] = target.is_high(cases).map({False: target.low, True: target.high})
-    by_subgroup = {
+    return {
         name: {
             GAP if pd.isna(group) else str(group): _counts(own)
             for group, own in lost[values.index].groupby(values, dropna=False, observed=True)
@@ -38,8 +47,6 @@ def complete_case_losses(cases: pd.DataFrame, target: Target) -> dict[str, Any]:
         for name, values in groups.items()
         if lost.any() and len(values)
     }
-    lacking = cases.loc[lost, CLINICAL].isna().sum().to_dict()
-    return _counts(lost) | {"lacking": lacking, "by": by_subgroup}
 
 
 def _counts(lost: pd.Series) -> dict[str, Any]:

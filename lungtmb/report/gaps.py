@@ -48,9 +48,14 @@ def _losses(losses: Row, target: NamedTarget) -> Iterator[Block]:
         f"{target.label('tmb_train')} and {target.label('test')} need all four clinical values. "
         f"That loses {losses['lost']} of {counted(losses['cases'], 'case')}. Missing: {lacking}."
     )
+    yield lost_cases(losses["by"], "Cases lost for want of a clinical value")
+
+
+def lost_cases(by_subgroup: Row, title: str) -> Block:
+    """The folded table of how many cases each subgroup lost."""
     values = pd.DataFrame(
         {"by": by, "group": group, **counts}
-        for by, groups in losses["by"].items()
+        for by, groups in by_subgroup.items()
         for group, counts in groups.items()
     )
     shown = tabulate(
@@ -63,8 +68,7 @@ def _losses(losses: Row, target: NamedTarget) -> Iterator[Block]:
         },
     )
     caption = "Results say less about a group that lost many. Sites that lost none are not listed."
-    table = Table("lost_cases", "Cases lost for want of a clinical value", caption, shown, values)
-    yield folded("Cases lost, by subgroup", [table])
+    return folded("Cases lost, by subgroup", [Table("lost_cases", title, caption, shown, values)])
 
 
 def _imputed(models: Row) -> Iterator[str]:
