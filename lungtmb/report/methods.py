@@ -147,10 +147,12 @@ def statistical_methods(tmb: TmbResults) -> Iterator[str]:
             "studentised by DeLong's standard error."
         )
     correlation = "" if tmb.target.column else ", and Spearman's correlation with the burden"
+    is_study = not tmb.study.stage.why_not_run("analyze_tmb")  # a validation tests no coefficient
+    coefficients = "Coefficients were tested by a parametric bootstrap. " if is_study else ""
     yield (
         "An AUC was tested against chance by permuting the labels. Tests were at the 5% level, "
         "and those not planned were adjusted by Holm's method, with the comparisons and the tests "
-        "against chance as separate families. Coefficients were tested by a parametric bootstrap. "
+        f"against chance as separate families. {coefficients}"
         "An interval beside a p-value inverts that test: at 90% if it is one-sided, and wider "
         "after Holm's adjustment. Other intervals over cases are at 95%: Wilson's for "
         "proportions, Wald's for the calibration intercept and slope, and otherwise the percentile "
