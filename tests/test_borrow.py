@@ -122,6 +122,7 @@ def test_the_study_says_that_it_borrowed_and_tests_the_network(borrower):
     report = (study / "data/report/report.html").read_text()
     for text in (report, (study / "data/model/MODEL_CARD.md").read_text()):
         assert checksum(lender) in text and "nobody can tell" in text
+    assert "trains LungCNN-Histo" not in report and "as LungCNN-Histo is borrowed" in report
     assert "learnt no mucin" in report and "0.3 times the width" not in report
     description = read_json(study / "data/model/model.json")
     assert description["borrowed"] == {"sha256": checksum(lender), "trained_further": False}

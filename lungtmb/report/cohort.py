@@ -24,6 +24,7 @@ SPLITS = {
     "tmb_test": ("{target}-Test", "tests the {target} models"),
     "unseen_sites": ("Unseen sites", "part of {target}-Test"),
 }
+UNUSED_IF_BORROWED = ("histo_train", "histo_calibration")
 LINE_INCHES = 0.17
 Losses = Mapping[str, Mapping[str, int]]  # counts by what was lost, and then by reason
 
@@ -50,7 +51,7 @@ def cohort(results: Results) -> Iterator[Block]:
         "splits",
         "Splits (the paper's Table 1)",
         by_source,
-        tabulate(sizes, partial(_split_cells, target=target)),
+        tabulate(sizes, partial(_split_cells, target=target, borrowed=results.borrows_unchanged)),
         sizes,
     )
     names = {split: _name_and_use(split, target)[0] for split in SPLITS}
@@ -70,8 +71,10 @@ def _name_and_use(split: str, target: NamedTarget) -> list[str]:
     return [text.format(target=target.name) for text in SPLITS[split]]
 
 
-def _split_cells(row: Row, target: NamedTarget) -> dict[str, str]:
+def _split_cells(row: Row, target: NamedTarget, borrowed: bool) -> dict[str, str]:
     name, use = _name_and_use(row["split"], target)
+    if borrowed and row["split"] in UNUSED_IF_BORROWED:
+        use = "none, as LungCNN-Histo is borrowed"
     theirs = paper.SPLITS[row["split"]]
     if not row["split"].startswith("histo"):
         theirs = paper.on_tmb(target, paper.SPLITS, row["split"])
