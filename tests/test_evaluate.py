@@ -15,7 +15,7 @@ from lungtmb.cli.app import app
 from lungtmb.errors import InputError
 from lungtmb.external import evaluate_table
 from lungtmb.external.validation import ANALYSES, STATISTICS
-from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.files import file_sha256, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.prediction import Predictor, predict_table
@@ -233,7 +233,7 @@ def test_another_unit_needs_a_threshold_and_the_report_says_so(evaluate, tmp_pat
         with pytest.raises(InputError, match=r"323 mutations or more.* --threshold"):
             evaluate(rates, **options)
     assert not (tmp_path / "out").exists()
-    evaluate(counted)
+    evaluate(counted, threshold=323.00000001)  # the model's own, as far as it is ever printed
     assert "threshold that was given" not in page(tmp_path)
     written = {path: path.stat().st_mtime_ns for path in tmp_path.glob("out/cases/*/*.json")}
 
@@ -254,6 +254,42 @@ def test_a_value_that_most_cases_lack_costs_only_its_models(evaluate, tmp_path):
     assert found["primary"]["clinical"] == {"not_run": "most cases lack smoking"}
     assert found["primary"]["marker"]["cases"] == found["cohort"]["compared"] == 30
     assert "Not measured, as most cases lack smoking" in page(tmp_path)
+    assert "which set marker against the clinical model" in page(tmp_path)
+
+
+def test_gaps_rare_levels_and_losses_are_all_accounted_for(trained, evaluate, tmp_path):
+    def with_lobes(table):
+        return table.assign(lobe=np.resize(["upper", "lower"], len(table)))
+
+    own = {"lab": {"file": "clinical.csv", "columns": ["marker", "lobe"]}}
+    training = with_lobes(cohort(110, 0))
+    training.loc[::4, "marker"] = None
+    model = trained(training, {"inputs.features": own}) / "data/model"
+    table = with_lobes(cohort(30, 4))
+    table.loc[0:1, "lobe"] = "hilum"
+    table.loc[2:4, ["smoking", "sex"]] = ["former", "male"]
+    table.loc[10:, "marker"] = None
+    found = evaluate(table, model)
+    flow, rows = found["cohort"], pd.read_csv(tmp_path / "out/evaluated_cases.csv")
+    assert flow["left_out"] == {"has a level of smoking that training hardly saw": 3}
+    assert flow["lost_by"]["sex"]["male"] == {"cases": (table.sex == "male").sum(), "lost": 3}
+    rare = "has a level of lab.lobe that training hardly saw"
+    assert flow["unscored"] == {"marker": {rare: 2}, "both": {rare: 2}}
+    assert flow["imputed"] == {"lab.marker": 20} and found["primary"]["marker"]["cases"] == 25
+    assert rows.probability_both.isna().equals(rows.left_out.fillna(rows.unscored_by_both).notna())
+    assert "gave no score to 2 of" in page(tmp_path) and "lost, by subgroup" in page(tmp_path)
+    assert "Coefficients were tested" not in page(tmp_path)
+
+
+def test_the_report_says_that_the_pattern_model_was_borrowed(study, tmp_path):
+    cohort(12, 5).to_csv(tmp_path / "cohort.csv", index=False)
+    model = shutil.copytree(study / "data/model", tmp_path / "model")
+    borrowed = {"borrowed": {"sha256": "ab" * 32, "trained_further": False}}
+    write_json(model / "model.json", read_json(model / "model.json") | borrowed)
+    changed = {"model.json": file_sha256(model / "model.json")}
+    write_json(model / "checksums.json", read_json(model / "checksums.json") | changed)
+    evaluate_table(Predictor(model), tmp_path / "cohort.csv", tmp_path / "out", statistics=QUICK)
+    assert page(tmp_path).count(f"{'ab' * 32}, and used it unchanged") == 2  # summary and methods
 
 
 @pytest.mark.parametrize(

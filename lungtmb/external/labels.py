@@ -7,7 +7,6 @@ from typing import Self
 
 import pandas as pd
 
-from lungtmb.cohort.expectations import CBIOPORTAL_THRESHOLDS
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
 from lungtmb.prediction.case import Case
@@ -59,7 +58,8 @@ class Outcome:
             target=model.target,
             **reading.model_dump(include=set(Reading.model_fields)),
         )
-        if own and threshold is not None and (unit, threshold) != (own_unit, own.threshold):
+        # Compared as messages print them, since a percentile has more digits than anyone types.
+        if own and threshold and (unit, f"{threshold:g}") != (own_unit, f"{own.threshold:g}"):
             return cls(tables, {HEADLINE_TARGET: Target(threshold)}, False, True)
         targets = {n: Target(each.threshold, model.target) for n, each in model.targets.items()}
         return cls(tables, targets if own else {}, True, threshold is not None)
@@ -80,10 +80,15 @@ def read_labels(
             raise InputError(*error.problems, _needs_threshold(model, "another unit")) from error
         raise
     primary, field = outcome.targets.get(HEADLINE_TARGET), outcome_field(outcome.tables)
-    # No study of counts from MAF files may use this threshold, so the model's were cBioPortal's.
-    suits_no_maf = primary and primary.threshold == CBIOPORTAL_THRESHOLDS[HEADLINE_TARGET]
-    if suits_no_maf and not outcome.is_stated and any(table.from_maf for table in tables):
-        raise InputError(_needs_threshold(model, "counts from MAF files, which are lower"))
+    # A saved model does not record how its study counted, and MAF files give lower counts.
+    if (
+        primary
+        and primary.threshold
+        and not outcome.is_stated
+        and any(table.from_maf for table in tables)
+    ):
+        other = "counts from MAF files, unless its own study counted in the same way"
+        raise InputError(_needs_threshold(model, other))
     joined, conflicts = join_tables(tables, outcome.tables)
     for each in conflicts[conflicts.field == field].itertuples():
         warn(

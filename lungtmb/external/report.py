@@ -18,6 +18,7 @@ from lungtmb.report import features, histology, paper, performance, usefulness
 from lungtmb.report.blocks import Block, Note, Picture, Section, Table, attempt, folded
 from lungtmb.report.charts import STYLE
 from lungtmb.report.cohort import exclusions, flow_chart
+from lungtmb.report.gaps import lost_cases
 from lungtmb.report.methods import statistical_methods
 from lungtmb.report.page import write_report
 from lungtmb.report.patients import characteristics
@@ -83,6 +84,7 @@ def findings(results: ExternalResults) -> Iterator[str]:
         f"refitted. Of {counted(flow['listed'], 'case')} listed, {flow['compared']:,} could be "
         f"compared{_losses_in_words(flow)}."
     )
+    yield from _gaps(results)
     yield from others
     if patterns := results.measured.get("histology", {}).get(SOURCE):
         yield (
@@ -90,10 +92,38 @@ def findings(results: ExternalResults) -> Iterator[str]:
             f"{estimate(patterns['auc']['mean'], 3)} on {counted(patterns['cases'], 'case')}."
         )
     yield OVERLAP
+    yield from _borrowing(results)
+
+
+def _gaps(results: ExternalResults) -> Iterator[str]:
+    """Which of the compared cases a model did not score, and which inputs were imputed."""
+    flow = results.metrics("cohort")
+    for model, reasons in flow.get("unscored", {}).items():
+        yield (
+            f"The model {results.target.model_label(model)} gave no score to "
+            f"{sum(reasons.values())} of the compared cases ({_tallied(reasons)}), so its results "
+            "and tests leave them out."
+        )
+    if imputed := flow.get("imputed"):
+        yield f"Gaps were imputed as in training, for this many cases: {_tallied(imputed)}."
+
+
+def _borrowing(results: ExternalResults) -> Iterator[str]:
+    if borrowed := results.model.borrowed:
+        use = "trained it further" if borrowed.trained_further else "used it unchanged"
+        yield (
+            "The model's study borrowed LungCNN-Histo from the saved model with the SHA-256 "
+            f"{borrowed.sha256}, and {use}. The cohort is external only if its patients trained "
+            "neither model."
+        )
+
+
+def _tallied(counts: Row) -> str:
+    return "; ".join(f"{name}, {count}" for name, count in counts.items())
 
 
 def _losses_in_words(flow: Row) -> str:
-    reasons = "; ".join(f"{reason}, {count}" for reason, count in flow["left_out"].items())
+    reasons = _tallied(flow["left_out"])
     failed = ". These results are incomplete until the unusable files are put right"
     return (f" (left out: {reasons})" if reasons else "") + failed * (FAILED in flow["left_out"])
 
@@ -117,6 +147,12 @@ def _tmb_findings(results: ExternalResults) -> Iterator[str]:
     tmb = results.at(HEADLINE_TARGET)
     target, primary = tmb.target, tmb.question.primary_test
     yield primary_finding(tmb.metrics, target, primary)
+    if (own := results.model.question) and own.primary_test.key != primary.key:
+        rival = target.model_in_prose(own.baseline) if own.baseline else "chance"
+        yield (
+            "That is not the primary test of the model's own study, which set "
+            f"{target.model_in_prose(own.model)} against {rival}."
+        )
     for test in tmb.question.planned_tests:
         if test.key != primary.key:
             yield planned_finding(results.metrics("tmb")[test.threshold], target, test)
@@ -189,7 +225,7 @@ def _flow(results: ExternalResults) -> Iterator[Block]:
     }
     compared = [f"Compared: {counted(flow['compared'], 'case')}"]
     if flow["compared"]:
-        high = results.at(HEADLINE_TARGET).metrics["cases"]["test"]["high"]
+        high = flow["high"]
         compared += ["", f"{target.high}: {high}", f"{target.low}: {flow['compared'] - high}"]
     yield Picture(
         "flow",
@@ -198,7 +234,10 @@ def _flow(results: ExternalResults) -> Iterator[Block]:
         "beside this report, has every case's reason.",
         flow_chart(f"Listed: {counted(flow['listed'], 'case')}", losses, compared),
     )
+    yield from _gaps(results)
     yield folded("Exclusions", exclusions(losses))
+    if flow.get("lost_by"):
+        yield lost_cases(flow["lost_by"], "Cases left out, among those that were examined")
     names = dict.fromkeys(AS_A_TEST_SET, target.label("test"))
     yield from attempt("Patient characteristics", characteristics(results, names))
 
@@ -210,10 +249,11 @@ def _differences(results: ExternalResults) -> Iterator[Block]:
     yield Table(
         "differences",
         "The models' inputs, in training and here",
-        "Means with standard deviations, or shares, over the cases that a model scored. The "
-        "standardised difference is the cohort's mean less training's, over their pooled standard "
-        f"deviation; a star marks one beyond {NOTABLE_DIFFERENCE}. A network's score in training "
-        "is out of fold. A saved model holds nothing more of its cases, such as their sites.",
+        "Means with standard deviations, or shares, over the cases that a model scored. A gap "
+        "counts as training's mean. The standardised difference is the cohort's mean less "
+        "training's, over their pooled standard deviation; a star marks one beyond "
+        f"{NOTABLE_DIFFERENCE}. A network's score in training is out of fold. A saved model holds "
+        "nothing more of its cases, such as their sites.",
         tabulate(values, partial(_difference_cells, target=target)),
         values,
     )
@@ -276,6 +316,8 @@ def _methods(results: ExternalResults) -> Iterator[Block]:
     )
     if not results.outcome.is_the_models:
         yield _other_outcome(results)
+    yield from _borrowing(results)
+    yield from _gaps(results)
     yield " ".join(statistical_methods(tmb))
 
 

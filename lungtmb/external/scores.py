@@ -1,7 +1,7 @@
 """An external cohort's scores in the form of a study's test set, and who is left out and why."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import chain
 from typing import Any
@@ -20,7 +20,7 @@ from lungtmb.prediction.table import ALL_EXCLUDED, NO_FILE
 from lungtmb.scoring import why_held_back
 from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import Kind, fold_columns, of_kind
-from lungtmb.tmb.model import missing_inputs, score_case
+from lungtmb.tmb.model import imputed_inputs, missing_inputs, rare_levels, score_case
 
 FAILED = "a file cannot be used"
 AS_A_TEST_SET = {"tmb_train": False, "tmb_test": True, "unseen_sites": False}
@@ -35,6 +35,8 @@ class ScoredCohort:
     predictions: pd.DataFrame  # a row for each of those at each threshold
     fitted: dict[str, Any]  # the saved regressions that could be applied, and why others could not
     left_out: pd.Series  # for every listed case, why it is in no comparison; null if it is
+    unscored: pd.DataFrame  # for each other case, why a model gave it no score; null if it did
+    imputed: dict[str, int]  # for how many of those cases a model that scored them filled an input
 
 
 def why_not_examined(
@@ -85,50 +87,67 @@ def score_cohort(
     primary, applied = model.targets[HEADLINE_TARGET].models, fitted[HEADLINE_TARGET]["models"]
     core = {name: primary[name] for name in (core_models(applied) if applied else primary)}
     incomplete = {
-        case: _why_unscored(features, core)
-        for case, features in inputs.items()
-        if len(score_case(features, core)) < len(core)
+        case: why for case, each in inputs.items() if (why := _why_unscored(each, core.values()))
     }
+    compared = {case: each for case, each in inputs.items() if case not in incomplete}
+    unscored = [[_why_unscored(each, [primary[n]]) for n in applied] for each in compared.values()]
+    imputed = Counter(
+        name for each in compared.values() for name in _imputed(each, (primary[n] for n in applied))
+    )
     return ScoredCohort(
         examined.join(_feature_table(results, model)).assign(stage_two_fold=0).reset_index(),
         pd.concat(predictions).reset_index(),
         fitted,
         not_examined.fillna(refused | incomplete),
+        pd.DataFrame(unscored, list(compared), list(applied), "str"),
+        dict(sorted(imputed.items())),
     )
 
 
 def _applicable(
     models: Mapping[str, RankedModel], cases: Sequence[Inputs]
 ) -> tuple[dict[str, RankedModel], dict[str, str]]:
-    """The regressions whose inputs at least half of the cases have, and a reason for each other.
+    """The regressions that can score at least half of the cases, and a reason for each other.
 
     Models are compared on the cases that they share, so as in a study, a value that most cases
     lack must not take those cases from the models that do without it.
     """
     applicable, not_run = {}, {}
+    given = {name for case in cases for name in case}
     for name, model in models.items():
-        gaps = [absent for case in cases if (absent := _absent_inputs(case, model))]
+        # Gaps are imputed, but a column with no value at all has most likely been left out.
+        never = [n for n in of_kind(Kind.DECLARED, model.regression.inputs) if n not in given]
+        gaps = [absent for case in cases if (absent := {*missing_inputs(case, model), *never})]
+        rare = [levels for case in cases if (levels := rare_levels(case, model))]
         if not cases:
             not_run[name] = "no case could be scored"
         elif len(gaps) > len(cases) / 2:
-            counts = Counter(chain(*gaps))
+            counts = Counter(n for gap in gaps for n in model.regression.inputs if n in gap)
             commonest = [each for each, count in counts.items() if count > len(cases) / 2]
             words = lacking(commonest) if commonest else f"one of {lacking(list(counts))}"
             not_run[name] = f"most cases lack {words}"
+        elif len(rare) > len(cases) / 2:
+            not_run[name] = f"most cases have {_rare_in_words(chain(*rare))}"
         else:
             applicable[name] = model
     return applicable, not_run
 
 
-def _absent_inputs(case: Inputs, model: RankedModel) -> list[str]:
-    declared = of_kind(Kind.DECLARED, model.regression.inputs)
-    absent = [*missing_inputs(case, model), *(name for name in declared if name not in case)]
-    return list(dict.fromkeys(absent))
+def _why_unscored(case: Inputs, models: Collection[RankedModel]) -> str | None:
+    """Why one of the models gives the case no score, or None if all of them score it."""
+    if missing := [name for model in models for name in missing_inputs(case, model)]:
+        return f"lacks {lacking(missing)}"
+    rare = [name for model in models for name in rare_levels(case, model)]
+    return f"has {_rare_in_words(rare)}" if rare else None
 
 
-def _why_unscored(case: Inputs, models: Mapping[str, RankedModel]) -> str:
-    missing = [name for model in models.values() for name in missing_inputs(case, model)]
-    return f"lacks {lacking(missing)}" if missing else "has a value that training hardly saw"
+def _rare_in_words(categories: Iterable[str]) -> str:
+    return f"a level of {' or '.join(sorted(set(categories)))} that training hardly saw"
+
+
+def _imputed(case: Inputs, models: Iterable[RankedModel]) -> set[str]:
+    scoring = (model for model in models if not _why_unscored(case, [model]))
+    return {name for model in scoring for name in imputed_inputs(case, model)}
 
 
 def _feature_table(results: Sequence[Prediction], model: Description) -> pd.DataFrame:

@@ -9,6 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from lungtmb.cohort.losses import losses_by_subgroup
+from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.question import Question, QuestionSettings, settle
@@ -107,6 +109,8 @@ def evaluate_table(
             question,
         )
     metrics["cohort"] = _flow(left_out, listing.set_aside.reason)
+    if scored:
+        metrics["cohort"] |= _gaps(scored, outcome.targets[HEADLINE_TARGET])
     found = ExternalResults.of(model, outcome, paths[0].name, metrics, frames, scored, results)
     _publish(found, _case_rows(labels, left_out, scored), output)
     return found
@@ -154,11 +158,26 @@ def _flow(left_out: pd.Series, set_aside: pd.Series) -> dict[str, Any]:
     }
 
 
+def _gaps(scored: ScoredCohort, target: Target) -> dict[str, Any]:
+    """Who was lost among the examined cases, and what single models skipped or imputed."""
+    cases = scored.features.set_index("case_id")
+    lost = scored.left_out[cases.index].notna()
+    unscored = {name: why.value_counts().sort_index() for name, why in scored.unscored.items()}
+    return {
+        "high": int(target.is_high(cases)[~lost].sum()),
+        "lost_by": losses_by_subgroup(cases.astype({"age": float}), lost, target),
+        "unscored": {name: counts.to_dict() for name, counts in unscored.items() if len(counts)},
+        "imputed": scored.imputed,
+    }
+
+
 def _case_rows(
     labels: pd.DataFrame, left_out: pd.Series, scored: ScoredCohort | None
 ) -> list[dict[str, object]]:
     """A row for every listed case: its outcome, and its probabilities or why it is left out."""
     cases = labels.assign(left_out=left_out)
+    if scored:
+        cases = cases.join(scored.unscored.dropna(axis=1, how="all").add_prefix("unscored_by_"))
     for name, rows in (
         scored.predictions.set_index("case_id").groupby("threshold") if scored else []
     ):
