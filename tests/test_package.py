@@ -490,11 +490,7 @@ def test_a_0_3_0_study_keeps_its_edits_its_own_stage_and_its_split(released_stud
     run(study, "python", "-m", "lungtmb.pipeline.deps")
     commit(study)
     # Uncommitted edits: one to a file that stays, which moves cases, and one to a file that moves.
-    edit(
-        study / "lungtmb/cohort/splits.py",
-        "(external | hashed)",
-        "(external | hashed | (cases.age > 75))",
-    )
+    edit(study / "lungtmb/cohort/splits.py", ") < share\n", ") < share + (cases.age > 75)\n")
     edit(study / "lungtmb/histology/network.py", "MIN_FILTERS = 8", "MIN_FILTERS = 12")
     run(study, "dvc", "repro", "count")
     before = pd.read_csv(study / "data/split/cases.csv")

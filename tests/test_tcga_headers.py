@@ -126,7 +126,8 @@ def test_a_study_counts_them_in_its_metrics_and_flow(tmp_path, scan, new_study, 
     # The image models have no say in exclusions, so what they would add is left blank.
     (study / "data/features").mkdir()
     (study / "data/features/cases.csv").write_text("case_id,unscored\n")
-    shutil.copy(study / "data/split/status.json", study / "data/features")
+    for name in ("status.json", "targets.json"):
+        shutil.copy(study / "data/split" / name, study / "data/features")
     run_stages(study, "evaluate_cohort")
     metrics = read_json(study / "metrics/cohort.json")
     assert metrics["exclusions"] == {
