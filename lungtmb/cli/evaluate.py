@@ -1,13 +1,12 @@
 """`lungtmb evaluate`: measure a saved model on a labelled cohort."""
 
-import signal
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from lungtmb.cli.cohort import Column, Value, Where, Worksheet, reading_options
+from lungtmb.cli.predict import resumable, unwind_on_sigterm
 from lungtmb.errors import InputError
 from lungtmb.tables.fields import Unit
 
@@ -86,9 +85,8 @@ def evaluate(
     from lungtmb.prediction.predictor import Predictor
     from lungtmb.stats.estimate import StatisticsSettings
 
-    # Unwinds like Ctrl-C, so that a scheduler's time limit leaves no patient's tiles behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    try:
+    unwind_on_sigterm()
+    with resumable():
         results = evaluate_table(
             Predictor(model),
             cases,
@@ -106,9 +104,6 @@ def evaluate(
             baseline=baseline,
             statistics=StatisticsSettings(seed=seed, draws=draws),
         )
-    except KeyboardInterrupt:
-        print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
-        raise
     print(*findings(results), f"The report is {output / REPORT_FILE}.", sep="\n\n")
     if results.failures:
         raise InputError(

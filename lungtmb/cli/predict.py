@@ -3,6 +3,8 @@
 import signal
 import sys
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -85,11 +87,10 @@ def predict(
     from lungtmb.prediction.batch import SUMMARY_CSV, predict_table
     from lungtmb.prediction.predictor import PAGE_FILE, Predictor
 
-    # Unwinds like Ctrl-C, so that a scheduler's time limit leaves no patient's tiles behind.
-    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    unwind_on_sigterm()
     predictor = Predictor(model)
     if cases:
-        try:
+        with resumable():
             results = predict_table(
                 predictor,
                 cases,
@@ -100,9 +101,6 @@ def predict(
                 embeddings=embeddings,
                 reading=reading,
             )
-        except KeyboardInterrupt:
-            print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
-            raise
         _report_batch(results, output / SUMMARY_CSV)
         return
     with Console(stderr=True).status("Mapping and scoring"):
@@ -119,6 +117,21 @@ def predict(
             reading=reading,
         )
     _report_case(result, output / PAGE_FILE)
+
+
+def unwind_on_sigterm() -> None:
+    """Makes SIGTERM unwind like Ctrl-C, so that a job's time limit leaves no patient's tiles."""
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+
+
+@contextmanager
+def resumable() -> Iterator[None]:
+    """A context for a batch of cases, which says after Ctrl-C that the batch can be resumed."""
+    try:
+        yield
+    except KeyboardInterrupt:
+        print("Stopped. Run it again to go on: finished cases are kept.", file=sys.stderr)
+        raise
 
 
 def _features(options: list[str]) -> dict[str, str]:

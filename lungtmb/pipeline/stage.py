@@ -35,7 +35,8 @@ class Stage:
     def __init__(self, name: str) -> None:
         self.name = name
         self.folder = output_folder(name)
-        self._declared = read_yaml(Path("dvc.yaml"))["stages"][name]
+        stages = read_yaml(Path("dvc.yaml"))["stages"]
+        self.every_stage, self._declared = list(stages), stages[name]
         self._params, self._code = self._snapshot()
         self.source = self.settings("inputs.source", str)
         self.inputs = inputs_folder(self.source)
@@ -49,8 +50,7 @@ class Stage:
 
     def why_not_run(self, stage: str) -> str | None:
         """An earlier stage's reason for not running, or None if it ran."""
-        reason: str | None = read_json(output_folder(stage) / STATUS_FILE).get("not_run")
-        return reason
+        return why_not_run(stage)
 
     def output_of(self, stage: str) -> Path:
         """An earlier stage's folder. If that stage did not run, neither does this one."""
@@ -117,20 +117,25 @@ def run_stage(work: Callable[[Stage], None]) -> None:
     """Runs the stage that `work` is named after, and notes its time and memory."""
     try:
         stage = Stage(work.__name__)
-        every_stage = list(read_yaml(Path("dvc.yaml"))["stages"])
-        if stage.name == every_stage[0]:
+        if stage.name == stage.every_stage[0]:
             warn_if_experiments_would_hang(Path())
         stage.run(work)
         stage.complete_deps()
         record_timing(stage.name)
-        if stage.name == every_stage[-1] and TABLE_VARIABLE not in os.environ:
-            print(timings_table(every_stage))
+        if stage.name == stage.every_stage[-1] and TABLE_VARIABLE not in os.environ:
+            print(timings_table(stage.every_stage))
     except LungtmbError as error:
         sys.exit(str(error))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         sys.exit("The disk is full. Make room, as with `lungtmb store --prune`, and run again.")
+
+
+def why_not_run(stage: str) -> str | None:
+    """The reason that a stage recorded for not running, or None if it ran."""
+    reason: str | None = read_json(output_folder(stage) / STATUS_FILE).get("not_run")
+    return reason
 
 
 def declared_paths(entries: list[str | dict[str, Any]]) -> list[Path]:

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import LungtmbError
+from lungtmb.pipeline.timings import BYTES_PER_RSS_UNIT
 
 Result = TypeVar("Result")
 Cost = NDArray[np.float64]  # seconds on the clock, and seconds of CPU; costs add up and scale
 
 GB = 1e9
-RSS_BYTES = 1 if sys.platform == "darwin" else 1024  # the unit of `ru_maxrss`
 KILLED = "The system killed it, which nearly always means that memory ran out."
 
 
@@ -52,7 +52,7 @@ def run_module(*arguments: str) -> Measured[tuple[bool, str]]:
         output = process.stdout.read().decode(errors="replace") if process.stdout else ""
         _, status, usage = os.wait4(process.pid, 0)
     result = not status, KILLED if os.WIFSIGNALED(status) else output.strip()
-    return Measured(result, cost, usage.ru_maxrss * RSS_BYTES / GB)
+    return Measured(result, cost, usage.ru_maxrss * BYTES_PER_RSS_UNIT / GB)
 
 
 def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
@@ -71,7 +71,7 @@ def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
 def _measured(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
     with timed() as cost:
         result = work(*arguments)
-    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * RSS_BYTES
+    peak_bytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * BYTES_PER_RSS_UNIT
     return Measured(result, cost, peak_bytes / GB)
 
 

@@ -11,8 +11,8 @@ from lungtmb.learning.startup import start_tensorflow
 from lungtmb.models.embeddings.model import EmbeddingsModel
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.ws_s1.model import WsS1
+from lungtmb.pipeline.stage import why_not_run
 from lungtmb.planning.costs import GB, Cost, Measured, run_apart
-from lungtmb.planning.rehearsal import why_not_run
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.study.parameters import Parameters
 

@@ -23,12 +23,12 @@ from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.locations import inputs_folder, output_folder, work_folder
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
-from lungtmb.pipeline.stage import STATUS_FILE
+from lungtmb.pipeline.stage import STATUS_FILE, why_not_run
 from lungtmb.planning import slides
 from lungtmb.planning.costs import GB, Cost, run_apart, timed
 from lungtmb.planning.estimates import Estimates, stage_plan
 from lungtmb.planning.models import regressions, why_too_few
-from lungtmb.planning.rehearsal import Attempt, Rehearsal, rehearsing, why_not_run
+from lungtmb.planning.rehearsal import Attempt, Rehearsal, rehearsing
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.study.parameters import Parameters

@@ -19,7 +19,7 @@ from unittest.mock import patch
 
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.deferring import deferred_work, deferring
-from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.locations import (
     SCHEDULER_VARIABLE,
     WORK_VARIABLE,
@@ -83,12 +83,6 @@ class Rehearsal:
             return True
         files = filter(Path.is_file, [dep, *dep.rglob("*")] if dep.parts[0] == "data" else [])
         return not all((self.study / f).exists() and filecmp.cmp(f, self.study / f) for f in files)
-
-
-def why_not_run(stage: str) -> str | None:
-    """A rehearsed stage's reason for not running, or None."""
-    reason: str | None = read_json(output_folder(stage) / STATUS_FILE).get("not_run")
-    return reason
 
 
 @contextmanager
