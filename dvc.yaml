@@ -22,7 +22,7 @@ stages:
     deps: [data/check,
       stages/borrow.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/prediction, lungtmb/report,
-      lungtmb/settings.py, lungtmb/slides, lungtmb/tables, lungtmb/tmb]
+      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, borrow, classes, train_histology.network]
     outs: [data/borrow]
 
@@ -85,8 +85,9 @@ stages:
     desc: Run the encoders, if any are named, over each slide's tissue
     cmd: python -m stages.encode
     deps: [data/inventory/encoders.json, data/split/slides.csv, data/tiles,
-      stages/encode.py, lungtmb/encoders, lungtmb/errors.py, lungtmb/learning,
-      lungtmb/models/embeddings, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
+      stages/encode.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py, lungtmb/learning,
+      lungtmb/models/embeddings, lungtmb/models/interface.py, lungtmb/pipeline, lungtmb/settings.py,
+      lungtmb/slides]
     params: [inputs.source]
     outs: [data/encode]
 
@@ -180,7 +181,7 @@ stages:
     deps: [data/split, data/tiles, data/encode, data/train_weak/status.json, data/train_attention, data/encoder_models, data/added_models,
       stages/cross_validate.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py,
       lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides,
-      lungtmb/tables, lungtmb/tmb]
+      lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, encoders, tiles, train_weak, added_models, stage_two.nested]
     outs: [data/cross_validate]
 
@@ -192,7 +193,7 @@ stages:
     deps: [data/inventory/inputs.json, data/cohort/features.csv, data/split/cases.csv, data/split/targets.json, data/tiles, data/map_slides, data/score_weak, data/train_attention, data/encoder_models, data/added_models, data/cross_validate,
       stages/features.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py, lungtmb/learning,
       lungtmb/models, lungtmb/pipeline, lungtmb/scoring.py, lungtmb/settings.py, lungtmb/slides,
-      lungtmb/tmb]
+      lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, encoders, classes, features]
     outs: [data/features]
 
@@ -213,7 +214,7 @@ stages:
     cmd: python -m stages.evaluate_cohort
     deps: [data/cohort, data/split/cases.csv, data/features,
       stages/evaluate_cohort.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
-      lungtmb/pipeline, lungtmb/tables]
+      lungtmb/pipeline, lungtmb/settings.py, lungtmb/tables]
     params: [inputs.source]
     outs:
       - data/evaluate_cohort
@@ -223,8 +224,9 @@ stages:
     desc: Measure LungCNN-Histo
     cmd: python -m stages.evaluate_histology
     deps: [data/calibrate, data/map_slides,
-      stages/evaluate_histology.py, lungtmb/errors.py, lungtmb/evaluation, lungtmb/models/histology,
-      lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides, lungtmb/stats]
+      stages/evaluate_histology.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
+      lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides,
+      lungtmb/stats, lungtmb/tables]
     params: [inputs.source, classes, statistics]
     outs:
       - data/evaluate_histology
@@ -236,8 +238,9 @@ stages:
     desc: Measure agreement among raters
     cmd: python -m stages.evaluate_raters
     deps: [data/split/histo_test.csv,
-      stages/evaluate_raters.py, lungtmb/errors.py, lungtmb/evaluation, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides, lungtmb/stats]
+      stages/evaluate_raters.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
+      lungtmb/models/histology, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides,
+      lungtmb/stats, lungtmb/tables]
     params: [inputs.source, classes, statistics]
     outs:
       - data/evaluate_raters
@@ -249,7 +252,7 @@ stages:
     deps: [data/features, data/stage_two,
       stages/evaluate_tmb.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py,
       lungtmb/evaluation, lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/settings.py,
-      lungtmb/slides, lungtmb/stats, lungtmb/tmb]
+      lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, question, statistics]
     outs:
       - data/evaluate_tmb
@@ -263,7 +266,7 @@ stages:
     deps: [data/features, data/stage_two,
       stages/analyze_tmb.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py,
       lungtmb/evaluation, lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/settings.py,
-      lungtmb/slides, lungtmb/stats, lungtmb/tmb]
+      lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, classes.tumor, question, analyze_tmb, statistics]
     outs: [data/analyze_tmb]
 
@@ -275,7 +278,7 @@ stages:
     deps: [data/borrow, data/split/histo_train.csv, data/train_histology/status.json,
       stages/search_histology.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/learning, lungtmb/models/histology, lungtmb/models/interface.py, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tuning]
+      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tuning]
     params: [inputs.source, classes, split.seed, tiles, train_histology, map_slides, search.folds, search.histology, statistics]
     outs: [data/search_histology]
 
@@ -287,7 +290,7 @@ stages:
       lungtmb/evaluation, lungtmb/learning, lungtmb/models/embeddings, lungtmb/models/interface.py,
       lungtmb/models/telling_tiles.py, lungtmb/models/tile_layers.py,
       lungtmb/models/weakly_supervised.py, lungtmb/models/ws_s1, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tuning]
+      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tuning]
     params: [inputs.source, split.seed, tiles, train_weak, search.folds, search.weak, statistics]
     outs: [data/search_weak]
 
@@ -311,7 +314,7 @@ stages:
     deps: [data/split, data/tiles, data/encode, data/train_histology, data/calibrate, data/train_weak, data/train_attention, data/encoder_models, data/added_models, data/features, data/stage_two, metrics/cohort.json, metrics/histology.json, metrics/tmb.json,
       stages/model.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/prediction, lungtmb/report,
-      lungtmb/settings.py, lungtmb/slides, lungtmb/tables, lungtmb/tmb]
+      lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source, encoders, classes, tables, thresholds, tiles, map_slides]
     outs: [data/model]
 
@@ -321,7 +324,7 @@ stages:
     deps: [data/train_histology, data/calibrate, data/train_weak, data/stage_two,
       stages/plots.py, lungtmb/cohort, lungtmb/encoders, lungtmb/errors.py, lungtmb/evaluation,
       lungtmb/learning, lungtmb/models, lungtmb/pipeline, lungtmb/report, lungtmb/settings.py,
-      lungtmb/slides, lungtmb/tmb]
+      lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tmb]
     params: [inputs.source]
     outs: [data/plots]
     plots:

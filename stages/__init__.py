@@ -1,11 +1,11 @@
 """Sets up a stage's process, before the stage's imports, which take seconds."""
 
-import atexit
-import gc
 import os
 import signal
 import sys
 from importlib import import_module
+
+from lungtmb.pipeline.process import tune_process
 
 INTERRUPTED = b"\nInterrupted. The next run continues from the work that was finished.\n"
 SHOW_CURSOR = b"\x1b[?25h"  # which a progress bar hides
@@ -24,9 +24,5 @@ def _stop_at_once_on_ctrl_c() -> None:
 
 if sys.argv[0] == "-m":  # `python -m stages.NAME`, and not an import
     _stop_at_once_on_ctrl_c()
-    # Libraries make millions of lasting objects, which the collector would search again and again.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
-    # OpenBLAS's idle threads would spin on the other cores after each small product.
-    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "18")
+    tune_process()
     import_module("lungtmb.pipeline.timings")  # which starts the clock

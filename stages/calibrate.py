@@ -3,22 +3,28 @@
 A network that is borrowed unchanged keeps its own class weights, and is only scored there.
 """
 
-import numpy as np
-
-from lungtmb.models.histology.calibration import fit_class_weights, renumbered
-from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, CalibrationSettings, MapSettings
 from lungtmb.pipeline.files import read_json, write_json
-from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.annotations.labels import annotated_slides
-from lungtmb.slides.settings import ClassSettings, TileSettings
 
 
 def calibrate(stage: Stage) -> None:
-    trained = stage.output_of(LungCnnHisto.trained_in)
+    trained = stage.output_of("train_histology")
+
+    import numpy as np
+
+    from lungtmb.models.histology.calibration import fit_class_weights, renumbered
+    from lungtmb.models.histology.model import LungCnnHisto
+    from lungtmb.models.histology.settings import (
+        CLASS_WEIGHTS_FILE,
+        CalibrationSettings,
+        MapSettings,
+    )
+    from lungtmb.pipeline.frames import read_frame
+    from lungtmb.slides.annotations.labels import annotated_slides
+    from lungtmb.slides.settings import ClassSettings, TileSettings
+
     model, lent = LungCnnHisto.load(trained).ensemble, trained / CLASS_WEIGHTS_FILE
-    from lungtmb.models.histology.reference import score_consensus  # needs TensorFlow
+    from lungtmb.models.histology.reference import score_consensus  # once TensorFlow is set up
 
     weights = dict.fromkeys(model.classes, 1.0) | (read_json(lent) if lent.exists() else {})
     rows = read_frame(stage.output_of("split") / "histo_calibration.csv")

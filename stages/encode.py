@@ -2,24 +2,28 @@
 
 import shutil
 
-import pandas as pd
-
-from lungtmb.encoders.encoding import encode_slide
-from lungtmb.encoders.study import ENCODERS_FILE, read_computed
-from lungtmb.encoders.tiling import MOST_ENLARGEMENT
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.models.embeddings.sources import ENCODED_FILE, of_scorable_cases
-from lungtmb.pipeline.frames import read_frame, write_frame
-from lungtmb.pipeline.parallel import map_inference
+from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.reading.reader import slide_file
 
 
 def encode(stage: Stage) -> None:
     inventory = stage.output_of("inventory")
-    if not (encoders := read_computed(inventory)):
+    if not read_json(inventory / "encoders.json"):
         raise NotRun("the study runs no encoder")
     stage.output_of("tiles")
+
+    import pandas as pd
+
+    from lungtmb.encoders.encoding import encode_slide
+    from lungtmb.encoders.study import ENCODERS_FILE, read_computed
+    from lungtmb.encoders.tiling import MOST_ENLARGEMENT
+    from lungtmb.models.embeddings.sources import ENCODED_FILE, of_scorable_cases
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.pipeline.parallel import map_inference
+    from lungtmb.slides.reading.reader import slide_file
+
+    encoders = read_computed(inventory)
     slides = of_scorable_cases(stage, read_frame(stage.output_of("split") / "slides.csv"))
     files = [slide_file(row, stage.inputs) for row in slides.itertuples()]
 

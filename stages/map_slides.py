@@ -1,39 +1,40 @@
 """Maps every slide, and scores the consensus patches of Histo-Test."""
 
 import shutil
-from pathlib import Path
+from itertools import compress
 from typing import Any
 
-import pandas as pd
-
-from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, MapSettings
-from lungtmb.models.interface import MapSetup, PatternMap
 from lungtmb.pipeline.files import read_json
-from lungtmb.pipeline.frames import read_frame, write_frame
-from lungtmb.pipeline.parallel import map_inference
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.slides.settings import (
-    ClassSettings,
-    TileSettings,
-    area_mm2,
-    class_color,
-    palette_bytes,
-)
 
 
 def map_slides(stage: Stage) -> None:
-    class_weights = read_json(stage.output_of("calibrate") / CLASS_WEIGHTS_FILE)
+    calibrated = stage.output_of("calibrate")
+
+    import pandas as pd
+    from PIL import Image
+
+    from lungtmb.models.histology.model import LungCnnHisto
+    from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, MapSettings
+    from lungtmb.models.interface import MapSetup, PatternMap
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.pipeline.parallel import map_inference
+    from lungtmb.slides.annotations.labels import annotated_slides
+    from lungtmb.slides.reading.reader import slide_file
+    from lungtmb.slides.settings import (
+        ClassSettings,
+        TileSettings,
+        area_mm2,
+        class_color,
+        palette_bytes,
+    )
+    from lungtmb.slides.tiles import tile_slide
+
+    class_weights = read_json(calibrated / CLASS_WEIGHTS_FILE)
     settings = stage.settings("map_slides", MapSettings)
     setup = MapSetup(class_weights, settings.block_cells)
     model = LungCnnHisto.load(stage.output_of(LungCnnHisto.trained_in), setup)
-    # Slow to import, and a study without slides does not get this far.
-    from PIL import Image
-
-    from lungtmb.models.histology.reference import score_consensus
-    from lungtmb.slides.annotations.labels import annotated_slides
-    from lungtmb.slides.reading.reader import slide_file
-    from lungtmb.slides.tiles import tile_slide
+    from lungtmb.models.histology.reference import score_consensus  # once TensorFlow is set up
 
     classes = stage.settings("classes", ClassSettings)
     tiles = stage.settings("tiles", TileSettings)
@@ -58,22 +59,17 @@ def map_slides(stage: Stage) -> None:
     write_frame(stage.folder / "replica_cells.csv", by_replica)
     if model.ensemble.replicas > 1:
         from_mm2 = settings.quick_from_mm2 or model.ensemble.slow_from_mm2
-        _keep_quick_maps(slides.assign(drawn=maps), from_mm2, stage.folder / "quick")
+        mm2 = pd.Series([area_mm2(sum(each.patches.values())) for each in maps])
+        needs_quick_route = mm2.groupby(slides.case_id).transform("sum") >= from_mm2
+        for slide_id, drawn in compress(zip(slides.slide_id, maps, strict=True), needs_quick_route):
+            (stage.folder / "quick").mkdir(exist_ok=True)
+            shutil.copyfile(drawn.quick_file, stage.folder / "quick" / f"{slide_id}.png")
 
     for source, rows in read_frame(stage.output_of("split") / "histo_test.csv").groupby("source"):
         annotated = annotated_slides(rows, stage.inputs, classes)
         patches = score_consensus(annotated, model.ensemble, tiles, settings.block_cells)
         file = stage.folder / "test_cells" / f"{source}.npz"
         patches.save(file, classes.names, model.ensemble.classes)
-
-
-def _keep_quick_maps(slides: pd.DataFrame, from_mm2: float, folder: Path) -> None:
-    """Copies the quick route's maps of the cases that are large enough to need that route."""
-    for _, own in slides.groupby("case_id"):
-        if area_mm2(sum(sum(each.patches.values()) for each in own.drawn)) >= from_mm2:
-            folder.mkdir(exist_ok=True)
-            for row in own.itertuples():
-                shutil.copyfile(row.drawn.quick_file, folder / f"{row.slide_id}.png")
 
 
 if __name__ == "__main__":

@@ -1,28 +1,30 @@
 """Cross-validates settings of LungCNN-Histo inside Histo-Train."""
 
-import pandas as pd
-
-from lungtmb.cohort.splits import hashed_folds
-from lungtmb.evaluation.estimates import estimate_columns
-from lungtmb.learning.startup import start_tensorflow
-from lungtmb.models.histology.borrowed import Borrowed
-from lungtmb.models.histology.model import LungCnnHisto
-from lungtmb.models.histology.settings import HistologySettings, MapSettings
-from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.annotations.labels import annotated_slides
-from lungtmb.slides.settings import ClassSettings, TileSettings
-from lungtmb.stats.estimate import Estimate, StatisticsSettings
-from lungtmb.tuning.settings import Changes, candidates
 
 
 def search_histology(stage: Stage) -> None:
+    if not stage.is_set("search.histology"):
+        raise NotRun("search.histology is empty")
+
+    import pandas as pd
+
+    from lungtmb.cohort.splits import hashed_folds
+    from lungtmb.evaluation.estimates import estimate_columns
+    from lungtmb.learning.startup import start_tensorflow
+    from lungtmb.models.histology.borrowed import Borrowed
+    from lungtmb.models.histology.model import LungCnnHisto
+    from lungtmb.models.histology.settings import HistologySettings, MapSettings
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.slides.annotations.labels import annotated_slides
+    from lungtmb.slides.settings import ClassSettings, TileSettings
+    from lungtmb.stats.estimate import Estimate, StatisticsSettings
+    from lungtmb.tuning.settings import Changes, candidates
+
     base = stage.settings("train_histology", HistologySettings).model_copy(update={"replicas": 1})
     compared = candidates(
         base, stage.settings("search.histology", list[Changes]), "search.histology"
     )
-    if not compared:
-        raise NotRun("search.histology is empty")
     borrowed = Borrowed.recorded_in(stage.output_of("train_histology"))
     if borrowed and not borrowed.trained_further:
         raise NotRun("LungCNN-Histo is borrowed unchanged")

@@ -1,25 +1,26 @@
 """Cross-validates settings of WS-S1 inside WS-Train."""
 
-import pandas as pd
-
-from lungtmb.cohort.folds import network_folds
-from lungtmb.evaluation.estimates import estimate_columns
-from lungtmb.models.weakly_supervised import training_sets
-from lungtmb.models.ws_s1.model import WsS1
-from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.stats.estimate import StatisticsSettings
-from lungtmb.tuning.settings import Changes, candidates
-from lungtmb.tuning.weak import DEVELOPMENT, ws_s1_aucs
 
 
 def search_weak(stage: Stage) -> None:
-    base = WsS1.settings(stage)
-    compared = candidates(base, stage.settings("search.weak", list[Changes]), "search.weak")
-    if not compared:
+    if not stage.is_set("search.weak"):
         raise NotRun("search.weak is empty")
     stage.output_of("train_weak")
 
+    import pandas as pd
+
+    from lungtmb.cohort.folds import network_folds
+    from lungtmb.evaluation.estimates import estimate_columns
+    from lungtmb.models.weakly_supervised import training_sets
+    from lungtmb.models.ws_s1.model import WsS1
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.stats.estimate import StatisticsSettings
+    from lungtmb.tuning.settings import Changes, candidates
+    from lungtmb.tuning.weak import DEVELOPMENT, ws_s1_aucs
+
+    base = WsS1.settings(stage)
+    compared = candidates(base, stage.settings("search.weak", list[Changes]), "search.weak")
     rows = read_frame(stage.output_of("split") / "ws_train.csv")
     folds = stage.settings("search.folds", int)
     by_case = rows.groupby("case_id")[["site", "high"]].first()

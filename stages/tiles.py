@@ -2,24 +2,27 @@
 
 from typing import Any
 
-from lungtmb.pipeline.frames import read_frame, write_frame
+from lungtmb.pipeline.files import has_rows
 from lungtmb.pipeline.locations import SYNTHETIC
-from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides import drawing
-from lungtmb.slides.color import LAB_COLUMNS, tissue_color
-from lungtmb.slides.reading.reader import slide_file
-from lungtmb.slides.settings import PATCH_MM2, TileSettings
-from lungtmb.slides.tiles import SurveyedSlide, survey_slide, tile_slide
 
 
 def tiles(stage: Stage) -> None:
-    slides = read_frame(stage.output_of("split") / "slides.csv")
-    if slides.empty:
+    if not has_rows(stage.output_of("split") / "slides.csv"):
         raise NotRun("the study has no slides")
+
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.pipeline.parallel import map_with_progress
+    from lungtmb.slides import drawing
+    from lungtmb.slides.color import LAB_COLUMNS, tissue_color
+    from lungtmb.slides.reading.reader import slide_file
+    from lungtmb.slides.settings import PATCH_MM2, TileSettings
+    from lungtmb.slides.tiles import SurveyedSlide, survey_slide, tile_slide
+
+    slides = read_frame(stage.output_of("split") / "slides.csv")
     settings = stage.settings("tiles", TileSettings)
-    has_patterns = stage.settings("inputs.annotations", object) or not stage.why_not_run("borrow")
-    decodes = has_patterns or stage.settings("train_weak.enabled", bool)
+    has_patterns = stage.is_set("inputs.annotations") or not stage.why_not_run("borrow")
+    decodes = has_patterns or stage.is_set("train_weak.enabled")
     marking = "Synthetic data. " if stage.source == SYNTHETIC else ""
 
     def tile_and_draw(row: Any) -> tuple[SurveyedSlide, bytes, dict[str, float]]:

@@ -1,27 +1,28 @@
 """Measures WS-S1 when it is trained on a share of its cases."""
 
-import numpy as np
-import pandas as pd
-
-from lungtmb.cohort.target import read_targets
-from lungtmb.evaluation.estimates import estimate_columns
-from lungtmb.models.weakly_supervised import training_sets
-from lungtmb.models.ws_s1.model import WsS1
-from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.stats.estimate import StatisticsSettings
-from lungtmb.tuning.settings import TitrationSettings
-from lungtmb.tuning.weak import DEVELOPMENT, share_of, ws_s1_aucs
 
 SPLIT_OF_SUBSET = {"development": "ws_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 
 
 def titration(stage: Stage) -> None:
-    shares = stage.settings("titration", TitrationSettings).shares
-    if not shares:
+    if not stage.is_set("titration.shares"):
         raise NotRun("titration.shares is empty")
     stage.output_of("train_weak")
 
+    import numpy as np
+    import pandas as pd
+
+    from lungtmb.cohort.target import read_targets
+    from lungtmb.evaluation.estimates import estimate_columns
+    from lungtmb.models.weakly_supervised import training_sets
+    from lungtmb.models.ws_s1.model import WsS1
+    from lungtmb.pipeline.frames import read_frame, write_frame
+    from lungtmb.stats.estimate import StatisticsSettings
+    from lungtmb.tuning.settings import TitrationSettings
+    from lungtmb.tuning.weak import DEVELOPMENT, share_of, ws_s1_aucs
+
+    shares = stage.settings("titration", TitrationSettings).shares
     cases = read_frame(stage.output_of("split") / "cases.csv")
     cases["high"] = read_targets(stage.output_of("split"))["primary"].is_high(cases)
     cases["weak_fold"] = cases.weak_fold.fillna(-1)  # the last network, which is the final one

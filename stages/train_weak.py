@@ -1,12 +1,15 @@
 """Trains one WS-S1 for each fold of WS-Train, and a final one on all of it."""
 
-from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 
 
 def train_weak(stage: Stage) -> None:
-    if not WsS1.settings(stage).enabled:
+    if not stage.is_set("train_weak.enabled"):
         raise NotRun("train_weak.enabled is false")
+    stage.output_of("tiles")
+
+    from lungtmb.models.ws_s1.model import WsS1
+
     WsS1.train(stage, stage.folder)
 
 

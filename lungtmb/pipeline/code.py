@@ -17,6 +17,7 @@ from contextlib import suppress
 from functools import cache, partial
 from importlib import import_module
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
@@ -75,8 +76,13 @@ def code_digest(code: Callable[..., Any]) -> str:
 
 
 def files_behind(script: Path) -> set[Path]:
-    """The files with code that a script can run, plumbing included."""
+    """The files with code that a script can run or loads on the way, plumbing included."""
     files = {each.file for each in _reached(_whole(script), set())}
+    for file in (waiting := list(files)):
+        imports = chain.from_iterable(_parsed(file).imports.values())
+        loaded = {found for each in imports if (found := _file_of(file, each)[0])} - files
+        files |= loaded
+        waiting += loaded
     return {script} | {file for file in files if _parsed(file).statements or _parsed(file).imports}
 
 

@@ -58,6 +58,11 @@ def read_json(path: Path) -> Any:
     return json.loads(path.read_bytes())
 
 
+def has_rows(table: Path) -> bool:
+    """Whether a CSV file that a stage wrote holds more than its header."""
+    return table.read_bytes().count(b"\n") > 1
+
+
 def file_md5(path: Path) -> str:
     """The MD5 of a file's bytes, in hexadecimal."""
     with path.open("rb") as file:

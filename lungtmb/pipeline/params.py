@@ -5,7 +5,6 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
 from ruamel.yaml import YAML
 from ruamel.yaml.error import YAMLError
 
@@ -55,6 +54,8 @@ def flattened(params: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 def parse(model: type[Model], values: object, *section: str) -> Model:
     """`values` as a `model`. Raises `InputError`, naming each bad key within `section`."""
+    from pydantic import TypeAdapter, ValidationError  # which a stage that does not run never needs
+
     try:
         return TypeAdapter(model).validate_python(values)
     except ValidationError as error:

@@ -1,4 +1,7 @@
-"""The wrapper around every DVC stage: its parameters, its folder, and skipping."""
+"""The wrapper around every DVC stage: its parameters, its folder, and skipping.
+
+It imports no slow library, so that a stage can say in a tenth of a second that it will not run.
+"""
 
 import errno
 import os
@@ -40,15 +43,16 @@ class Stage:
         stages = read_yaml(Path("dvc.yaml"))["stages"]
         self.every_stage, self._declared = list(stages), stages[name]
         self._params, self._code = self._snapshot()
-        self.source = self.settings("inputs.source", str)
+        self.source: str = self._params["inputs.source"]
         self.inputs = inputs_folder(self.source)
 
     def settings(self, key: str, model: type[Model]) -> Model:
         """A declared parameter, or a section within one, checked against `model`."""
-        if key not in self._params:
-            section, _, name = key.rpartition(".")
-            return parse(model, self._params[section].get(name, {}), key)
-        return parse(model, self._params[key], key)
+        return parse(model, self._value(key), key)
+
+    def is_set(self, key: str) -> bool:
+        """Whether a declared parameter is anything but null, false or empty."""
+        return bool(self._value(key))
 
     def why_not_run(self, stage: str) -> str | None:
         """An earlier stage's reason for not running, or None if it ran."""
@@ -99,6 +103,12 @@ class Stage:
         if not self._declares(CODE_ROOT / dep for dep in code_deps(self.name)):
             update_deps(Path("dvc.yaml"))
             print(f"Added the code that `{self.name}` uses to its deps in dvc.yaml.")
+
+    def _value(self, key: str) -> Any:
+        if key in self._params:
+            return self._params[key]
+        section, _, name = key.rpartition(".")
+        return (self._params[section] or {}).get(name, {})
 
     def _declares(self, code: Iterable[Path]) -> bool:
         declared = {CODE_ROOT / dep for dep in declared_paths(self._declared["deps"])}

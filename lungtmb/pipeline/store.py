@@ -1,6 +1,6 @@
 """The work store: costly results, found again by what they were made from.
 
-Deleting the store costs only time.
+Deleting the store costs only time. Every stage loads this module, so libraries are imported late.
 """
 
 import hashlib
@@ -12,9 +12,6 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-
-from filelock import FileLock, Timeout
-from pydantic_core import to_json
 
 from lungtmb.pipeline.code import code_digest
 from lungtmb.pipeline.deferring import NotStoredError, is_deferred, is_rehearsal
@@ -35,6 +32,8 @@ def cached(
     `compute` is added here. After an interruption `compute` gets its unfinished folder back, and
     may resume from it. `store` is the study's own unless another is given.
     """
+    from pydantic_core import to_json
+
     made_from = to_json((key, code_digest(compute)))
     entry = (store or work_folder()) / kind / hashlib.sha256(made_from).hexdigest()[:32]
     if (stage := os.environ.get(STAGE_VARIABLE)) and entry.parents[1] == work_folder():
@@ -78,6 +77,8 @@ def recording_uses(stage: str) -> Iterator[None]:
 
 @contextmanager
 def _locked(entry: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
     lock = FileLock(entry.with_suffix(".lock"))
     try:
         held = lock.acquire(QUIET_WAIT_S)
@@ -129,6 +130,8 @@ def list_entries(store: Path) -> list[Entry]:
 
 def remove(entry: Entry) -> bool:
     """Deletes an entry. Returns False if it is being computed, or a run has just asked for it."""
+    from filelock import FileLock, Timeout
+
     if any(entry.folder.parents[1].glob(f"{USES_FOLDER}/*/{_use_name(entry.folder)}")):
         return False
     try:

@@ -8,8 +8,6 @@ import sys
 import time
 from pathlib import Path
 
-from filelock import FileLock
-
 from lungtmb.pipeline.deferring import is_rehearsal
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.locations import local_folder
@@ -33,9 +31,7 @@ def record_timing(stage: str) -> None:
         "seconds": round(time.monotonic() - STARTED, 1),
         "peak_gb": round(peak_bytes / 1e9, 2),
     }
-    local_folder().mkdir(exist_ok=True)
-    with FileLock(_file().with_suffix(".lock")):  # experiments may run side by side
-        write_json(_file(), read_timings() | {stage: timing})
+    write_json(_file(), read_timings() | {stage: timing})
 
 
 def timings_table(stages: list[str]) -> str:
