@@ -4,6 +4,7 @@ Two high cases that happen to rank first are first in every bootstrap draw, whic
 of 1 [1, 1].
 """
 
+import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.target import FEWEST_CASES
@@ -17,7 +18,8 @@ Row = dict[str, object]
 
 def smaller_class(high: pd.Series) -> int:
     """The number of cases in the rarer of the two classes."""
-    return int(min(high.sum(), len(high) - high.sum()))
+    count = int(np.count_nonzero(high))
+    return min(count, len(high) - count)
 
 
 def has_enough(high: pd.Series) -> bool:

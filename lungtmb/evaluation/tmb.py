@@ -1,6 +1,7 @@
 """The TMB models side by side, on cases that the models compared all scored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -15,13 +16,14 @@ from lungtmb.stats.differences import holm_level
 from lungtmb.stats.estimate import ALPHA, Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.scores import rank_correlation, sensitivity_specificity
-from lungtmb.stats.significance import auc_permutation_test, holm, paired_auc_test
+from lungtmb.stats.significance import holm, paired_auc_test, shuffled_auc
 from lungtmb.tmb.blocks import Kind, encoder_scores, of_kind
 from lungtmb.tmb.settings import SELECTED_MODEL
 
 SUBSETS = {"development": "tmb_train", "test": "tmb_test", "unseen_sites": "unseen_sites"}
 TEST_SUBSETS = ["test", "unseen_sites"]
 CHANCE_AUC = 0.5
+INTERVAL_AT = "interval_at"  # in a test's result, until Holm's procedure has found its level
 
 
 def tmb_metrics(
@@ -44,15 +46,20 @@ def tmb_metrics(
         )
         for name, each in fitted.items()
     }
-    unplanned = [
+    keys = [
         (name, model, baseline, subset)
         for name, each in fitted.items()
         for model, baseline in [*question.pairs(each["models"]), *product(each["models"], [None])]
         for subset in TEST_SUBSETS
-        if question.role(name, model, baseline, subset) == EXPLORATORY
     ]
+    tests = {key: result_of_test(metrics[key[0]], *key[1:]) for key in keys}
+    intervals_at = {key: test.pop(INTERVAL_AT, None) for key, test in tests.items()}
+    unplanned = [k for k in keys if question.role(*k) == EXPLORATORY and tests[k]["p"] is not None]
     for family in ([key for key in unplanned if key[2]], [key for key in unplanned if not key[2]]):
-        _adjust(metrics, family, predictions, fitted, statistics)
+        p_values = [tests[key]["p"] for key in family]
+        level = holm_level(p_values)
+        for key, adjusted in zip(family, holm(p_values), strict=True):
+            tests[key] |= {"p_holm": adjusted, "holm_interval": intervals_at[key](level)}
     return metrics
 
 
@@ -119,31 +126,6 @@ def result_of_test(
     return result
 
 
-def _adjust(
-    metrics: Mapping[str, Any],
-    family: Iterable[tuple[str, str, str | None, str]],
-    predictions: pd.DataFrame,
-    fitted: Mapping[str, Any],
-    statistics: StatisticsSettings,
-) -> None:
-    """Gives each test of a family its p after Holm's adjustment, and the interval that agrees."""
-    results = {key: result_of_test(metrics[key[0]], *key[1:]) for key in family}
-    p_values = {key: result["p"] for key, result in results.items() if result["p"] is not None}
-    level = holm_level(list(p_values.values()))
-    for key, adjusted in zip(p_values, holm(p_values.values()), strict=True):
-        (name, model, baseline, subset), sides = key, results[key].get("sides", 1)
-        needed = [*core_models(fitted[name]["models"]), model, baseline or model]
-        cases = compared_cases(predictions[predictions.threshold == name], needed, subset)
-        settings: dict[str, Any] = statistics.model_dump() | {"alpha": level}
-        if baseline:
-            test = paired_auc_test(cases.high, cases[model], cases[baseline], **settings)
-            interval = test.interval if sides == 1 else test.interval_two_sided
-        else:
-            interval, _ = auc_permutation_test(cases.high, cases[model], **settings)
-        results[key]["p_holm"] = adjusted
-        results[key]["holm_interval"] = _test_interval(interval, cases.high, sides, level)
-
-
 def _at_threshold(
     name: str,
     predictions: pd.DataFrame,
@@ -204,8 +186,8 @@ def _performance(
     # Cross-validated predictions depend on each other's labels, so shuffling those is no null.
     against_chance: dict[str, Any] = {"p": None}
     if subset != "development":
-        interval, p = auc_permutation_test(cases.high, cases[model], **resampling)
-        against_chance = {"p": p, "test_interval": _test_interval(interval, cases.high, sides=1)}
+        interval_at, p = shuffled_auc(cases.high, cases[model], **resampling)
+        against_chance = {"p": p, **_test_intervals(interval_at, cases.high, sides=1)}
     return {
         "cases": len(cases),
         "high": int(cases.high.sum()),
@@ -221,24 +203,26 @@ def _paired(
 ) -> dict[str, Any]:
     cases = cases.dropna(subset=[model, baseline])
     test = paired_auc_test(cases.high, cases[model], cases[baseline], **statistics.model_dump())
-    p, interval = (
-        (test.p, test.interval) if sides == 1 else (test.p_two_sided, test.interval_two_sided)
-    )
+    p = test.p if sides == 1 else test.p_two_sided
     return {
         "cases": len(cases),
         "high": int(cases.high.sum()),
         "auc_difference": guarded(test.difference, cases.high).to_json(),
         "p": p if has_enough(cases.high) else None,
-        "test_interval": _test_interval(interval, cases.high, sides),
+        **_test_intervals(partial(test.interval_at, sides), cases.high, sides),
         "sides": sides,
     }
 
 
-def _test_interval(
-    interval: Estimate, high: pd.Series, sides: int, alpha: float = ALPHA
+def _test_intervals(
+    interval_at: Callable[[float], Estimate], high: pd.Series, sides: int
 ) -> dict[str, Any]:
     """The interval that agrees with a test. A one-sided test at 5% leaves 5% at each end."""
-    return guarded(interval, high).to_json() | {"level": 1 - 2 * alpha / sides}
+
+    def at(alpha: float) -> dict[str, Any]:
+        return guarded(interval_at(alpha), high).to_json() | {"level": 1 - 2 * alpha / sides}
+
+    return {"test_interval": at(ALPHA), INTERVAL_AT: at}
 
 
 def _burden_correlation(

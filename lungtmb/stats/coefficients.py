@@ -4,7 +4,6 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from lungtmb.stats.arrays import Bools, Floats
 from lungtmb.stats.differences import holm_level
@@ -14,6 +13,7 @@ from lungtmb.stats.significance import holm, inverted_test, monte_carlo_p
 
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
+MAX_LOG_ODDS = 27  # so that no case has a variance of 0
 
 
 class Coefficient(NamedTuple):
@@ -40,26 +40,20 @@ def coefficient_inference(
     95% of those strays, so the two agree. The paper's interval, from refitting on bootstrap
     samples of cases, is beside it.
     """
-    cases, observed, evenly = len(labels), labels[None].astype(float), np.ones(1)
-    x, penalty = _with_intercept(features, inverse_penalty)
+    cases, observed, fits = len(labels), 1.0 * labels[None], LogisticFits(features, inverse_penalty)
     contrasts = np.insert(contrasts, 0, 0, axis=1)
 
-    def standard_errors(fits: Floats) -> Floats:
-        chance = expit(fits @ x.T)
-        information = _information(x, chance * (1 - chance))
-        influence = np.linalg.solve(information + penalty, contrasts.T)
-        return np.asarray(np.sqrt((influence * (information @ influence)).sum(axis=1)))
-
-    fitted = refit(features, observed, evenly, inverse_penalty)
+    fitted = fits.fit(observed)
     weights = bootstrap_weights(cases, draws, seed)
-    resampled = np.vstack([refit(features, observed, each, inverse_penalty) for each in weights])
-    rng, chances = np.random.default_rng(seed), expit(fitted @ x.T)
+    resampled = np.vstack([fits.fit(observed, each, start=fitted) for each in weights])
+    rng, chances = np.random.default_rng(seed), fits.chances(fitted)
     outcomes = (rng.random((size, cases)) < chances for size in batch_sizes(draws, cases))
-    simulated = np.vstack([refit(features, 1.0 * y, evenly, inverse_penalty) for y in outcomes])
+    simulated = np.vstack([fits.fit(1.0 * each, start=fitted) for each in outcomes])
     simulated = simulated[~np.isnan(simulated).any(axis=1)]
 
-    strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T) / standard_errors(simulated)
-    values, errors = contrasts @ fitted[0], standard_errors(fitted)[0]
+    strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T)
+    strays /= fits.standard_errors(simulated, contrasts)
+    values, errors = contrasts @ fitted[0], fits.standard_errors(fitted, contrasts)[0]
     p_values = list(map(monte_carlo_p, strays.T, abs(values) / errors))
     adjusted, level, results = holm(p_values), holm_level(p_values), []
     for i, contrast in enumerate(contrasts):
@@ -76,37 +70,61 @@ def coefficient_inference(
 
 
 def refit(features: Floats, outcomes: Floats, weights: Floats, inverse_penalty: float) -> Floats:
-    """scikit-learn's `LogisticRegression` for many draws at once, by Newton's method.
+    """The result of `LogisticFits.fit`, for features that are fitted only once."""
+    return LogisticFits(features, inverse_penalty).fit(outcomes, weights)
 
-    `outcomes` and `weights` broadcast to draws x cases. Each row of the result is an intercept
-    and the coefficients, or NaN where a draw has one class or does not converge.
+
+class LogisticFits:
+    """scikit-learn's `LogisticRegression` of one table of features, for many draws at once.
+
+    A fit is a row that holds an intercept, which has no penalty, and then the coefficients.
     """
-    outcomes, weights = np.broadcast_arrays(outcomes, weights)
-    x, penalty = _with_intercept(features, inverse_penalty)
-    positives = (weights * outcomes).sum(axis=1)
-    active = np.flatnonzero((positives > 0) & (positives < weights.sum(axis=1)))
-    fits = np.full((len(weights), x.shape[1]), np.nan)
-    fits[active] = 0
-    for _ in range(MAX_NEWTON_STEPS):
-        if not len(active):
-            break
-        chance = expit(fits[active] @ x.T).clip(1e-12, 1 - 1e-12)
-        gradient = (weights[active] * (chance - outcomes[active])) @ x + fits[active] @ penalty
-        hessian = _information(x, weights[active] * chance * (1 - chance)) + penalty
-        step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
-        fits[active] -= step
-        active = active[abs(step).max(axis=1) > TOLERANCE]
-    fits[active] = np.nan
-    return fits
 
+    def __init__(self, features: Floats, inverse_penalty: float) -> None:
+        self._x = np.insert(features, 0, 1, axis=1)
+        self._penalty = np.diag([0, *[1 / inverse_penalty] * features.shape[1]])
+        # The information matrix is symmetric, so each pair of terms is multiplied once.
+        first, second = np.triu_indices(len(self._penalty))
+        self._products = self._x[:, first] * self._x[:, second]
+        self._pair_at = np.empty(self._penalty.shape, np.intp)
+        self._pair_at[first, second] = self._pair_at[second, first] = np.arange(len(first))
 
-def _with_intercept(features: Floats, inverse_penalty: float) -> tuple[Floats, Floats]:
-    """The design matrix, and the penalty's matrix, which spares the intercept."""
-    penalty = np.diag([0, *[1 / inverse_penalty] * features.shape[1]])
-    return np.insert(features, 0, 1, axis=1), penalty
+    def fit(
+        self, outcomes: Floats, weights: Floats | float = 1.0, start: Floats | float = 0.0
+    ) -> Floats:
+        """A fit for each draw by Newton's method, or NaN if it has one class or does not converge.
 
+        `outcomes` and `weights` broadcast to draws x cases. A `start` near the fits saves steps.
+        """
+        outcomes, weights = np.broadcast_arrays(outcomes, weights)
+        positives = (weights * outcomes).sum(axis=1)
+        usable = (positives > 0) & (positives < weights.sum(axis=1))
+        fits = np.where(usable[:, None], start + np.zeros(len(self._penalty)), np.nan)
+        active = np.flatnonzero(usable)
+        for _ in range(MAX_NEWTON_STEPS):
+            if not len(active):
+                break
+            chances, own = self.chances(fits[active]), weights[active]
+            gradient = (own * (chances - outcomes[active])) @ self._x + fits[active] @ self._penalty
+            hessian = self._information(own * chances * (1 - chances)) + self._penalty
+            step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+            fits[active] -= step
+            active = active[abs(step).max(axis=1) > TOLERANCE]
+        fits[active] = np.nan
+        if np.any(start) and len(active):  # from afar, Newton's steps can overshoot
+            fits[active] = self.fit(outcomes[active], weights[active])
+        return fits
 
-def _information(x: Floats, variances: Floats) -> Floats:
-    """One terms x terms matrix for each row of `variances`."""
-    products = (x[:, :, None] * x[:, None]).reshape(len(x), -1)
-    return (variances @ products).reshape(-1, x.shape[1], x.shape[1])
+    def chances(self, fits: Floats) -> Floats:
+        """Each case's probability under each fit. SciPy's `expit` takes three times as long."""
+        return 1 / (1 + np.exp((-fits @ self._x.T).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)))
+
+    def standard_errors(self, fits: Floats, contrasts: Floats) -> Floats:
+        """The standard error of each contrast under each fit, allowing for the penalty."""
+        chances = self.chances(fits)
+        information = self._information(chances * (1 - chances))
+        influence = np.linalg.solve(information + self._penalty, contrasts.T)
+        return np.asarray(np.sqrt((influence * (information @ influence)).sum(axis=1)))
+
+    def _information(self, variances: Floats) -> Floats:
+        return (variances @ self._products).take(self._pair_at, axis=1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit, logit, stdtrit
@@ -11,6 +12,7 @@ from lungtmb.stats.estimate import ALPHA, Estimate
 
 TAIL = ALPHA / 2
 BATCH_ELEMENTS = 2**15  # bounds memory, and keeps a batch in the processor's cache
+MOST_KEPT_WEIGHTS = 2**23  # of one bootstrap, at a byte each
 # Without the one slide that holds every error, the logit is infinite and the interval [0, 1].
 MAX_LOGIT_SHIFT = 2.0
 
@@ -58,9 +60,8 @@ def with_interval(statistic: Statistic, draws: int, seed: int, if_undefined: str
 
 def bootstrap_weights(units: int, draws: int, seed: int) -> Iterator[Floats]:
     """Batches of draws x units: how often each unit is picked when sampling with replacement."""
-    rng = np.random.default_rng(seed)
-    for size in batch_sizes(draws, units):
-        yield count_by_row(rng.integers(units, size=(size, units)), units).astype(float)
+    counts = _kept_counts if units * draws <= MOST_KEPT_WEIGHTS else _counts
+    return (batch.astype(float) for batch in counts(units, draws, seed))
 
 
 def percentile_estimate(value: float, drawn: Floats) -> Estimate:
@@ -93,6 +94,18 @@ def ratio(numerator: Numbers, denominator: Numbers) -> Floats:
     quotient = np.full(np.shape(numerator), np.nan)
     np.divide(numerator, denominator, out=quotient, where=denominator != 0)
     return quotient
+
+
+def _counts(units: int, draws: int, seed: int) -> Iterator[Numbers]:
+    rng = np.random.default_rng(seed)
+    for size in batch_sizes(draws, units):
+        yield count_by_row(rng.integers(units, size=(size, units)), units).astype(np.uint8)
+
+
+@lru_cache(maxsize=64)
+def _kept_counts(units: int, draws: int, seed: int) -> list[Numbers]:
+    """Every model and measure of a subset draws the same cases, which costs more than an AUC."""
+    return list(_counts(units, draws, seed))
 
 
 def _jackknife_estimate(value: float, statistic: Statistic) -> Estimate:

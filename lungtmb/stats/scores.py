@@ -4,6 +4,7 @@ A case is called positive when its score is at or above the cut.
 """
 
 from collections.abc import Callable
+from math import sqrt
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,6 +19,7 @@ from lungtmb.stats.arrays import (
     as_numbers,
     check_lengths,
 )
+from lungtmb.stats.coefficients import refit
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import (
     TAIL,
@@ -30,6 +32,7 @@ from lungtmb.stats.resampling import (
 from lungtmb.stats.roc import NEEDS_BOTH_CLASSES
 
 MAX_LOG_ODDS = 30  # stands for a probability of exactly 0 or 1
+Z = float(ndtri(1 - TAIL))  # standard errors on each side of an interval
 
 
 def balanced_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -76,10 +79,10 @@ def proportion(hits: ArrayLike, if_empty: str = "needs cases") -> Estimate:
     hits = as_binary(hits, "hits")
     if not len(hits):
         return Estimate.undefined(if_empty)
-    from scipy.stats import binomtest  # slow to import, like the two below, and few stages need it
-
-    low, high = binomtest(int(hits.sum()), len(hits)).proportion_ci(method="wilson")
-    return Estimate(float(hits.mean()), float(low), float(high))
+    count, share = len(hits), float(hits.mean())
+    middle = (2 * count * share + Z**2) / (2 * (count + Z**2))
+    reach = Z / (2 * (count + Z**2)) * sqrt(4 * count * share * (1 - share) + Z**2)
+    return Estimate(share, middle - reach if share else 0.0, middle + reach if share < 1 else 1.0)
 
 
 def average_precision(
@@ -124,10 +127,10 @@ def calibration_intercept(labels: ArrayLike, probabilities: ArrayLike) -> Estima
     positive, log_odds = _labelled_log_odds(labels, probabilities)
     if positive.all() or not positive.any():
         return Estimate.undefined(NEEDS_BOTH_CLASSES)
-    from scipy.optimize import brentq
-
-    reach = 2 * MAX_LOG_ODDS
-    shift = brentq(lambda added: expit(log_odds + added).sum() - positive.sum(), -reach, reach)
+    shift, step = 0.0, float(MAX_LOG_ODDS)
+    while step > 1e-13:  # bisection, which no probability of 0 or 1 can throw off
+        shift -= step * np.sign(expit(log_odds + shift).sum() - positive.sum())
+        step /= 2
     chances = expit(log_odds + shift)
     return _wald(shift, information=chances @ (1 - chances))
 
@@ -145,14 +148,14 @@ def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
     high, low = log_odds[positive], log_odds[~positive]
     if high.min() >= low.max() or low.min() >= high.max():
         return Estimate.undefined("the classes do not overlap, so the slope is unbounded")
-    from scipy.stats import zscore
-    from sklearn.linear_model import LogisticRegression
-
-    standardised = zscore(log_odds)[:, None]
-    model = LogisticRegression(C=np.inf, solver="newton-cholesky", tol=1e-10)
-    variances = model.fit(standardised, positive).predict_proba(standardised).prod(axis=1)
+    standardised = (log_odds - log_odds.mean()) / log_odds.std()
+    ((intercept, slope),) = refit(standardised[:, None], 1.0 * positive[None], np.ones(1), np.inf)
+    if np.isnan(slope):
+        return Estimate.undefined("the classes hardly overlap, so the slope cannot be fitted")
+    chances = expit(intercept + slope * standardised)
+    variances = chances * (1 - chances)
     information = variances @ (log_odds - np.average(log_odds, weights=variances)) ** 2
-    return _wald(model.coef_.item() / log_odds.std(), information)
+    return _wald(slope / log_odds.std(), information)
 
 
 def net_benefits(
@@ -215,5 +218,5 @@ def _labelled_log_odds(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Boo
 
 
 def _wald(value: float, information: float) -> Estimate:
-    margin = float(ndtri(1 - TAIL) / np.sqrt(information))
+    margin = float(Z / np.sqrt(information))
     return Estimate(float(value), float(value) - margin, float(value) + margin)

@@ -1,7 +1,7 @@
 """Permutation tests of AUCs, the intervals that agree with them, and Holm's correction."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from math import inf, sqrt
 
 import numpy as np
@@ -23,6 +23,7 @@ class PairedTest:
     `difference` has the bootstrap's interval. Each p has an interval of its own, from the same
     swaps, which lies clear of zero just when that p is below 0.05: at 90% for the one-sided test.
     Both p-values are None with under two cases of either class; `difference.reason` says so.
+    `interval_at(sides, alpha)` gives the interval for a test at another level.
     """
 
     difference: Estimate
@@ -30,6 +31,7 @@ class PairedTest:
     p_two_sided: float | None
     interval: Estimate
     interval_two_sided: Estimate
+    interval_at: Callable[[int, float], Estimate] = field(repr=False, compare=False)
 
 
 def auc_permutation_p(
@@ -47,9 +49,17 @@ def auc_permutation_test(
     The interval lies above 0.5 just when p is below `alpha`. It holds each AUC that the observed
     one is within the test's margin of, where the margin narrows towards 0 and 1 as in Wilson's.
     """
+    interval_at, p = shuffled_auc(labels, scores, draws, seed)
+    return interval_at(alpha), p
+
+
+def shuffled_auc(
+    labels: ArrayLike, scores: ArrayLike, draws: int, seed: int
+) -> tuple[Callable[[float], Estimate], float | None]:
+    """As `auc_permutation_test`, with a function from any `alpha` to the interval."""
     positive, scores = as_labelled_scores(labels, scores)
     if positive.all() or not positive.any():
-        return Estimate.undefined(NEEDS_BOTH_CLASSES), None
+        return lambda _: Estimate.undefined(NEEDS_BOTH_CLASSES), None
     ranks, rng = _doubled_ranks(scores), np.random.default_rng(seed)
     rank_sums = [
         rng.permuted(np.tile(ranks, (size, 1)), axis=1) @ positive
@@ -58,12 +68,15 @@ def auc_permutation_test(
     positives, negatives = int(positive.sum()), int((~positive).sum())
     aucs = (np.hstack([ranks @ positive, *rank_sums]) - positives**2) / (2 * positives * negatives)
     value, null = float(aucs[0]), aucs[1:]
-    p, k = monte_carlo_p(null, value), 4 * (critical_value(null, alpha) - 0.5) ** 2
-    if np.isinf(k):
-        return Estimate(value, reason=TOO_FEW_DRAWS), p
-    reach = sqrt(k**2 + 4 * k * value * (1 - value))
-    low, high = ((2 * value + k + side * reach) / (2 + 2 * k) for side in (-1, 1))
-    return Estimate(value, min(max(low, 0), value), max(min(high, 1), value)), p
+
+    def interval_at(alpha: float) -> Estimate:
+        if np.isinf(k := 4 * (critical_value(null, alpha) - 0.5) ** 2):
+            return Estimate(value, reason=TOO_FEW_DRAWS)
+        reach = sqrt(k**2 + 4 * k * value * (1 - value))
+        low, high = ((2 * value + k + side * reach) / (2 + 2 * k) for side in (-1, 1))
+        return Estimate(value, min(max(low, 0), value), max(min(high, 1), value))
+
+    return interval_at, monte_carlo_p(null, value)
 
 
 def paired_auc_test(
@@ -86,7 +99,7 @@ def paired_auc_test(
     )
     difference = with_interval(gain, draws, seed, NEEDS_BOTH_CLASSES)
     if gain.support < 2:
-        return PairedTest(difference, None, None, difference, difference)
+        return PairedTest(difference, None, None, difference, difference, lambda *_: difference)
 
     first, second = _doubled_ranks(scores), _doubled_ranks(baseline_scores)
     (observed,), (error,) = _studentised_difference(positive, first[None], second[None])
@@ -96,12 +109,13 @@ def paired_auc_test(
         swap = rng.integers(2, size=(size, len(positive))) * (second - first)
         batches.append(_studentised_difference(positive, first + swap, second - swap)[0])
     null = np.concatenate(batches)
-    return PairedTest(
-        difference,
-        monte_carlo_p(null, observed),
-        monte_carlo_p(abs(null), abs(observed)),
-        *(inverted_test(gain.value(), error, each, alpha, limit=1) for each in (null, abs(null))),
-    )
+
+    def interval_at(sides: int, level: float) -> Estimate:
+        return inverted_test(gain.value(), error, null if sides == 1 else abs(null), level, limit=1)
+
+    p_values = monte_carlo_p(null, observed), monte_carlo_p(abs(null), abs(observed))
+    intervals = interval_at(1, alpha), interval_at(2, alpha)
+    return PairedTest(difference, *p_values, *intervals, interval_at)
 
 
 def holm(p_values: Iterable[float]) -> list[float]:
