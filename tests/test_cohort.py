@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pandas as pd
 import pytest
@@ -325,6 +326,22 @@ def test_data_docs_hold_no_text_of_the_users_and_no_beacon(study, problems, tmp_
     assert "slides share an ID" in pages
     assert "Smith" not in pages
     assert "amazonaws" not in pages
+    assert "static/" not in pages  # which is removed
+
+
+@pytest.mark.slow
+def test_libraries_that_the_gate_postpones_load_when_an_expectation_needs_them(run, tmp_path):
+    program = """
+import sys, pathlib, pandas as pd
+from lungtmb.cohort.expectations import Suite, gxe
+from lungtmb.cohort.gate import enforce
+assert not {"scipy.stats", "altair"} & sys.modules.keys()
+even = {"values": [0, 1], "weights": [0.5, 0.5]}
+rule = gxe.ExpectColumnKLDivergenceToBeLessThan(column="a", partition_object=even, threshold=0.01)
+enforce([Suite("a", pd.DataFrame({"a": [0, 1]}), pd.Series(), [rule])], pathlib.Path("docs"))
+assert {"scipy.stats", "altair"} <= sys.modules.keys()
+"""
+    run(tmp_path, sys.executable, "-c", program)
 
 
 def test_a_slide_of_several_files_changes_with_any_of_them(tmp_path):

@@ -3,16 +3,19 @@
 from collections.abc import Iterator, Mapping
 from itertools import product
 
-import great_expectations.expectations as gxe
 import pandas as pd
-from great_expectations.expectations.expectation import Expectation
-from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.cohort.gate import CRITICAL, WARNING, Suite, anonymous
 from lungtmb.cohort.settings import CLINICAL, LEVELS
 from lungtmb.cohort.splits import DEVELOPMENT_SPLITS, TEST_SPLITS
 from lungtmb.cohort.target import FEWEST_CASES, Target
 from lungtmb.tables.fields import FROM_MAF
+
+# isort: split
+# After the gate, which imports Great Expectations in a quicker way.
+import great_expectations.expectations as gxe
+from great_expectations.expectations.expectation import Expectation
+from great_expectations.expectations.metadata_types import FailureSeverity
 
 PLAUSIBLE_HIGH_SHARE = (0.02, 0.95)
 MIN_CASES_TO_JUDGE_SHARE = 20

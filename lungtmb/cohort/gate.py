@@ -2,22 +2,45 @@
 
 import re
 import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-import great_expectations as gx
 import pandas as pd
-from great_expectations.data_context.types.base import (
-    DataContextConfig,
-    InMemoryStoreBackendDefaults,
-    ProgressBarsConfig,
-)
-from great_expectations.expectations.expectation import Expectation
-from great_expectations.expectations.metadata_types import FailureSeverity
 
 from lungtmb.errors import InputError
+
+
+@contextmanager
+def _postponed(name: str) -> Iterator[None]:
+    """A context in which importing this module gives a stand-in, which imports it on first use."""
+    stand_in = ModuleType(name)
+    vars(stand_in)["__getattr__"] = lambda attribute: getattr(import_module(name), attribute)
+    vars(stand_in)["__path__"] = []  # which `import` itself looks up
+    sys.modules.setdefault(name, stand_in)
+    try:
+        yield
+    finally:
+        if sys.modules[name] is stand_in:
+            del sys.modules[name]
+
+
+# These are a third of its start-up, and serve only expectations on whole distributions.
+with _postponed("scipy.stats"), _postponed("altair"):
+    import great_expectations as gx
+    from great_expectations.data_context.types.base import (
+        DataContextConfig,
+        InMemoryStoreBackendDefaults,
+        ProgressBarsConfig,
+    )
+    from great_expectations.expectations.expectation import Expectation
+    from great_expectations.expectations.metadata_types import FailureSeverity
 
 CRITICAL, WARNING = FailureSeverity.CRITICAL, FailureSeverity.WARNING  # only the first stops a run
 EXAMPLES_SHOWN = 10
@@ -26,6 +49,7 @@ UNDATED_RUN = gx.RunIdentifier("study", datetime.fromtimestamp(0, UTC))
 PAGE_EDITS = {
     # The logo is fetched with a time stamp, which would tell its host of each reading.
     r"https://great-expectations-web-assets[^\"')]*": "data:,",
+    r"[./]+static/images/favicon.ico": "data:,",
     r"(?<!/)\d{4}-?\d\d-?\d\d[T ][\d:.]+(Z| UTC)": "undated",
     r"(?<=collapse-body)-[0-9a-f-]{36}": "",
 }
@@ -81,6 +105,7 @@ def enforce(suites: list[Suite], docs: Path) -> None:
 
     shutil.rmtree(docs, ignore_errors=True)
     context.build_data_docs()
+    shutil.rmtree(docs / "static")  # 4 MB of fonts and animations that no page shows
     for page in docs.rglob("*.html"):
         text = page.read_bytes().decode()
         for pattern, replacement in PAGE_EDITS.items():
