@@ -14,7 +14,7 @@ from lungtmb.models.interface import Findings, PatternMap
 from lungtmb.scoring import Refusal, case_features
 from lungtmb.tmb.blocks import Available, Unavailable
 from lungtmb.tmb.model import score_case
-from lungtmb.tmb.regression import Design, Regression
+from lungtmb.tmb.regression import Design, Regression, solve, solve_quickly
 from lungtmb.tmb.selection import CrossValidation, best_penalty
 from lungtmb.tmb.settings import FeatureSettings, StageTwoSettings
 from lungtmb.tmb.training import fit_stage_two
@@ -74,6 +74,19 @@ def test_the_regression_equals_a_scikit_learn_pipeline(cases):
     assert ours.coefficients == pytest.approx(expected, abs=1e-5)
     assert ours.probabilities(design) == pytest.approx(
         theirs.predict_proba(one_hot(cases))[:, 1], abs=1e-5
+    )
+
+
+@pytest.mark.filterwarnings("ignore")  # scikit-learn's, of a problem that is next to singular
+@pytest.mark.parametrize("inverse_penalty", [1e-4, 1, 1e3, 1e12, 1e30])
+def test_the_quick_solver_gives_scikit_learns_probabilities(inverse_penalty):
+    rng = np.random.default_rng(0)
+    shares = rng.dirichlet(np.ones(4), 80)  # which sum to one, so only the penalty settles them
+    values = StandardScaler().fit_transform(shares[:, [0, 0, 1, 2, 3]])  # one of them twice
+    labels = rng.random(80) < expit(values[:, 0])
+    quick, exact = (each(values, labels, inverse_penalty) for each in (solve_quickly, solve))
+    assert expit(quick[0] + values @ quick[1:]) == pytest.approx(
+        expit(exact[0] + values @ exact[1:]), abs=1e-6
     )
 
 

@@ -1,7 +1,8 @@
 """A logistic regression on standardised features, and the numeric columns that it takes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -11,10 +12,13 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from lungtmb.cohort.settings import GAP, LEVELS
+from lungtmb.stats.coefficients import refit
 from lungtmb.tmb.blocks import Feature, Kind, input_of, level_column, level_of
 from lungtmb.tmb.levels import least_cases
 
 Matrix = NDArray[np.float64]
+# From standardised values, labels and an inverse penalty to the intercept and the coefficients.
+Solver = Callable[[Matrix, NDArray[np.bool_], float], Matrix]
 
 OVER_15Y, WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
 UNTIMED = "smoking_former"
@@ -129,6 +133,26 @@ class Design:
         return values, is_gap
 
 
+def solve(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> Matrix:
+    """The intercept and coefficients of scikit-learn's logistic regression."""
+    from sklearn.linear_model import LogisticRegression  # here, as it takes a second to load
+
+    model = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
+    return np.append(model.fit(values, labels).intercept_, model.coef_)
+
+
+def solve_quickly(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> Matrix:
+    """The same as `solve`, without the checks that are most of a small fit's time.
+
+    Its plain Newton steps may not converge if there is next to no penalty, and `solve` takes over.
+    """
+    with suppress(np.linalg.LinAlgError):
+        (found,) = refit(values, labels[None] * 1.0, np.ones(1), inverse_penalty)
+        if np.isfinite(found).all():
+            return np.asarray(found)
+    return solve(values, labels, inverse_penalty)
+
+
 @dataclass(frozen=True)
 class Regression:
     """A fitted ridge logistic regression, with the scaling and imputation of its training cases."""
@@ -143,10 +167,14 @@ class Regression:
     references: dict[str, str] = field(default_factory=dict)  # of the declared categories
 
     @classmethod
-    def fit(cls, design: Design, labels: NDArray[np.bool_], inverse_penalty: float) -> "Regression":
+    def fit(
+        cls,
+        design: Design,
+        labels: NDArray[np.bool_],
+        inverse_penalty: float,
+        solver: Solver = solve,
+    ) -> "Regression":
         """The regression of `labels` on `design`. `inverse_penalty` is scikit-learn's C."""
-        from sklearn.linear_model import LogisticRegression  # here, as it takes a second to load
-
         share = design.over_15y_share()
         design = design.with_former_smokers_resolved(share)
         terms, references = design.terms()
@@ -158,13 +186,12 @@ class Regression:
         centred = np.where(is_gap, 0, values - means)
         known = np.where(is_gap, np.nan, values)
         scales = np.where(np.nanmax(known, 0) > np.nanmin(known, 0), centred.std(axis=0), 1)
-        model = LogisticRegression(C=inverse_penalty, solver="newton-cholesky", tol=1e-8)
-        model.fit(centred / scales, labels)
+        intercept, *coefficients = solver(centred / scales, labels, inverse_penalty).tolist()
         return cls(
             design.inputs,
             inverse_penalty,
-            dict(zip(terms, model.coef_[0].tolist(), strict=True)),
-            model.intercept_.item(),
+            dict(zip(terms, coefficients, strict=True)),
+            intercept,
             means.tolist(),
             scales.tolist(),
             share,

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, log_expit, logit
 
 from lungtmb.tmb.blocks import input_of
-from lungtmb.tmb.regression import Design, Matrix, Regression
+from lungtmb.tmb.regression import Design, Matrix, Regression, Solver, solve, solve_quickly
 
 MIN_FOLDS_PER_CLASS = 3  # nesting leaves two folds out, and a fit needs both classes
 
@@ -26,7 +26,7 @@ class CrossValidation:
 
     def regression(self) -> Regression:
         """The best candidate, fitted on every case."""
-        return list(self._candidates(self.folds >= 0))[self._best(absent=set())]
+        return list(self._candidates(self.folds >= 0, solve))[self._best(absent=set())]
 
     def probabilities(self) -> Matrix:
         """Each case's probability from a model whose inputs, scaling and fit never saw its fold."""
@@ -56,16 +56,16 @@ class CrossValidation:
             # A fold rich in TMB-high cases leaves its model poor in them. Uncorrected, that
             # drags the pooled AUC of a useless model down to 0.41.
             prevalence_shift = logit(self.labels.mean()) - logit(self.labels[kept].mean())
-            logits = [each.logits(self.design) for each in self._candidates(kept)]
+            logits = [each.logits(self.design) for each in self._candidates(kept, solve_quickly)]
             self._logits[key] = np.array(logits) + prevalence_shift
         return self._logits[key]
 
-    def _candidates(self, kept: NDArray[np.bool_]) -> Iterator[Regression]:
+    def _candidates(self, kept: NDArray[np.bool_], solver: Solver) -> Iterator[Regression]:
         design, labels = self.design.rows(kept), self.labels[kept]
-        yield (regression := Regression.fit(design, labels, self.inverse_penalty))
+        yield (regression := Regression.fit(design, labels, self.inverse_penalty, solver))
         while self.drops_inputs and len(regression.inputs) > 1:
             fewer = design.only(set(regression.inputs) - {_weakest_input(regression)})
-            yield (regression := Regression.fit(fewer, labels, self.inverse_penalty))
+            yield (regression := Regression.fit(fewer, labels, self.inverse_penalty, solver))
 
 
 def best_penalty(
