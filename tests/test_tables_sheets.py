@@ -1,4 +1,6 @@
+import re
 from datetime import datetime
+from zipfile import ZipFile
 
 import openpyxl
 import pytest
@@ -76,6 +78,17 @@ def test_odd_signs_in_utf8_stay_and_another_alphabets_code_page_is_refused(tmp_p
         read(tmp_path, "case id\nМосква\n", "cp1251")  # noqa: RUF001
 
 
+@pytest.mark.parametrize("name", ["Zürich", "Köln", "Charité", "São Paulo", "Tromsø", "Genève"])
+def test_a_macs_accents_are_refused_and_not_garbled(tmp_path, name):
+    with pytest.raises(InputError, match="CSV UTF-8"):
+        read(tmp_path, f"case id,sex\r{name},F\r", "mac_roman")
+
+
+@pytest.mark.parametrize("name", ["St John\u2019s", "non\u2013smoker", "Sacré-Cœur", "TruSight™"])
+def test_the_signs_of_windows_are_not_taken_for_a_macs_accents(tmp_path, name):
+    assert read(tmp_path, f"case id,sex\r\n{name},F\r\n", "cp1252").rows[2]["id"] == name
+
+
 def test_absent_broken_and_oversized_files(tmp_path, monkeypatch):
     path = tmp_path / "table.xlsx"
     with pytest.raises(InputError, match="cannot be read"):
@@ -99,6 +112,14 @@ def test_a_workbook_is_read_as_it_looks(tmp_path):
         3: {"age": "64.5", "sex": "F"},
         4: {"id": "B", "age": "=1+1", "sex": "F"},  # never calculated, so not blank
     }
+
+
+def test_a_calculated_formula_gives_its_result(tmp_path):
+    workbook_of(["Case ID", "Age"], ["A", "=60+4"]).save(tmp_path / "new.xlsx")
+    with ZipFile(tmp_path / "new.xlsx") as new, ZipFile(tmp_path / "saved.xlsx", "w") as saved:
+        for name in new.namelist():
+            saved.writestr(name, re.sub(rb"<v ?/>|<v></v>", b"<v>64</v>", new.read(name)))
+    assert read_sheet(tmp_path / "saved.xlsx", COLUMNS, "id").rows[2]["age"] == "64"
 
 
 def test_an_old_workbook_is_read_as_it_looks(tmp_path):

@@ -11,10 +11,8 @@ from pathlib import Path
 from typing import Any
 from zipfile import BadZipFile, ZipFile
 
-import openpyxl
 import xlrd
 import xlrd.compdoc
-from openpyxl.utils import get_column_letter, range_boundaries
 
 from lungtmb.errors import InputError
 from lungtmb.tables.text import decode, open_bytes
@@ -26,7 +24,6 @@ MAX_TEXT_ROWS = 1_000_000
 MAX_TEXT_CELLS = 50_000_000
 MAX_WORKBOOK_CELLS = 2_000_000
 HEADER_SEARCH_ROWS = 100
-WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls"}
 DELIMITERS = "\t,;|"
 XLS_FAULTS = (
     *(xlrd.XLRDError, xlrd.compdoc.CompDocError, struct.error),
@@ -111,6 +108,8 @@ def _read_delimited(path: Path, rate: Callable[[Grid], int]) -> Grid:
 
 
 def _read_workbook(path: Path) -> dict[str, Grid]:
+    from openpyxl import load_workbook  # here, as it loads for longer than most tables do
+
     try:
         with ZipFile(path) as archive:
             _check_size(path, sum(part.file_size for part in archive.infolist()))
@@ -120,18 +119,21 @@ def _read_workbook(path: Path) -> dict[str, Grid]:
                 )
         # The warnings are about styles and drop-down lists.
         with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
-            results = openpyxl.load_workbook(file, data_only=True)
-            formulas = openpyxl.load_workbook(file)
+            results = formulas = load_workbook(file)
+            visible = [sheet for sheet in formulas.worksheets if sheet.sheet_state == "visible"]
+            for sheet in visible:
+                _check_span(path, sheet.title, sheet.max_row, sheet.max_column)
+            if any(cell.data_type == "f" for sheet in visible for row in sheet for cell in row):
+                results = load_workbook(file, data_only=True)
     except (BadZipFile, KeyError, SyntaxError, ValueError, zlib.error) as error:
         raise _unreadable(path) from error
-    visible = [sheet for sheet in results.worksheets if sheet.sheet_state == "visible"]
-    for sheet in visible:
-        _check_span(path, sheet.title, sheet.max_row, sheet.max_column)
-    return {sheet.title: _worksheet_grid(sheet, formulas[sheet.title]) for sheet in visible}
+    return {sheet.title: _worksheet_grid(results[sheet.title], sheet) for sheet in visible}
 
 
 def _cells_to_load(archive: ZipFile) -> int:
     """Counted in the XML, as openpyxl takes minutes over millions, even those of a merged range."""
+    from openpyxl.utils import range_boundaries
+
     cells = 0
     for name in archive.namelist():
         if name.startswith("xl/worksheets/"):
@@ -198,6 +200,8 @@ def _filled(grid: Grid, merged: Iterable[tuple[int, int, int]]) -> Grid:
 
 def _check_span(path: Path, title: str, rows: int, columns: int) -> None:
     if rows * columns > MAX_WORKBOOK_CELLS:
+        from openpyxl.utils import get_column_letter
+
         raise InputError(
             f"{path.name}: worksheet {title!r} spans A1:{get_column_letter(columns)}{rows}, "
             f"more than {MAX_WORKBOOK_CELLS:,} cells. Save it as CSV"

@@ -37,7 +37,7 @@ def sample_code(name: str) -> str | None:
 
 def slide_exclusion(file_name: str) -> str | None:
     """Why a TCGA slide is not a diagnostic slide of a primary tumour, if its name says so."""
-    if _is_other_sample(file_name):
+    if sample_code(file_name) not in {None, PRIMARY_TUMOUR}:
         return "not a primary tumour"
     barcode = BARCODE.match(file_name)
     slide_type = barcode["slide_type"] if barcode else None
@@ -55,8 +55,3 @@ def read_manifest(path: Path) -> dict[str, str]:
     """The MD5 of each file in a GDC manifest, by its name. It is "" if the manifest has none."""
     rows = read_sheet(path, {"file": ["filename"], "md5": ["md5"]}, key="file").rows
     return {row["file"]: row.get("md5", "").lower() for row in rows.values() if row["file"]}
-
-
-def _is_other_sample(name: str) -> bool:
-    """Whether a barcode names normal tissue, a recurrence or a metastasis."""
-    return sample_code(name) not in {None, PRIMARY_TUMOUR}
