@@ -165,6 +165,16 @@ def test_the_command_never_overwrites_an_input(write, tmp_path):
     assert table.read_text() == "id,age\nA,60\n"
 
 
+def test_the_command_replaces_only_its_own_output(write, tmp_path):
+    first, second = write("id,age\nA,60\n", "id,age\nB,70\n")
+    with pytest.raises(InputError, match="not written by this command"):
+        run(first, "-o", second)
+    assert second.read_text() == "id,age\nB,70\n"
+    for table in (first, second):
+        assert "Wrote 1 case to" in run(table, "-o", tmp_path / "cases.csv").output
+    assert "B,,70" in (tmp_path / "cases.csv").read_text()
+
+
 @pytest.fixture
 def joined(write, tmp_path):
     """The lines that the command writes for tables, without their empty cells, and its output."""

@@ -1,4 +1,4 @@
-"""`lungtmb cohort`, and the options for reading tables that it shares with `predict`."""
+"""`lungtmb cohort`, and the options for reading tables that other commands share."""
 
 import re
 from collections import defaultdict
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, get_args
 import typer
 
 from lungtmb.errors import InputError
-from lungtmb.tables.fields import BOUND, FROM_MAF, CaseField, OtherField, Unit
+from lungtmb.tables.fields import BOUND, FIELDS, FROM_MAF, CaseField, Unit
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,6 +33,25 @@ Worksheet = Annotated[list[str] | None, _option("NAME", "The worksheet to read."
 Where = Annotated[
     list[str] | None, _option("COLUMN=VALUE", "Keep only such rows, and their cases.")
 ]
+KeepZeros = Annotated[
+    bool | None,
+    typer.Option(
+        "--keep-zeros/--no-keep-zeros",
+        help="Whether a burden of 0 is real. By default it is only per megabase.",
+        rich_help_panel="Tables",
+    ),
+]
+
+
+def named_values(option: str, given: list[str] | None) -> dict[str, str]:
+    """The values of a repeatable option of the form NAME=VALUE, by name."""
+    values = {}
+    for text in given or []:
+        name, _, value = map(str.strip, text.rpartition("="))
+        if not name or name in values:
+            raise InputError(f"{option} {text}: expected NAME=VALUE, once for each name")
+        values[name] = value
+    return values
 
 
 def reading_options(column: Column, value: Value, sheet: Worksheet, where: Where) -> "Reading":
@@ -65,11 +84,10 @@ def _field_and_name(option: str) -> tuple[str, str]:
 
 
 def _field_value_and_meaning(option: str) -> list[str]:
-    fields = (*get_args(CaseField), *get_args(OtherField))
     match = VALUE.fullmatch(option)
-    if not match or not (match[1].strip() in fields or "." in match[1]):
+    if not match or not (match[1].strip() in FIELDS or "." in match[1]):
         raise InputError(
-            f"--value {option}: expected FIELD:VALUE=MEANING, with one of {', '.join(fields)}, "
+            f"--value {option}: expected FIELD:VALUE=MEANING, with one of {', '.join(FIELDS)}, "
             "or a declared feature such as genes.TP53"
         )
     return [part.strip() for part in match.groups()]
@@ -82,13 +100,7 @@ def cohort(
     ],
     output: Annotated[Path, typer.Option("--output", "-o", help="The CSV file to write.")],
     unit: Annotated[Unit, typer.Option(help="The unit of the mutation burden.")] = "count",
-    keep_zeros: Annotated[
-        bool | None,
-        typer.Option(
-            "--keep-zeros/--no-keep-zeros",
-            help="Whether a burden of 0 is real. By default it is only per megabase.",
-        ),
-    ] = None,
+    keep_zeros: KeepZeros = None,
     column: Column = None,
     value: Value = None,
     sheet: Worksheet = None,
@@ -99,21 +111,17 @@ def cohort(
     from lungtmb.tables.register import tally
     from lungtmb.tables.settings import TableSettings
 
-    settings = TableSettings(
-        unit=unit,
-        zero_is_unknown=None if keep_zeros is None else not keep_zeros,
-        **reading_options(column, value, sheet, where).model_dump(),
-    )
+    settings = TableSettings.of(reading_options(column, value, sheet, where), unit, keep_zeros)
     case_tables, register = read_tables(tables, settings)
     cases, conflicts = join_tables(case_tables, settings)
-    from_maf = "mutation_count" in cases and any(table.from_maf for table in case_tables)
-    _write(cases.assign(**{FROM_MAF: True}) if from_maf else cases, output, inputs=tables)
+    _write(cases, output, inputs=tables)
+    cases = cases.drop(columns=FROM_MAF, errors="ignore")
 
     for table in case_tables:
         print(_describe_table(table, [*cases.columns, "sample_type"]))
     for line in tally(register.set_aside()):
         print(line)
-    print(f"Wrote {len(cases)} cases to {output}")
+    print(f"Wrote {_cases(len(cases))} to {output}")
     for field in cases.columns.drop(["case_id", BOUND], errors="ignore"):
         print(f"  {field}: {_describe_values(cases[field])}")
     if BOUND in cases:
@@ -137,17 +145,32 @@ def _write(cases: "pd.DataFrame", output: Path, inputs: list[Path]) -> None:
     try:
         if output.exists() and any(map(output.samefile, inputs)):
             raise InputError(f"{output}: is one of the input tables. Choose another output")
+        if output.is_file() and not _may_replace(output):
+            raise InputError(f"{output}: was not written by this command. Choose another output")
         output.parent.mkdir(parents=True, exist_ok=True)
         output.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"{output}: cannot be written: {error.strerror}") from error
 
 
+def _may_replace(file: Path) -> bool:
+    """Whether a file is empty, or begins as this command's output does."""
+    from lungtmb.tables.cases import CLINICAL_TYPES
+
+    header = ",".join(CLINICAL_TYPES).encode()
+    with file.open("rb") as content:
+        return content.read(len(header)) in (header, b"")
+
+
+def _cases(count: int) -> str:
+    return f"{count} case{'' if count == 1 else 's'}"
+
+
 def _describe_table(table: "CaseTable", fields: list[str]) -> str:
     used = [
         f"  {field} from {table.headers[field]!r}" for field in fields if field in table.headers
     ]
-    return "\n".join([f"{table.name}: {len(table.records)} cases", *used])
+    return "\n".join([f"{table.name}: {_cases(len(table.records))}", *used])
 
 
 def _describe_values(values: "pd.Series") -> str:

@@ -5,7 +5,15 @@ from typing import Annotated, Any
 
 import typer
 
-from lungtmb.cli.cohort import Column, Value, Where, Worksheet, reading_options
+from lungtmb.cli.cohort import (
+    Column,
+    KeepZeros,
+    Value,
+    Where,
+    Worksheet,
+    named_values,
+    reading_options,
+)
 from lungtmb.cli.predict import Weights, resumable, unwind_on_sigterm
 from lungtmb.errors import InputError
 from lungtmb.tables.fields import Unit
@@ -13,8 +21,8 @@ from lungtmb.tables.fields import Unit
 FILES, LABELS, TESTS, PATTERNS = "Files", "Labels", "Tests", "Tissue patterns"
 
 
-def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
-    return typer.Option(*names, help=text, rich_help_panel=panel, **more)
+def _option(panel: str, text: str, **more: Any) -> Any:
+    return typer.Option(help=text, rich_help_panel=panel, **more)
 
 
 def evaluate(
@@ -42,14 +50,7 @@ def evaluate(
     threshold: Annotated[
         float | None, _option(LABELS, "TMB-high is this much or more. By default, the model's.")
     ] = None,
-    keep_zeros: Annotated[
-        bool | None,
-        _option(
-            LABELS,
-            "Whether a burden of 0 is real. By default it is only per megabase.",
-            "--keep-zeros/--no-keep-zeros",
-        ),
-    ] = None,
+    keep_zeros: KeepZeros = None,
     primary: Annotated[
         str | None, _option(TESTS, "The model of the primary test.", metavar="MODEL")
     ] = None,
@@ -78,8 +79,8 @@ def evaluate(
     if (alias or color) and not annotations:
         raise InputError("`--alias` and `--color` go with `--annotations`.")
     reading = reading_options(column, value, sheet, where)
-    aliases = {name: meaning or None for name, meaning in _pairs("--alias", alias).items()}
-    colors = {name: int(c) if c.isdecimal() else c for name, c in _pairs("--color", color).items()}
+    aliases = {name: meaning or None for name, meaning in named_values("--alias", alias).items()}
+    colors = {n: int(c) if c.isdecimal() else c for n, c in named_values("--color", color).items()}
 
     from lungtmb.external.patterns import Annotations
     from lungtmb.external.report import findings
@@ -113,13 +114,3 @@ def evaluate(
         )
     if results.measured_nothing:
         raise InputError("No case could be scored, so nothing was measured.")
-
-
-def _pairs(option: str, given: list[str] | None) -> dict[str, str]:
-    pairs = {}
-    for text in given or []:
-        name, mark, meaning = map(str.strip, text.rpartition("="))
-        if not (name and mark) or name in pairs:
-            raise InputError(f"{option} {text}: expected a name, = and its meaning, once a name")
-        pairs[name] = meaning
-    return pairs

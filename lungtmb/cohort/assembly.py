@@ -21,7 +21,7 @@ from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
 from lungtmb.tables.faults import VALUES_LISTED, some_of
-from lungtmb.tables.fields import BOUND, FROM_MAF
+from lungtmb.tables.fields import BOUND
 from lungtmb.tables.records import BURDEN_COLUMN
 from lungtmb.tables.register import Register, WhyNot, tally
 from lungtmb.tables.sample_types import NOT_PRIMARY
@@ -85,8 +85,6 @@ def assemble_cohort(
         fault = "the tables put its case on the other side of the split; pick one"
         raise InputError(*(f"{place}: {fault}" for place in slides.place[disputed]))
     cases = _with_slides(cases, slides, inputs.source, in_manifest, register)
-    if any(table.from_maf for table in case_tables):
-        cases[FROM_MAF] = True
     return Cohort(cases, slides, annotations, features, conflicts, embeddings, register.set_aside())
 
 

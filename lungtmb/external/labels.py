@@ -52,12 +52,7 @@ class Outcome:
         unit = unit or own_unit
         if unit != own_unit and threshold is None:
             raise InputError(_needs_threshold(model, f"a burden in {UNITS[unit]}"))
-        tables = TableSettings(
-            unit=unit,
-            zero_is_unknown=None if keep_zeros is None else not keep_zeros,
-            target=model.target,
-            **reading.model_dump(include=set(Reading.model_fields)),
-        )
+        tables = TableSettings.of(reading, unit, keep_zeros, model.target)
         # Compared as messages print them, since a percentile has more digits than anyone types.
         if own and threshold and (unit, f"{threshold:g}") != (own_unit, f"{own.threshold:g}"):
             return cls(tables, {HEADLINE_TARGET: Target(threshold)}, False, True)

@@ -13,7 +13,7 @@ import pandas as pd
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.tables import maf
 from lungtmb.tables.faults import capped, loose_id
-from lungtmb.tables.fields import BOUND
+from lungtmb.tables.fields import BOUND, FROM_MAF
 from lungtmb.tables.names import COLUMN_NAMES, MAF_NAMES
 from lungtmb.tables.records import BURDEN_COLUMN, CaseTable, Value, outcome_field, read_table
 from lungtmb.tables.register import Register, WhyNot
@@ -71,7 +71,8 @@ def read_tables(
 def join_tables(tables: Sequence[CaseTable], settings: TableSettings | None = None) -> JoinedCases:
     """The tables joined into one row a case. The first that has a value wins.
 
-    `settings` says which outcome to add. `split` and `BOUND` are there if any case has one.
+    `settings` says which outcome to add. `split` and `BOUND` are there if any case has one, and
+    `FROM_MAF` if the outcome was counted in MAF files.
     """
     kept: dict[str, dict[str, tuple[Value, str]]] = {}
     conflicts = []
@@ -96,11 +97,11 @@ def join_tables(tables: Sequence[CaseTable], settings: TableSettings | None = No
     if settings:
         types[outcome_field(settings)] = OUTCOME_TYPES[outcome_field(settings)]
     types |= {name: "string" for name in (BOUND, "split") if any(name in row for row in rows)}
+    cases = pd.DataFrame(rows, columns=list(types)).astype(types)
+    if "mutation_count" in cases and any(table.from_maf for table in tables):
+        cases[FROM_MAF] = True
     conflicts.sort(key=lambda conflict: conflict[:2])
-    return JoinedCases(
-        pd.DataFrame(rows, columns=list(types)).astype(types),
-        pd.DataFrame(conflicts, columns=CONFLICT_COLUMNS, dtype=object),
-    )
+    return JoinedCases(cases, pd.DataFrame(conflicts, columns=CONFLICT_COLUMNS, dtype=object))
 
 
 def absent_columns(tables: Sequence[CaseTable], settings: Reading) -> Iterator[str]:

@@ -1,18 +1,16 @@
 """How tables are read."""
 
-from typing import Annotated, Self, get_args
+from typing import Annotated, Self
 
 from pydantic import Field, model_validator
 
 from lungtmb.settings import Settings
-from lungtmb.tables.fields import CaseField, OtherField, Unit
+from lungtmb.tables.fields import FIELDS, CaseField, Unit
 
 # It becomes part of names such as EGFR-positive, in pages and spreadsheets.
 TargetName = Annotated[str, Field(pattern=r"^[^\W_][\w .-]*$", max_length=40)]
 Spelling = Annotated[str, Field(pattern=r"[^\s_]")]  # an empty cell is always unknown
 Meaning = str | bool | int | float | None  # as a cell would spell it; None is unknown
-
-FIELDS = (*get_args(CaseField), *get_args(OtherField))
 
 
 class Reading(Settings):
@@ -64,6 +62,15 @@ class TableSettings(Reading):
     zero_is_unknown: bool | None  # None leaves it to the unit
     target: TargetName | None = None  # a binary column, which takes the place of TMB
     target_values: dict[Spelling, bool | None] = Field(default_factory=dict)  # as values.target
+
+    @classmethod
+    def of(
+        cls, reading: Reading, unit: Unit, keep_zeros: bool | None, target: str | None = None
+    ) -> Self:
+        """The settings that a command's options give."""
+        given = reading.model_dump(include=set(Reading.model_fields))
+        zero_is_unknown = None if keep_zeros is None else not keep_zeros
+        return cls(unit=unit, zero_is_unknown=zero_is_unknown, target=target, **given)
 
     @property
     def keeps_zeros(self) -> bool:
