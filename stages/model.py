@@ -21,6 +21,7 @@ from lungtmb.prediction.description import (
 from lungtmb.prediction.route import RouteCheck
 from lungtmb.prediction.saved import save_model
 from lungtmb.slides.settings import PATCH_PX, ClassSettings, TileSettings
+from lungtmb.tables.fields import FROM_MAF
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.thresholds import AtThreshold
 
@@ -65,6 +66,7 @@ def model(stage: Stage) -> None:
         "targets": targets,
         "question": tmb.get("question"),
         "target": tables.target,
+        FROM_MAF: FROM_MAF in read_frame(stage.output_of("split") / "cases.csv"),
     }
     if LungCnnHisto in ran:
         content["borrowed"] = Borrowed.recorded_in(trained[LungCnnHisto.name])

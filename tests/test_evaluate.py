@@ -325,6 +325,15 @@ def test_counts_from_maf_files_need_their_own_threshold(evaluate, tmp_path):
     assert found["primary"]["cases"] == {"compared": 12, "high": 5, "omitted": 0}
 
 
+def test_a_model_knows_that_its_study_counted_in_maf_files(trained, evaluate):
+    thresholds = {"thresholds.primary": 300, "thresholds.secondary": 150}
+    model = trained(cohort(60, 0).assign(counted_in_maf=True), thresholds) / "data/model"
+    table = cohort(12, 5)
+    with pytest.raises(InputError, match=r"as its own study's did.*--threshold"):
+        evaluate(table, model)
+    assert evaluate(table.assign(counted_in_maf=True), model)["primary"]["threshold"] == 300
+
+
 def test_it_overwrites_nothing_of_the_users_and_keeps_out_of_the_model(study, evaluate, tmp_path):
     (tmp_path / "out").mkdir()
     (tmp_path / "out/metrics.json").write_text("mine")

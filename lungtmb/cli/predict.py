@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lungtmb.cli.cohort import Column, Value, Where, Worksheet, reading_options
+from lungtmb.cli.cohort import Column, Value, Where, Worksheet, named_values, reading_options
 from lungtmb.errors import InputError
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ def predict(
         raise InputError("`--table` and `--slides` go with `--cases`.")
     if not cases and (column or sheet or where):
         raise InputError("`--column`, `--sheet` and `--where` go with `--cases`.")
-    features = _features(feature or [])
+    features = named_values("--feature", feature)
     reading = reading_options(column, value, sheet, where)
 
     from rich.console import Console
@@ -148,16 +148,6 @@ def resumable(kept: str = "finished cases are kept") -> Iterator[None]:
     except KeyboardInterrupt:
         print(f"Stopped. Run it again to go on: {kept}.", file=sys.stderr)
         raise
-
-
-def _features(options: list[str]) -> dict[str, str]:
-    features: dict[str, str] = {}
-    for option in options:
-        name, _, value = map(str.strip, option.rpartition("="))
-        if not name or name in features:
-            raise InputError(f"--feature {option}: expected NAME=VALUE, once for each name")
-        features[name] = value
-    return features
 
 
 def _report_case(result: "Prediction", page: Path) -> None:

@@ -10,13 +10,14 @@ import pandas as pd
 from lungtmb.cohort.target import Target
 from lungtmb.errors import InputError
 from lungtmb.prediction.case import Case
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.report.wording import UNITS
 from lungtmb.tables.cases import join_tables, read_tables
 from lungtmb.tables.fields import BOUND, Unit
 from lungtmb.tables.records import outcome_field, warn
 from lungtmb.tables.register import NOT_A_CASE
 from lungtmb.tables.settings import Reading, TableSettings
+from lungtmb.tmb.thresholds import PRIMARY
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,7 @@ class Outcome:
 
         Raises `InputError` for another unit without a threshold, as nothing converts between units.
         """
-        own = model.targets.get(HEADLINE_TARGET)
+        own = model.targets.get(PRIMARY)
         if (model.target or not own) and (unit or threshold is not None):
             raise InputError("The model does not predict TMB, so it takes no unit or threshold.")
         if "target" in reading.columns and not model.target:
@@ -55,7 +56,7 @@ class Outcome:
         tables = TableSettings.of(reading, unit, keep_zeros, model.target)
         # Compared as messages print them, since a percentile has more digits than anyone types.
         if own and threshold and (unit, f"{threshold:g}") != (own_unit, f"{own.threshold:g}"):
-            return cls(tables, {HEADLINE_TARGET: Target(threshold)}, False, True)
+            return cls(tables, {PRIMARY: Target(threshold)}, False, True)
         targets = {n: Target(each.threshold, model.target) for n, each in model.targets.items()}
         return cls(tables, targets if own else {}, True, threshold is not None)
 
@@ -74,15 +75,12 @@ def read_labels(
         if "--unit" in str(error) and outcome.targets and not outcome.is_stated:
             raise InputError(*error.problems, _needs_threshold(model, "another unit")) from error
         raise
-    primary, field = outcome.targets.get(HEADLINE_TARGET), outcome_field(outcome.tables)
-    # A saved model does not record how its study counted, and MAF files give lower counts.
-    if (
-        primary
-        and primary.threshold
-        and not outcome.is_stated
-        and any(table.from_maf for table in tables)
-    ):
-        other = "counts from MAF files, unless its own study counted in the same way"
+    field, counting = outcome_field(outcome.tables), [t for t in tables if "count" in t.units]
+    is_unlike = any(table.from_maf != model.counted_in_maf for table in counting)
+    if is_unlike and field == "mutation_count" and outcome.targets and not outcome.is_stated:
+        other = "counts from MAF files, which are lower, unless its own study counted in those"
+        if model.counted_in_maf:
+            other = "these counts, unless they too come from MAF files, as its own study's did"
         raise InputError(_needs_threshold(model, other))
     joined, conflicts = join_tables(tables, outcome.tables)
     for each in conflicts[conflicts.field == field].itertuples():
@@ -97,7 +95,7 @@ def read_labels(
 
 def why_unusable(labels: pd.DataFrame, outcome: Outcome) -> str | None:
     """Why these labels could give no AUC, or None if they hold both classes."""
-    if not (target := outcome.targets.get(HEADLINE_TARGET)):
+    if not (target := outcome.targets.get(PRIMARY)):
         return "the model holds no regression to measure"
     high = target.is_high(labels[target.is_known(labels)])
     if high.empty:
@@ -112,7 +110,7 @@ def why_unusable(labels: pd.DataFrame, outcome: Outcome) -> str | None:
 
 
 def _needs_threshold(model: Description, other: str) -> str:
-    own = model.targets[HEADLINE_TARGET]
+    own = model.targets[PRIMARY]
     return (
         f"The model learnt TMB-high as {model.named_target.outcome(own.threshold, own.unit)}, "
         f"which says nothing of {other}. Give the cohort's own threshold after --threshold."

@@ -14,7 +14,6 @@ from lungtmb.external.results import ExternalResults
 from lungtmb.external.scores import AS_A_TEST_SET, FAILED
 from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.stage import NotRun
-from lungtmb.prediction.description import HEADLINE_TARGET
 from lungtmb.report import histology, paper, performance
 from lungtmb.report.blocks import Block, Note, Section, Table, attempt, folded
 from lungtmb.report.charts import STYLE
@@ -39,6 +38,7 @@ from lungtmb.report.wording import (
     undefined,
 )
 from lungtmb.slides.color import USUAL_SHARE
+from lungtmb.tmb.thresholds import PRIMARY
 
 OVERLAP = (
     "A saved model names no patient, so it cannot tell whether these patients trained it. If any "
@@ -136,10 +136,10 @@ def _losses_in_words(flow: Row) -> str:
 
 
 def _other_outcome(results: ExternalResults) -> str:
-    target, own = results.target, results.model.targets[HEADLINE_TARGET]
+    target, own = results.target, results.model.targets[PRIMARY]
     unit, threshold = (
         results.outcome.tables.unit,
-        results.outcome.targets[HEADLINE_TARGET].threshold,
+        results.outcome.targets[PRIMARY].threshold,
     )
     return (
         f"The model learnt {target.high} as {target.outcome(own.threshold, own.unit)}, but here it "
@@ -151,7 +151,7 @@ def _other_outcome(results: ExternalResults) -> str:
 
 
 def _tmb_findings(results: ExternalResults) -> Iterator[str]:
-    tmb = results.at(HEADLINE_TARGET)
+    tmb = results.at(PRIMARY)
     target, primary = tmb.target, tmb.question.primary_test
     yield primary_finding(tmb.metrics, target, primary)
     if (own := results.model.question) and own.primary_test.key != primary.key:
@@ -163,7 +163,7 @@ def _tmb_findings(results: ExternalResults) -> Iterator[str]:
     for test in tmb.question.planned_tests:
         if test.key != primary.key:
             yield planned_finding(results.metrics("tmb")[test.threshold], target, test)
-    saved = results.model.targets[HEADLINE_TARGET]
+    saved = results.model.targets[PRIMARY]
     useful = [n for n in saved.best_first() if n in tmb.models and saved.models[n].beats_chance]
     for name in dict.fromkeys([tmb.lead, *useful[:1]]):
         found, development = tmb.metrics[name]["test"], saved.models[name].development_auc
@@ -182,8 +182,8 @@ def _tmb_findings(results: ExternalResults) -> Iterator[str]:
 
 
 def _predicting(results: ExternalResults) -> Iterator[Block]:
-    yield from _at_threshold(results, HEADLINE_TARGET)
-    for name in results.applied.keys() - {HEADLINE_TARGET}:
+    yield from _at_threshold(results, PRIMARY)
+    for name in results.applied.keys() - {PRIMARY}:
         yield folded(f"Secondary threshold: {results.cut_off(name)}", _at_threshold(results, name))
 
 
@@ -233,7 +233,7 @@ def _flow(results: ExternalResults) -> Iterator[Block]:
 
 def _differences(results: ExternalResults) -> Iterator[Block]:
     shift, target = results.metrics("shift"), results.target
-    yield from _prevalence(results, results.at(HEADLINE_TARGET))
+    yield from _prevalence(results, results.at(PRIMARY))
     values = pd.DataFrame(shift["inputs"])
     yield Table(
         "differences",
@@ -256,7 +256,7 @@ def _differences(results: ExternalResults) -> Iterator[Block]:
 
 
 def _prevalence(results: ExternalResults, tmb: TmbResults) -> Iterator[str]:
-    saved, here = results.model.targets[HEADLINE_TARGET].models[tmb.lead], tmb.metrics[tmb.lead]
+    saved, here = results.model.targets[PRIMARY].models[tmb.lead], tmb.metrics[tmb.lead]
     before = "The saved model does not record that share in development."
     if saved.development_cases and saved.development_high is not None:
         before = f"In development, {_share(saved.development_high, saved.development_cases)} were."
@@ -296,11 +296,11 @@ def _patterns(results: ExternalResults) -> Iterator[Block]:
 
 
 def _methods(results: ExternalResults) -> Iterator[Block]:
-    tmb, flow = results.at(HEADLINE_TARGET), results.metrics("cohort")
+    tmb, flow = results.at(PRIMARY), results.metrics("cohort")
     yield (
         f"We applied a saved lungtmb model, trained on the cohort {results.model.source}, to "
         f"{counted(flow['listed'], 'case')}, of which {flow['compared']:,} could be compared. The "
-        f"outcome was {results.cut_off(HEADLINE_TARGET)}. Its networks, regressions and operating "
+        f"outcome was {results.cut_off(PRIMARY)}. Its networks, regressions and operating "
         "points were used as saved, with no refitting or recalibration."
     )
     if not results.outcome.is_the_models:

@@ -13,7 +13,7 @@ from lungtmb.cohort.target import Target
 from lungtmb.evaluation.tmb import core_models
 from lungtmb.prediction.assessment import Inputs
 from lungtmb.prediction.case import Case
-from lungtmb.prediction.description import HEADLINE_TARGET, Description, RankedModel
+from lungtmb.prediction.description import Description, RankedModel
 from lungtmb.prediction.notices import lacking
 from lungtmb.prediction.result import Prediction
 from lungtmb.prediction.table import ALL_EXCLUDED, NO_FILE
@@ -21,7 +21,7 @@ from lungtmb.scoring import why_held_back
 from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import Kind, fold_columns, of_kind
 from lungtmb.tmb.model import imputed_inputs, missing_inputs, rare_levels
-from lungtmb.tmb.thresholds import AtThreshold, score_in_agreement
+from lungtmb.tmb.thresholds import PRIMARY, AtThreshold, score_in_agreement
 
 FAILED = "a file cannot be used"
 AS_A_TEST_SET = {"tmb_train": False, "tmb_test": True, "unseen_sites": False}
@@ -73,7 +73,7 @@ def score_cohort(
     }
     refused = {r.case_id: _why_refused(r) for r in results if r.case_id not in inputs}
     examined = labels[not_examined.isna()].assign(**AS_A_TEST_SET)
-    fitted, predictions, first = {}, [], model.targets[HEADLINE_TARGET]
+    fitted, predictions, first = {}, [], model.targets[PRIMARY]
     main = AtThreshold(first.threshold, first.models)
     for name, target in targets.items():
         models, not_run = _applicable(model.targets[name].models, list(inputs.values()), model)
@@ -88,7 +88,7 @@ def score_cohort(
         labelled = known[list(AS_A_TEST_SET)].assign(threshold=name, high=target.is_high(known))
         predictions.append(labelled.join(pd.DataFrame(scores, known.index, list(models), float)))
 
-    primary, applied = model.targets[HEADLINE_TARGET].models, fitted[HEADLINE_TARGET]["models"]
+    primary, applied = model.targets[PRIMARY].models, fitted[PRIMARY]["models"]
     core = {name: primary[name] for name in (core_models(applied) if applied else primary)}
     incomplete = {
         case: why

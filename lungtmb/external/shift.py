@@ -9,18 +9,19 @@ import pandas as pd
 
 from lungtmb.evaluation.estimates import Row
 from lungtmb.external.scores import ScoredCohort
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.prediction.result import Prediction
 from lungtmb.tmb.model import TmbModel
 from lungtmb.tmb.regression import Design
+from lungtmb.tmb.thresholds import PRIMARY
 
 
 def cohort_shift(
     scored: ScoredCohort, results: Sequence[Prediction], model: Description
 ) -> dict[str, Any]:
     """The cohort's `inputs` and slide `color`, each beside those of the training cases."""
-    saved, applied = model.targets[HEADLINE_TARGET].models, scored.fitted[HEADLINE_TARGET]["models"]
-    predictions = scored.predictions[scored.predictions.threshold == HEADLINE_TARGET]
+    saved, applied = model.targets[PRIMARY].models, scored.fitted[PRIMARY]["models"]
+    predictions = scored.predictions[scored.predictions.threshold == PRIMARY]
     rows: dict[object, Row] = {}
     # An input's figures are those of the regression that trained on the most cases.
     for name in sorted(applied, key=lambda name: saved[name].training_cases):

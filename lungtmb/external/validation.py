@@ -23,7 +23,7 @@ from lungtmb.external.scores import ScoredCohort, score_cohort, why_not_examined
 from lungtmb.external.shift import cohort_shift
 from lungtmb.pipeline.files import write_json
 from lungtmb.prediction.batch import predict_cases
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.prediction.embedding_files import GivenEmbeddings
 from lungtmb.prediction.output_folder import claimed, replace_files, scratch_folder
 from lungtmb.prediction.predictor import Predictor
@@ -34,6 +34,7 @@ from lungtmb.tables.fields import Unit
 from lungtmb.tables.maf import maf_files
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 from lungtmb.tmb.settings import AnalysisSettings
+from lungtmb.tmb.thresholds import PRIMARY
 
 REPORT_FILE, METRICS_FILE, CASES_FILE = "report.html", "metrics.json", "evaluated_cases.csv"
 # A new study's settings.
@@ -74,7 +75,7 @@ def evaluate_table(
     files = CaseFiles.of(cases, clinical, slides, embeddings, mpp)
     listing = read_case_table(files, model, outcome.tables, needs_images=False)
     labels = read_labels(paths, listing.cases, outcome, model)
-    left_out = why_not_examined(listing.cases, labels, outcome.targets.get(HEADLINE_TARGET))
+    left_out = why_not_examined(listing.cases, labels, outcome.targets.get(PRIMARY))
     not_run = why_unusable(labels[left_out.isna()], outcome)
     if not_run and not annotations:
         raise InputError(f"{paths[0].name}: no AUC can be measured, as {not_run}")
@@ -111,14 +112,14 @@ def evaluate_table(
         )
     metrics["cohort"] = _flow(left_out, listing.set_aside.reason)
     if scored:
-        metrics["cohort"] |= _gaps(scored, outcome.targets[HEADLINE_TARGET])
+        metrics["cohort"] |= _gaps(scored, outcome.targets[PRIMARY])
     found = ExternalResults.of(model, outcome, paths[0].name, metrics, frames, scored, results)
     _publish(found, _case_rows(labels, left_out, scored), output)
     return found
 
 
 def _refuse_unknown_models(names: list[str | None], model: Description) -> None:
-    own = model.targets.get(HEADLINE_TARGET)
+    own = model.targets.get(PRIMARY)
     known = list(own.models) if own else []
     if unknown := [name for name in names if name and name not in known]:
         raise InputError(f"The saved model has no {unknown[0]!r}, only: {', '.join(known)}.")
@@ -130,7 +131,7 @@ def _question(
     model: Description, scored: ScoredCohort, primary: str | None, baseline: str | None
 ) -> Question:
     """The user's question; or else the study's, as far as this cohort has its models' inputs."""
-    planned, usable = None, scored.fitted[HEADLINE_TARGET]["models"]
+    planned, usable = None, scored.fitted[PRIMARY]["models"]
     if (own := model.question) and not (primary or baseline) and own.model in usable:
         primary, baseline = own.model, own.baseline if own.baseline in usable else None
         planned = own.planned_tests
@@ -144,7 +145,7 @@ def _question(
 
 def _facts(predictor: Predictor) -> dict[str, Any]:
     model = predictor.model
-    own = model.description.targets.get(HEADLINE_TARGET)
+    own = model.description.targets.get(PRIMARY)
     trained_for = own.model_dump(include={"threshold", "unit"}) if own else {}
     return {"source": model.description.source, "sha256": model.sha256, **trained_for}
 
@@ -187,7 +188,7 @@ def _case_rows(
             columns[f"probability_{model}"] = rows[model]
             is_high = rows[model].dropna() >= saved["operating_point"]
             columns[f"called_high_{model}"] = is_high
-        prefix = "" if name == HEADLINE_TARGET else f"{name}_"
+        prefix = "" if name == PRIMARY else f"{name}_"
         cases = cases.assign(**{prefix + column: values for column, values in columns.items()})
     cases = cases.reset_index().astype(object)
     return list(cases.where(cases.notna(), None).to_dict("records"))

@@ -10,7 +10,7 @@ from scipy.special import logit
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import CaseImages, ImageModel, PatternMap
 from lungtmb.prediction.case import Case
-from lungtmb.prediction.description import HEADLINE_TARGET, Description, FittedTarget, RankedModel
+from lungtmb.prediction.description import Description, FittedTarget, RankedModel
 from lungtmb.prediction.embedded import EmbeddedSlide, by_encoder
 from lungtmb.prediction.images import ExaminedSlide
 from lungtmb.prediction.notices import (
@@ -52,7 +52,7 @@ from lungtmb.tmb.model import (
     rare_levels,
     score_case,
 )
-from lungtmb.tmb.thresholds import AtThreshold, agreeing, score_in_agreement
+from lungtmb.tmb.thresholds import PRIMARY, AtThreshold, agreeing, score_in_agreement
 
 Inputs = Mapping[str, Any]
 NEAREST_TO_CERTAIN = 1e-15  # where log odds are still finite
@@ -86,7 +86,7 @@ def assess(
     image_features = None if reasons else image
     if not reasons:
         scores, reasons = _scores(features, by_replica, model)
-    main, route = scores.get(HEADLINE_TARGET), networks.route if maps else None
+    main, route = scores.get(PRIMARY), networks.route if maps else None
     return Prediction(
         case_id=case.case_id,
         status="no_score" if reasons else "scored",
@@ -178,13 +178,13 @@ def _scores(
     features: Inputs, by_replica: Sequence[Inputs], model: Description
 ) -> tuple[dict[str, TargetScores], list[Obstacle]]:
     """The scores at each threshold, and the reason if none of them may be the headline."""
-    first = model.targets.get(HEADLINE_TARGET)
+    first = model.targets.get(PRIMARY)
     primary = AtThreshold(first.threshold, first.models) if first else AtThreshold(None, {})
     scores = {
         name: _score_target(fitted, primary, features, by_replica, model.named_target)
         for name, fitted in model.targets.items()
     }
-    main = scores.get(HEADLINE_TARGET)
+    main = scores.get(PRIMARY)
     for each in scores.values():  # two models could contradict each other
         if main and main.headline_model in each.models:
             each.headline_model = main.headline_model

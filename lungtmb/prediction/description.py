@@ -29,7 +29,6 @@ from lungtmb.tmb.model import TmbModel
 from lungtmb.tmb.settings import FeatureSettings
 
 FORMAT_VERSION: Final = 2  # the newest. It adds encoders, kinds of embeddings and the quick route
-HEADLINE_TARGET = "primary"
 MIN_COLOR_SLIDES = 3
 
 
@@ -89,6 +88,7 @@ class Description(Settings):
     targets: dict[Name, FittedTarget]
     question: Question | None = None  # that its study asked, so that a validation can ask it too
     target: TargetName | None = None  # the binary column that took the place of TMB
+    counted_in_maf: bool = Field(default=False, exclude_if=not_)  # its study's mutations were
     encoder: Encoder | None = None  # of the embeddings that its study had in inputs.embeddings
     encoders: dict[Name, Recorded] = Field(default_factory=dict, exclude_if=not_)  # the named ones
     borrowed: Borrowed | None = None  # if its LungCNN-Histo came from another study

@@ -3,7 +3,6 @@
 from collections.abc import Container, Iterator, Sequence
 
 from lungtmb.export.view import ClassShare, Explanation
-from lungtmb.prediction.description import HEADLINE_TARGET
 from lungtmb.prediction.notices import lacking
 from lungtmb.prediction.reasoning import (
     contributions,
@@ -17,6 +16,7 @@ from lungtmb.prediction.reasoning import (
 from lungtmb.prediction.result import ModelScore, Prediction, SlideFacts, TargetScores
 from lungtmb.report.wording import UNDEFINED, counted, number
 from lungtmb.tmb.blocks import Feature, fraction_column
+from lungtmb.tmb.thresholds import PRIMARY
 
 Row = dict[str, str]
 
@@ -26,7 +26,7 @@ def headline(result: Prediction) -> str:
     target, best = result.named_target, result.headline_score
     if not best or not result.headline_model:
         return f"No {target.name} score. {result.reason}"
-    main = result.targets[HEADLINE_TARGET]
+    main = result.targets[PRIMARY]
     imputed = f" It imputed {', '.join(best.imputed)}." if best.imputed else ""
     return (
         f"{best.call}. The probability of {target.outcome(main.threshold, main.unit)} is "

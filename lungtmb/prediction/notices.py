@@ -9,7 +9,7 @@ from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import ImageModel
 from lungtmb.models.registry import image_model
 from lungtmb.prediction.case import Case
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.prediction.embedded import EmbeddedSlide, by_encoder
 from lungtmb.prediction.images import ExaminedSlide
 from lungtmb.prediction.result import TargetScores
@@ -20,6 +20,7 @@ from lungtmb.tables import tcga
 from lungtmb.tmb.blocks import Feature, Kind
 from lungtmb.tmb.levels import least_cases
 from lungtmb.tmb.model import deviations, missing_inputs, rare_levels
+from lungtmb.tmb.thresholds import PRIMARY
 
 FAR_DEVIATIONS = 4  # standard deviations from the training cases' mean
 
@@ -178,7 +179,7 @@ def rare_level_notices(
     """Sentences on which of the models `names` gave no score for a level that they hardly saw."""
     by_cause: dict[str, list[str]] = {}
     for name in names:
-        fitted = model.targets[HEADLINE_TARGET].models[name]
+        fitted = model.targets[PRIMARY].models[name]
         for category, level in main.rare_levels.get(name, {}).items():
             cause = (
                 f"Under {least_cases(fitted.training_cases)} training cases had {category} "

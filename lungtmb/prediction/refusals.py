@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from lungtmb.prediction.case import Case
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.prediction.embedded import EmbeddedSlide
 from lungtmb.prediction.images import ExaminedSlide
 from lungtmb.prediction.notices import lacking, rare_level_notices
@@ -12,6 +12,7 @@ from lungtmb.prediction.result import TargetScores
 from lungtmb.prediction.table import ALL_EXCLUDED, NO_FILE
 from lungtmb.scoring import Refusal
 from lungtmb.tables import tcga
+from lungtmb.tmb.thresholds import PRIMARY
 
 GIVE_PRIMARY = "Give a diagnostic slide of the primary tumour: fixed, and not frozen."
 GIVE_H_AND_E = "Give a bright-field scan that holds an H&E section."
@@ -75,7 +76,7 @@ def why_no_headline(main: TargetScores | None, model: Description) -> Obstacle |
             f"The model's study fitted no {name} model{where}.",
             f"Use the model of a study with enough cases whose {name} is known.",
         )
-    fitted = model.targets[HEADLINE_TARGET].models
+    fitted = model.targets[PRIMARY].models
     useful = [name for name, each in fitted.items() if each.beats_chance]
     if main.headline_model in useful:
         return None

@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 import pandas as pd
 from pydantic import BaseModel, BeforeValidator, Field
 
-from lungtmb.prediction.description import HEADLINE_TARGET, Description
+from lungtmb.prediction.description import Description
 from lungtmb.prediction.route import Route
 from lungtmb.report.quoting import spreadsheet_cell
 from lungtmb.report.wording import NamedTarget
 from lungtmb.tables.fields import Unit
 from lungtmb.tmb.blocks import fraction_column
+from lungtmb.tmb.thresholds import PRIMARY
 
 Call = str  # TMB-high or TMB-low; for another target, such as EGFR-positive or EGFR-negative
 Fractions = dict[str, float | None]  # None: the model does not know that class
@@ -129,7 +130,7 @@ class Prediction(BaseModel):
     def headline_score(self) -> ModelScore | None:
         """The headline model's score at the primary threshold, if there is one."""
         name = self.headline_model
-        return self.targets[HEADLINE_TARGET].models[name] if name else None
+        return self.targets[PRIMARY].models[name] if name else None
 
     @property
     def route_statement(self) -> list[str]:
@@ -157,7 +158,7 @@ def sheet_row(result: Prediction, model: Description) -> Row:
     row |= {f"percent_{name}": steps.get(name) for name in model.tumor_classes}
     for name, target in model.targets.items():
         scores = result.targets[name].models if name in result.targets else {}
-        prefix = "" if name == HEADLINE_TARGET else f"{name}_"
+        prefix = "" if name == PRIMARY else f"{name}_"
         if not model.target:
             row |= {f"{prefix}threshold": target.threshold, f"{prefix}unit": target.unit}
         for each in target.models:

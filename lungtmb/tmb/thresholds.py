@@ -13,7 +13,7 @@ import pandas as pd
 
 from lungtmb.tmb.model import TmbModel, score_case
 
-PRIMARY = "primary"
+PRIMARY = "primary"  # the name of the target that gives the headline
 MARGIN = 1e-9  # keeps a probability on its side of an operating point through a CSV file
 
 
