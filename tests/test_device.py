@@ -20,7 +20,7 @@ from lungtmb.learning.saved import load_network
 from lungtmb.models.histology import network as histology
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.training import train_replicas
-from lungtmb.models.ws_s1.tiles import tile_scorer
+from lungtmb.models.ws_s1.scoring import TileScorer
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[1]
@@ -115,9 +115,9 @@ def test_mapping_and_scoring_out_of_memory_name_a_setting(profile, tiled, pink_n
     slide, settings = tiled(pink_noise(64, 64)), profile("smoke").train_histology.network
     image = keras.Input((64, 64, 3))
     pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
-    scorer = tile_scorer([keras.Model(image, keras.layers.GlobalAveragePooling2D()(pixels))])
+    scorer = TileScorer(keras.Model(image, keras.layers.GlobalAveragePooling2D()(pixels)))
     with pytest.raises(LungtmbError, match=r"Scoring .* out of memory .* LUNGTMB_THREADS=1"):
-        scorer([slide], np.zeros((2, 3), np.int32))
+        scorer.outputs([slide], np.zeros((2, 3), np.int32))
     image = keras.Input((None, None, 3))
     pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
     pixels = keras.layers.Conv2D(3, 9, 8)(pixels)

@@ -15,7 +15,7 @@ from lungtmb.learning.memory import lean, work_of_step
 from lungtmb.models.histology import network as histology
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.ws_s1 import network as ws_s1
-from lungtmb.models.ws_s1.tiles import tile_scorer
+from lungtmb.models.ws_s1.scoring import TileScorer
 
 pytestmark = pytest.mark.slow
 CHECKOUT = Path(__file__).parents[1]
@@ -165,14 +165,14 @@ def test_a_gpu_maps_in_four_shapes_with_the_same_answers(profile, tiled, pink_no
 def test_a_gpu_scores_tiles_in_full_batches_with_the_same_answers(
     profile, tiled, pink_noise, as_on_a_gpu, monkeypatch
 ):
-    monkeypatch.setattr("lungtmb.models.ws_s1.tiles.BATCH_PX", 4 * 64**2)
+    monkeypatch.setattr("lungtmb.models.ws_s1.scoring.GPU_BATCH_PX", 4 * 64**2)
     tile = keras.Input((64, 64, 3))
     means = keras.layers.GlobalAveragePooling2D()(tile)
-    networks = [keras.Model(tile, keras.layers.Dense(1)(means)) for _ in range(2)]
+    network = keras.Model(tile, keras.layers.Dense(1)(means))
     slide, places = tiled(pink_noise(200, 200)), np.int32([[0, 9 * i, 0] for i in range(7)])
-    expected = tile_scorer(networks)([slide], places)
+    expected = TileScorer(network).outputs([slide], places)
     as_on_a_gpu("float32")
-    np.testing.assert_allclose(tile_scorer(networks)([slide], places), expected, rtol=1e-5)
+    np.testing.assert_allclose(TileScorer(network).outputs([slide], places), expected, rtol=1e-5)
 
 
 @pytest.mark.parametrize(("name", "frozen_layers"), [(NETWORKS[0], 9), (NETWORKS[1], 0)])

@@ -7,12 +7,13 @@ from keras import layers
 from scipy.special import softmax
 
 from lungtmb.errors import LungtmbError
+from lungtmb.learning.steps import run_steps, steps_of, weights_of
 from lungtmb.models.histology.blocks import blocks_of, patches_computed
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, build_probe, margin_px, window_px
 from lungtmb.models.histology.settings import HistologyNetwork
-from lungtmb.models.histology.steps import steps_of
 from lungtmb.models.histology.streaming import Stream
+from lungtmb.models.ws_s1 import network as ws_s1
 
 
 def lively(network, seed=0):
@@ -97,6 +98,26 @@ def test_a_network_whose_map_would_depend_on_the_bands_is_refused(last, message)
     image = keras.Input((None, None, 3))
     with pytest.raises(LungtmbError, match=message):
         Stream([keras.Model(image, last()(layers.Conv2D(3, 9, 8)(image)))])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("tile_px", "pretrained"), [(64, None), (40, "timm")])
+def test_the_steps_of_ws_s1_give_its_outputs_with_no_padded_copy(tile_px, pretrained, profile):
+    """A side of 40 px becomes odd, and is then padded on both sides."""
+    chosen = {"tile_px": tile_px, "pretrained": pretrained, "blocks": 7, "attention_units": 4}
+    settings = profile("smoke").train_weak.network.model_copy(update=chosen)
+    network, rng = lively(ws_s1.build_network(settings)), np.random.default_rng(0)
+    for layer in network.layers:
+        if isinstance(layer, layers.DepthwiseConv2D):  # large enough to reach the ceiling of 6
+            layer.kernel.assign(rng.normal(0, 0.5, layer.kernel.shape))
+    tiles = np.float32(rng.uniform(0, 255, (5, 1, 1, 3)) * rng.random((5, tile_px, tile_px, 3)))
+    expected, steps = np.asarray(network(tiles)), steps_of(network)
+    spread = expected.std(axis=0).min()
+    assert spread > 1e-3
+    found = run_steps(steps, tiles, weights_of(steps))
+    np.testing.assert_allclose(found, expected, rtol=0, atol=spread / 500)
+    spared = layers.BatchNormalization, layers.ReLU, layers.ZeroPadding2D
+    assert not any(isinstance(step.layer, spared) for step in steps)
 
 
 @pytest.mark.slow

@@ -11,7 +11,8 @@ from lungtmb.learning.windows import read_squares, sources
 from lungtmb.models.weakly_supervised import LabelledCase, training_sets
 from lungtmb.models.ws_s1.model import WsS1, tile_corners
 from lungtmb.models.ws_s1.network import build_network
-from lungtmb.models.ws_s1.tiles import PixelTiles, tile_scorer
+from lungtmb.models.ws_s1.scoring import TileScorer
+from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.parallel import TRAINING_IN_PAIRS
 
@@ -118,11 +119,11 @@ def test_networks_trained_in_pairs_get_the_weights_that_they_would_alone(
 
 
 def test_each_tile_is_scored_on_its_own_pixels_in_any_order(tiled, pink_noise, monkeypatch):
-    monkeypatch.setattr("lungtmb.models.ws_s1.tiles.CPU_BATCH_PX", 7 * 64**2)
+    monkeypatch.setattr("lungtmb.models.ws_s1.scoring.CPU_BATCH_PX", 7 * 64**2)
     slides = [tiled(pink_noise(380, 636, seed)) for seed in range(2)]  # the last tiles overhang
     every = np.mgrid[:2, :380:64, :636:64].reshape(3, -1).T
     places = np.int32(np.random.default_rng(0).permutation(every)[:50])
     tile = keras.Input((64, 64, 3))
-    scored = tile_scorer([keras.Model(tile, keras.layers.Flatten()(tile))])(slides, places)
+    scored = TileScorer(keras.Model(tile, keras.layers.Flatten()(tile))).outputs(slides, places)
     in_training = read_squares(sources(slides), tf.constant(places), 64).numpy()
     np.testing.assert_array_equal(scored.reshape(in_training.shape), in_training)

@@ -3,7 +3,7 @@
 import os
 import random
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import cache
 from typing import Any
@@ -35,22 +35,6 @@ def configure() -> str:
         modern = details.get("compute_capability", (0, 0)) >= BFLOAT16_COMPUTE_CAPABILITY
         keras.config.set_dtype_policy("mixed_bfloat16" if modern else "mixed_float16")
     return "GPU" if gpus else "CPU"
-
-
-def padded_size(size: int, gpu_multiple: int) -> int:
-    """`size`, rounded up on a GPU, where cuDNN plans every convolution anew for each shape."""
-    return -(-size // gpu_multiple) * gpu_multiple if configure() == "GPU" else size
-
-
-def outputs_of_each(networks: Sequence[keras.Model], inputs: tf.Tensor) -> list[tf.Tensor]:
-    """Each network's output. A GPU runs them in turn, and so needs the memory of only one."""
-    outputs: list[tf.Tensor] = []
-    for network in networks:
-        if outputs and configure() == "GPU":
-            with tf.control_dependencies(outputs[-1:]):
-                inputs = tf.identity(inputs)
-        outputs.append(network(inputs))
-    return outputs
 
 
 @contextmanager

@@ -8,8 +8,7 @@ import numpy as np
 from keras import layers
 from numpy.typing import NDArray
 
-from lungtmb.learning.runtime import BUILDING, inference_precision, numeric_environment
-from lungtmb.pipeline.files import array_digest
+from lungtmb.learning.runtime import BUILDING, inference_precision
 
 
 def load_network(weights: Path, build: Callable[[], keras.Model]) -> keras.Model:
@@ -26,16 +25,6 @@ def load_in_turn(files: Sequence[Path], build: Callable[[], keras.Model]) -> Ite
     for file in files[1:]:
         network.load_weights(file)
         yield network
-
-
-def networks_key(networks: Sequence[keras.Model]) -> object:
-    """What identifies trained networks in the work store: their weights and where they run.
-
-    It digests the arrays, since two saves of one network may differ in their bytes.
-    """
-    return array_digest(
-        w for network in networks for w in network.get_weights()
-    ), numeric_environment()
 
 
 def folded(network: keras.Model) -> keras.Model:
@@ -66,16 +55,21 @@ def folded(network: keras.Model) -> keras.Model:
 
 
 def folded_weights(
-    convolution: layers.Conv2D, norm: layers.BatchNormalization | None
+    convolution: layers.Conv2D | layers.DepthwiseConv2D, norm: layers.BatchNormalization | None
 ) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
     """The kernel and bias that do the work of a convolution and of any batch norm after it."""
+    kernel = np.asarray(convolution.kernel)
+    filters = (
+        kernel.shape[2:] if isinstance(convolution, layers.DepthwiseConv2D) else kernel.shape[3:]
+    )
 
     def array(weight: keras.Variable | None, otherwise: float = 0) -> NDArray[np.float32]:
-        absent = np.full(convolution.filters, otherwise, np.float32)
+        absent = np.full(np.prod(filters), otherwise, np.float32)
         return absent if weight is None else np.asarray(weight)
 
-    kernel, bias = array(convolution.kernel), array(convolution.bias)
+    bias = array(convolution.bias)
     if norm is None:
         return kernel, bias
     scale = array(norm.gamma, 1) / np.sqrt(array(norm.moving_variance) + norm.epsilon)
-    return kernel * scale, array(norm.beta) + (bias - array(norm.moving_mean)) * scale
+    shift = array(norm.beta) + (bias - array(norm.moving_mean)) * scale
+    return kernel * scale.reshape(filters), shift

@@ -6,32 +6,33 @@ the joins, or of rows that it has not yet been given, never reaches a wanted pat
 """
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
+from keras import layers
 from numpy.typing import NDArray
 
 from lungtmb.errors import LungtmbError
 from lungtmb.learning import runtime
+from lungtmb.learning.steps import Step, Tensors, call_unchecked, run_steps, steps_of, weights_of
 from lungtmb.models.histology.blocks import Mask, bands_of, reach_of
-from lungtmb.models.histology.steps import Step, steps_of
 from lungtmb.slides.settings import PATCH_PX
 
-Tensors = list[tf.Tensor]
 ALL = slice(None)
 
 
 class Stream:
-    """Networks that differ only in their weights, and so share one compiled function."""
+    """Networks that differ only in their weights, and so share one compiled function.
+
+    Raises `LungtmbError` if their map would depend on where the bands are cut.
+    """
 
     def __init__(self, networks: Iterable[keras.Model]) -> None:
         self.weights: list[Tensors] = []
         for network in networks:
-            steps = steps_of(network)
-            self.weights.append([tf.constant(w) for step in steps for w in step.weights])
+            self.weights.append(weights_of(steps := steps_of(network)))
         pitches_px, self.context_px = _geometry(steps)
         self.flop_per_patch = sum(  # of one network: a product and a sum for each weight and place
             2 * weights.size * (PATCH_PX // pitch_px) ** 2
@@ -62,9 +63,8 @@ class Stream:
             yield np.concatenate(found)
 
     def _run(self, pixels: NDArray[Any], moved_px: NDArray[Any], *others: tf.Tensor) -> Any:
-        # An ordinary call checks each argument, which takes long beside a narrow network's band.
-        arguments = tf.constant(pixels), tf.constant(moved_px.ravel()), *others
-        return self.compiled.inference_fn.call_flat(*arguments, *self.compiled.captured_inputs)
+        band = tf.constant(pixels), tf.constant(moved_px.ravel())
+        return call_unchecked(self.compiled, *band, *others)
 
 
 def _pixels(image: NDArray[np.uint8], rows: slice, columns: NDArray[np.intp]) -> NDArray[np.uint8]:
@@ -77,20 +77,41 @@ def _pixels(image: NDArray[np.uint8], rows: slice, columns: NDArray[np.intp]) ->
     return by_patch.take(columns, axis=1).reshape(1, len(strip), -1, 3)
 
 
+def _window(layer: Any) -> tuple[int, int]:
+    """How many rows a layer reads for one row of its output, and its stride."""
+    inner = layer._flatten_layers(include_self=False) if isinstance(layer, keras.Layer) else []
+    if getattr(layer, "padding", "valid") != "valid" or any(_window(x) != (1, 1) for x in inner):
+        raise LungtmbError(
+            f"The layer {layer.name} cannot map a slide a few rows at a time. "
+            "Use layers without padding, directly and not inside another layer or model."
+        )
+    if isinstance(layer, layers.Cropping2D):
+        return 1 + sum(layer.cropping[0]), 1
+    rows = getattr(layer, "kernel_size", getattr(layer, "pool_size", [1]))[0]
+    spacing, stride = (getattr(layer, name, [1])[0] for name in ("dilation_rate", "strides"))
+    return (rows - 1) * spacing + 1, stride
+
+
 def _geometry(steps: Sequence[Step]) -> tuple[list[int], int]:
     """The pixels between the rows of the image and of each step's output, and the context."""
-    pitches_px, contexts_px = [1], [1]
-    for step in steps:
+    pitches_px, contexts_px, windows = [1], [1], [_window(step.layer) for step in steps]
+    for step, (rows, stride) in zip(steps, windows, strict=True):
         pitch_px = pitches_px[step.inputs[0]]
-        pitches_px.append(pitch_px * step.stride)
+        pitches_px.append(pitch_px * stride)
         seen_px = max(contexts_px[each] for each in step.inputs)
-        contexts_px.append(seen_px + (step.window_rows - 1) * pitch_px)
-    if pitches_px[-1] != PATCH_PX or any(step.stride > step.window_rows for step in steps):
+        contexts_px.append(seen_px + (rows - 1) * pitch_px)
+    if pitches_px[-1] != PATCH_PX or any(stride > rows for rows, stride in windows):
         raise LungtmbError(
             f"To map a slide, a network's strides must multiply to {PATCH_PX}, "
             "and none may be longer than its layer's kernel."
         )
     return pitches_px, contexts_px[-1]
+
+
+def _kept_rows(step: Step) -> int:
+    """How many rows of one band's input a step needs again for the next."""
+    rows, stride = _window(step.layer)
+    return rows - stride
 
 
 def _compiled(steps: Sequence[Step], pitches_px: Sequence[int]) -> tuple[Any, Tensors]:
@@ -101,26 +122,27 @@ def _compiled(steps: Sequence[Step], pitches_px: Sequence[int]) -> tuple[Any, Te
         pixels: tf.Tensor, moved_px: tf.Tensor, kept: Tensors, weights: Tensors
     ) -> tuple[tf.Tensor, Tensors]:
         """The logits, and the rows to keep. `moved_px` is each column's place in the last band."""
-        values, unused = [tf.cast(pixels, tf.float32)], iter(weights)
         keep: Tensors = []
         moved = {pitch_px: moved_px[::pitch_px] // pitch_px for pitch_px in set(pitches_px)}
-        for step in steps:
-            inputs = [values[each] for each in step.inputs]
-            if rows := step.window_rows - step.stride:
-                (new,) = inputs
-                old = tf.cast(kept[len(keep)], new.dtype)
-                columns = moved[pitches_px[step.inputs[0]]][: tf.shape(new)[2]]
-                old = tf.gather(old, tf.minimum(columns, tf.shape(old, tf.int64)[2] - 1), axis=2)
-                inputs = [tf.concat([old, new], axis=1)]
-                keep.append(tf.cast(inputs[0][:, -rows:], tf.float32))
-                blank_shapes.append((1, rows, 1, new.shape[-1]))
-            values.append(step.run(*inputs, *islice(unused, len(step.weights))))
-        return tf.cast(values[-1], tf.float32), keep
+
+        def under_kept_rows(step: Step, inputs: Tensors) -> Tensors:
+            if not (rows := _kept_rows(step)):
+                return inputs
+            (new,) = inputs
+            old = tf.cast(kept[len(keep)], new.dtype)
+            columns = moved[pitches_px[step.inputs[0]]][: tf.shape(new)[2]]
+            old = tf.gather(old, tf.minimum(columns, tf.shape(old, tf.int64)[2] - 1), axis=2)
+            joined = tf.concat([old, new], axis=1)
+            keep.append(tf.cast(joined[:, -rows:], tf.float32))
+            blank_shapes.append((1, rows, 1, new.shape[-1]))
+            return [joined]
+
+        return run_steps(steps, pixels, weights, under_kept_rows), keep
 
     function = tf.function(one_band, autograph=False).get_concrete_function(
         tf.TensorSpec([1, None, None, 3], tf.uint8),
         tf.TensorSpec([None], tf.int64),
-        [tf.TensorSpec([1, None, None, None]) for step in steps if step.window_rows > step.stride],
-        [tf.TensorSpec(w.shape, w.dtype) for step in steps for w in step.weights],
+        [tf.TensorSpec([1, None, None, None]) for step in steps if _kept_rows(step)],
+        weights_of(steps),
     )
     return function, [tf.zeros(shape) for shape in blank_shapes]

@@ -74,7 +74,7 @@ class WsS1(WeaklySupervised):
     def __init__(self, members: Sequence[Path], architecture: WsS1Architecture) -> None:
         super().__init__(members, architecture)
         start_tensorflow()
-        from lungtmb.models.ws_s1.tiles import SlideScorer
+        from lungtmb.models.ws_s1.scoring import SlideScorer
 
         self.tile_outputs = SlideScorer(members, architecture.network).tile_outputs
 

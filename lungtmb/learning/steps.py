@@ -4,8 +4,9 @@ Batch norms are folded into their convolutions. A 1 x 1 convolution moves ahead 
 blur before it, which then has fewer channels to work on. Any other layer is run as it is.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cache, partial
+from itertools import islice
 from typing import Any, NamedTuple
 
 import keras
@@ -14,26 +15,24 @@ import tensorflow as tf
 from keras import KerasTensor, layers
 from numpy.typing import NDArray
 
-from lungtmb.errors import LungtmbError
 from lungtmb.learning import runtime
 from lungtmb.learning.saved import folded_weights
 
+Tensors = list[tf.Tensor]
+RELUS = {None: tf.nn.relu, 6: tf.nn.relu6}  # by their ceiling
+
 
 class Step(NamedTuple):
-    """One operation, which makes each row of its output from a window of its inputs' rows."""
+    """One operation of a network."""
 
     run: Callable[..., tf.Tensor]  # of its inputs, then its weights
     inputs: Sequence[int]  # 0 is the image, and n is the output of the nth step
     weights: Sequence[NDArray[Any]] = ()
-    window_rows: int = 1
-    stride: int = 1
+    layer: Any = None  # whose window and padding it has; None if it treats each position alone
 
 
 def steps_of(network: keras.Model) -> list[Step]:
-    """The steps from a network's image to its output, in order.
-
-    Raises `LungtmbError` for a layer that pads, or that holds layers with windows of their own.
-    """
+    """The steps from a network's image to its output, in order."""
     steps: list[Step] = []
 
     def add(step: Step) -> int:
@@ -51,24 +50,33 @@ def steps_of(network: keras.Model) -> list[Step]:
         if not convolution:
             layer, inputs = _origin(tensor)
             weights = [np.asarray(each) for each in getattr(layer, "weights", [])]
-            return add(Step(partial(_call, tensor), [*map(made, inputs)], weights, *_window(layer)))
+            return add(Step(partial(_call, tensor), [*map(made, inputs)], weights, layer))
         kernel, bias = (
             each.astype(convolution.compute_dtype) for each in folded_weights(convolution, norm)
         )
-        finish, strides = partial(_finish, relu=bool(relu)), convolution.strides
-        if convolution.kernel_size == strides == (1, 1) and _is_smoothed(source):
+        finish = partial(_finish, activation=RELUS[relu.max_value] if relu else None)
+        strides, padding = convolution.strides, convolution.padding.upper()
+        is_depthwise = type(convolution) is layers.DepthwiseConv2D
+        if (
+            convolution.kernel_size == strides == (1, 1)
+            and not is_depthwise
+            and _is_smoothed(source)
+        ):
             return add(Step(finish, [mixed(source, kernel)], [bias]))
-        convolve = partial(_convolve, strides=strides, finish=finish)
-        return add(Step(convolve, [made(source)], [kernel, bias], *_window(convolution)))
+        if padding == "VALID" and _pads_as_same(source, convolution):
+            (source,), padding = _origin(source)[1], "SAME"
+        convolve = _convolve_each if is_depthwise else _convolve
+        run = partial(convolve, strides=strides, padding=padding, finish=finish)
+        return add(Step(run, [made(source)], [kernel, bias], convolution))
 
     def mixed(tensor: KerasTensor, kernel: NDArray[Any]) -> int:
         """The same for a 1 x 1 convolution of `tensor`, which is done before any smoothing."""
         layer, inputs = _origin(tensor)
         if type(layer) in (layers.AveragePooling2D, layers.Cropping2D):
-            return add(Step(layer.call, [mixed(inputs[0], kernel)], [], *_window(layer)))
+            return add(Step(layer.call, [mixed(inputs[0], kernel)], [], layer))
         if _is_blur(layer):
             taps = layer.get_weights()[0][:, :, :1].repeat(kernel.shape[-1], 2).astype(kernel.dtype)
-            return add(Step(_blur, [mixed(inputs[0], kernel)], [taps], *_window(layer)))
+            return add(Step(_convolve_each, [mixed(inputs[0], kernel)], [taps], layer))
         if _is_smoothed(tensor):  # in parts, side by side
             parts = np.split(kernel, np.cumsum([x.shape[-1] for x in inputs[:-1]]), axis=2)
             return add(Step(lambda *terms: sum(terms[1:], terms[0]), [*map(mixed, inputs, parts)]))
@@ -76,6 +84,30 @@ def steps_of(network: keras.Model) -> list[Step]:
 
     made(network.output)
     return steps
+
+
+def weights_of(steps: Iterable[Step]) -> Tensors:
+    """The steps' weights, in order. Like networks share a function that takes them."""
+    return [tf.constant(each) for step in steps for each in step.weights]
+
+
+def run_steps(
+    steps: Iterable[Step],
+    image: tf.Tensor,
+    weights: Tensors,
+    prepared: Callable[[Step, Tensors], Tensors] = lambda _, inputs: inputs,
+) -> tf.Tensor:
+    """The network's output in float32. `prepared` may change each step's inputs."""
+    values, unused = [tf.cast(image, tf.float32)], iter(weights)
+    for step in steps:
+        inputs = prepared(step, [values[each] for each in step.inputs])
+        values.append(step.run(*inputs, *islice(unused, len(step.weights))))
+    return tf.cast(values[-1], tf.float32)
+
+
+def call_unchecked(compiled: Any, *arguments: tf.Tensor) -> Tensors:
+    """The outputs of a concrete function. Checking each argument would outlast a small network."""
+    return list(compiled.inference_fn.call_flat(*arguments, *compiled.captured_inputs))
 
 
 def _node(tensor: KerasTensor) -> Any:
@@ -106,30 +138,28 @@ def _call(tensor: KerasTensor, *values: tf.Tensor) -> tf.Tensor:
         return keras.tree.flatten(layer(*arguments, **keywords))[tensor._keras_history[2]]
 
 
-def _window(layer: Any) -> tuple[int, int]:
-    """How many rows a layer reads for one row of its output, and its stride."""
-    inner = layer._flatten_layers(include_self=False) if isinstance(layer, keras.Layer) else []
-    if getattr(layer, "padding", "valid") != "valid" or any(_window(x) != (1, 1) for x in inner):
-        raise LungtmbError(
-            f"The layer {layer.name} cannot map a slide a few rows at a time. "
-            "Use layers without padding, directly and not inside another layer or model."
-        )
-    if isinstance(layer, layers.Cropping2D):
-        return 1 + sum(layer.cropping[0]), 1
-    rows = getattr(layer, "kernel_size", getattr(layer, "pool_size", [1]))[0]
-    spacing, stride = (getattr(layer, name, [1])[0] for name in ("dilation_rate", "strides"))
-    return (rows - 1) * spacing + 1, stride
-
-
 def _is_plain_relu(layer: Any) -> bool:
-    return type(layer) is layers.ReLU and (
-        (layer.max_value, layer.negative_slope, layer.threshold) == (None, 0, 0)
-    )
+    is_relu = type(layer) is layers.ReLU and layer.max_value in RELUS
+    return is_relu and layer.negative_slope == layer.threshold == 0
 
 
 def _is_linear(layer: Any) -> bool:
-    plain = type(layer) is layers.Conv2D and (layer.groups, *layer.dilation_rate) == (1, 1, 1)
-    return plain and layer.activation is keras.activations.linear
+    """Whether the layer is a plain convolution without an activation."""
+    return (
+        type(layer) in (layers.Conv2D, layers.DepthwiseConv2D)
+        and (getattr(layer, "groups", 1), *layer.dilation_rate) == (1, 1, 1)
+        and layer.activation is keras.activations.linear
+    )
+
+
+def _pads_as_same(tensor: KerasTensor, convolution: Any) -> bool:
+    """Whether `tensor` was padded just as the convolution would pad it, without a copy."""
+    layer, inputs = _origin(tensor)
+    if type(layer) is not layers.ZeroPadding2D or None in (sides := inputs[0].shape[1:3]):
+        return False
+    windows = zip(sides, convolution.kernel_size, convolution.strides, strict=True)
+    spare = [kernel - (side % stride or stride) for side, kernel, stride in windows]
+    return bool(layer.padding == tuple((each // 2, each - each // 2) for each in spare))
 
 
 def _is_smoothed(tensor: KerasTensor) -> bool:
@@ -142,11 +172,10 @@ def _is_smoothed(tensor: KerasTensor) -> bool:
 
 def _is_blur(layer: Any) -> bool:
     """Whether the layer does no more than filter every channel alike."""
-    if type(layer) is not layers.DepthwiseConv2D or layer.use_bias:
+    if type(layer) is not layers.DepthwiseConv2D or layer.use_bias or not _is_linear(layer):
         return False
-    (taps,) = layer.get_weights()
-    plain = layer.strides == layer.dilation_rate == (1, 1) and layer.depth_multiplier == 1
-    return plain and layer.activation is keras.activations.linear and not np.ptp(taps, 2).any()
+    plain = (layer.strides, layer.depth_multiplier, layer.padding) == ((1, 1), 1, "valid")
+    return plain and not np.ptp(layer.get_weights()[0], 2).any()
 
 
 def _convolve(
@@ -154,21 +183,31 @@ def _convolve(
     kernel: tf.Tensor,
     *bias: tf.Tensor,
     strides: Sequence[int] = (1, 1),
+    padding: str = "VALID",
     finish: Callable[..., tf.Tensor] = tf.identity,
 ) -> tf.Tensor:
     """A convolution with its `finish`, which TensorFlow fuses into one operation."""
     x = tf.cast(x, kernel.dtype)
-    if runtime.configure() == "GPU":
-        return finish(tf.nn.conv2d(x, kernel, strides, "VALID"), *bias)
+    if runtime.configure() == "GPU" or x.shape[0] != 1:
+        return finish(tf.nn.conv2d(x, kernel, strides, padding), *bias)
     # Without AVX-512, oneDNN is 500 times slower on a batch of one image, but not of one volume.
     x, kernel = tf.expand_dims(x, 0), tf.expand_dims(kernel, 0)
-    return tf.squeeze(finish(tf.nn.conv3d(x, kernel, [1, 1, *strides, 1], "VALID"), *bias), 0)
+    return tf.squeeze(finish(tf.nn.conv3d(x, kernel, [1, 1, *strides, 1], padding), *bias), 0)
 
 
-def _finish(x: tf.Tensor, bias: tf.Tensor, relu: bool) -> tf.Tensor:
+def _convolve_each(
+    x: tf.Tensor,
+    kernel: tf.Tensor,
+    *bias: tf.Tensor,
+    strides: Sequence[int] = (1, 1),
+    padding: str = "VALID",
+    finish: Callable[..., tf.Tensor] = tf.identity,
+) -> tf.Tensor:
+    """The same for a depthwise convolution."""
+    x = tf.cast(x, kernel.dtype)
+    return finish(tf.nn.depthwise_conv2d(x, kernel, [1, *strides, 1], padding), *bias)
+
+
+def _finish(x: tf.Tensor, bias: tf.Tensor, activation: Callable[..., Any] | None) -> tf.Tensor:
     x = tf.nn.bias_add(x, bias)
-    return tf.nn.relu(x) if relu else x
-
-
-def _blur(x: tf.Tensor, taps: tf.Tensor) -> tf.Tensor:
-    return tf.nn.depthwise_conv2d(x, taps, [1, 1, 1, 1], "VALID")
+    return activation(x) if activation else x
