@@ -1,4 +1,3 @@
-import gc
 import os
 import runpy
 import shutil
@@ -6,7 +5,6 @@ import subprocess
 import sys
 from contextlib import chdir
 from functools import cache
-from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +17,14 @@ from lungtmb.errors import InputError
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.params import assign, parse, read_yaml
-from lungtmb.pipeline.stage import Stage, declared_paths
+from lungtmb.pipeline.process import tune_process
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.study.creation import create_study
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import read_profile, set_params
+from tests.studies import copy_of, run_here, stages_of
 
 CHECKOUT = Path(__file__).parents[1]
 # Loaded by every Python process of the smoke study. It notes and stops any use of the network.
@@ -49,8 +48,13 @@ FIRST_FILES = [
     *("embedding_study", "encoder_study", "compare", "package", "study", "review"),
 ]
 
-gc.set_threshold(50_000)  # as in a stage
-start_tensorflow()
+tune_process()
+# Hundreds of subprocesses would each compile lungtmb again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
+
+def pytest_collectstart():
+    start_tensorflow()  # only where tests run, and before any of them imports it
 
 
 @pytest.hookimpl(tryfirst=True)  # before `-m` selects
@@ -60,10 +64,6 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
     places = {f"test_{name}": place for place, name in enumerate(FIRST_FILES)}
     items.sort(key=lambda item: places.get(item.path.stem, len(places)))
-
-
-def pytest_unconfigure():
-    gc.freeze()  # or leaving takes seconds
 
 
 @pytest.fixture(scope="session")
@@ -205,21 +205,19 @@ def run_stages():
     """Runs a study's stages, or the named ones, in this process: much quicker than `dvc repro`."""
 
     def run_stages(study, *names):
-        stages = read_yaml(study / "dvc.yaml")["stages"]
         with chdir(study), pytest.MonkeyPatch.context() as patch:
             patch.setenv("DVC_ROOT", str(study))
-            for name in names or stages:
-                deps, *kinds = (
-                    declared_paths(stages[name].get(kind, []))
-                    for kind in ("deps", "outs", "metrics", "plots")
-                )
-                outs = [path for paths in kinds for path in paths]
-                for path in filter(Path.exists, outs):
-                    (shutil.rmtree if path.is_dir() else os.remove)(path)
-                Stage(name).run(getattr(import_module(f"stages.{name}"), name))
-                assert not [path for path in deps + outs if not path.exists()], "DVC would stop"
+            run_here(names or stages_of(study))
 
     return run_stages
+
+
+@pytest.fixture(scope="session")
+def run_own_stages(run):
+    """The same with the study's own copy of the code, in one new process. Returns its output."""
+    return lambda study, *names: run(
+        study, "python", "-m", "tests.studies", *names, PYTHONPATH=str(CHECKOUT)
+    )
 
 
 @pytest.fixture(scope="session")
@@ -246,11 +244,10 @@ def smoke(tmp_path_factory, worker_id, run):
             parent.mkdir()
             (parent / "sitecustomize.py").write_text(NETWORK_WATCH)
             run(parent, "lungtmb", "init", "study", "--profile", "smoke")
-            as_at_home = {"CI": "", "PYTHONDONTWRITEBYTECODE": ""}
-            run(parent / "study", "dvc", "repro", PYTHONPATH=str(parent), **as_at_home)
+            run(parent / "study", "dvc", "repro", PYTHONPATH=str(parent), CI="")  # as at home
     return parent / "study"
 
 
 @pytest.fixture
 def smoke_copy(smoke, tmp_path):
-    return shutil.copytree(smoke, tmp_path / "copy", symlinks=True)
+    return copy_of(smoke, tmp_path)

@@ -19,7 +19,7 @@ def dask_cluster(folder, code, workers=1, prefix=()):
     variables = {name: value for name, value in os.environ.items() if not name.startswith("TF_")}
     processes = [
         subprocess.Popen(
-            [*prefix, sys.executable, "-B", "-m", "dask", *command, *common],
+            [*prefix, sys.executable, "-m", "dask", *command, *common],
             cwd=folder,
             env=variables | {"PYTHONPATH": str(code)},
             stderr=subprocess.DEVNULL,

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -13,24 +12,15 @@ from sklearn.linear_model import LogisticRegression
 from benchmarks.bags import write_bag
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.pipeline.params import read_yaml
 from lungtmb.slides.color import LAB_COLUMNS
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SEARCHES, commit, copy_of, stages_of
 
 pytestmark = pytest.mark.slow
 
 PAGE = (Path(__file__).parents[1] / "docs/adding-a-model.md").read_text(encoding="utf-8")
 TOY, SETTINGS = re.findall(r"```python\n(.*?)```", PAGE, re.S)
 CLINICAL = ["age", "sex", "stage", "smoking"]
-# Runs the named stages with the study's own code, in one process, which saves DVC's time.
-RUN_STAGES = """
-import importlib, shutil, sys
-from lungtmb.pipeline.stage import run_stage
-
-for name in sys.argv[1:]:
-    shutil.rmtree(f"data/{name}", ignore_errors=True)
-    run_stage(getattr(importlib.import_module(f"stages.{name}"), name))
-"""
 SCORING = ["added_models", "cross_validate", "features", "stage_two", "evaluate_tmb"]
 
 
@@ -51,23 +41,18 @@ def stored(study):
     }
 
 
-def commit(run, study):
-    run(study, "git", "add", "--all")
-    run(study, "git", "-c", "user.name=t", "-c", "user.email=t@example.org", "commit", "-m", "Run")
-
-
 @pytest.fixture(scope="module")
 def study(smoke, tmp_path_factory, run):
-    folder = shutil.copytree(smoke, tmp_path_factory.mktemp("added") / "study", symlinks=True)
+    folder = copy_of(smoke, tmp_path_factory.mktemp("added"))
     add(folder, TOY)
     run(folder, "dvc", "repro")
-    commit(run, folder)
+    commit(folder)
     return folder
 
 
 @pytest.fixture
 def copy(study, tmp_path):
-    return shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    return copy_of(study, tmp_path)
 
 
 def expected_logits(study, inverse_penalty=1.0):
@@ -143,14 +128,16 @@ def test_an_edit_to_its_training_retrains_it_alone_and_shows_in_the_comparison(c
     assert verdicts["color_tmb"] != verdicts["hybrid"] == "identical"
 
 
-def test_its_settings_reach_training_and_it_is_trained_again_in_nested_folds(copy, run):
+def test_its_settings_reach_training_and_it_is_trained_again_in_nested_folds(
+    copy, run, run_own_stages
+):
     changes = [
         ("max_iter=1000", "max_iter=1000, C=settings.inverse_penalty"),
         ("class Color(", f"{SETTINGS}\n\nclass Color("),
         ("    train_member,", "    settings_type = ColorSettings\n    train_member,"),
     ]
     add(copy, edited(TOY, *changes))
-    set_params(copy, {"stage_two.nested": {"repeats": 1, "folds": 3}})
+    set_params(copy, NO_SEARCHES | {"stage_two.nested": {"repeats": 1, "folds": 3}})
     params = (copy / "params.yaml").read_text()
     (shown,) = re.findall(r"```yaml\n(.*?)```", PAGE, re.S)
     params = edited(params, ("added_models: {}\n", shown))
@@ -159,7 +146,7 @@ def test_its_settings_reach_training_and_it_is_trained_again_in_nested_folds(cop
     assert "added_models.color.penalty" in run(copy, "python", "-m", "stages.check", fails=True)
 
     (copy / "params.yaml").write_text(params)
-    run(copy, "python", "-c", RUN_STAGES, "check", *SCORING)
+    run_own_stages(copy, "check", *SCORING)
     found, expected = expected_logits(copy, 0.1)
     assert found == expected
     nested = read_json(copy / "metrics/tmb.json")["nested"]["primary"]["models"]
@@ -180,31 +167,31 @@ ON_EMBEDDINGS = edited(
 )
 
 
-def test_models_that_cannot_be_trained_give_their_reasons_and_stop_no_other(copy, run):
+def test_models_that_cannot_be_trained_give_their_reasons_and_stop_no_other(copy, run_own_stages):
     picky = "\n    @classmethod\n    def can_learn_from(cls, slides, settings):\n        return 0\n"
     add(copy, edited(TOY, ('"color", "Tissue colour"', '"picky", "Picky"')) + picky, "picky")
     add(copy, ON_EMBEDDINGS, "vectors")
     metrics = read_json(copy / "metrics/tmb.json")
-    said = run(copy, "python", "-c", RUN_STAGES, "check", *SCORING, "model", "report")
+    said = run_own_stages(copy, "check", *SCORING, "model", "report")
     assert "Picky was not run: too few cases" in said
     assert "Mean vector was not run: the study has no tile embeddings" in said
     assert read_json(copy / "metrics/tmb.json") == metrics
     assert read_json(copy / "data/model/model.json")["networks"] == ["histology", "ws_s1", "color"]
 
 
-def test_a_model_may_read_embeddings(new_study, run, tmp_path):
-    changes = {
+def test_a_model_may_read_embeddings(new_study, run, run_own_stages, tmp_path):
+    changes = NO_SEARCHES | {
         "inputs.source": "generated",
         "inputs.slides": None,
         "inputs.annotations": None,
         "inputs.embeddings": "h5",
         "split.held_out_sites": [],
         "stage_two.models": {"clinical": ["clinical"]},
-        "stage_two.select_features": False,
         "stage_two.nested.repeats": 0,
         "train_weak.embeddings.replicas": 1,
         "train_weak.embeddings.bag_tiles": 4,
         "train_weak.embeddings.fit.rounds": 1,
+        "train_weak.embeddings.fit.steps_per_round": 2,
     }
     study, rng = new_study(tmp_path, changes), np.random.default_rng(0)
     (inputs := study / "local/inputs").joinpath("h5").mkdir()
@@ -218,7 +205,7 @@ def test_a_model_may_read_embeddings(new_study, run, tmp_path):
     slides.to_csv(inputs / "slide_list.csv", index=False)
     add(study, ON_EMBEDDINGS, "vectors")
 
-    run(study, "python", "-c", RUN_STAGES, *read_yaml(study / "dvc.yaml")["stages"])
+    run_own_stages(study, *stages_of(study))
 
     assert read_json(study / "metrics/tmb.json")["primary"]["vectors"]["test"]["auc"]["value"] > 0.9
     case = held_out_case(study)

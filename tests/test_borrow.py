@@ -19,6 +19,7 @@ from lungtmb.pipeline.files import file_sha256, read_json, write_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SLIDES, copy_of
 
 pytestmark = pytest.mark.slow
 
@@ -84,7 +85,7 @@ def check(empty, run_stages):
 def borrower(smoke, tmp_path_factory, run_stages):
     """The smoke study with the borrowed network, and the lender's folder, no longer linked."""
     parent = tmp_path_factory.mktemp("borrower")
-    study, lender = shutil.copytree(smoke, parent / "study", symlinks=True), unpacked(parent)
+    study, lender = copy_of(smoke, parent), unpacked(parent)
     names = read_json(lender / "model.json")["classes"]
     # Neither the order of the classes nor the study's own network may matter.
     changes = {"classes.names": [*reversed(names), "mucin"], "train_histology.network.width": 0.3}
@@ -159,10 +160,7 @@ def test_another_checksum_is_answered_with_the_right_one(check, lender, given):
             },
             "pretrained to null",
         ),
-        (
-            dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
-            "needs slides",
-        ),
+        (NO_SLIDES, "needs slides"),
     ],
 )
 def test_a_model_that_does_not_suit_the_study_is_refused(check, lender, changes, message):

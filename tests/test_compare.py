@@ -5,7 +5,6 @@ import io
 import json
 import runpy
 import shutil
-import subprocess
 from contextlib import chdir
 from pathlib import Path
 
@@ -31,16 +30,13 @@ from lungtmb.comparison.staleness import Change
 from lungtmb.errors import InputError
 from lungtmb.stats.differences import PairedAucs, variance_among_members
 from lungtmb.stats.roc import auc_over_cases
+from tests.studies import commit, git
 
 pytestmark = pytest.mark.slow
 
 TOY_FILE = Path(__file__).with_name("toy_pipeline.py")
 TOY = runpy.run_path(str(TOY_FILE))
 MODELS, PATCHES = "TMB models", "Histology on calibration slides"
-
-
-def git(study, *arguments):
-    return subprocess.check_output(["git", *arguments], cwd=study, text=True).strip()
 
 
 def write_params(study, changes):
@@ -63,8 +59,7 @@ def save(study, branch, changes, stages=tuple(TOY["STAGES"]), edit=None):
     with chdir(study), Repo() as repo:
         for target in [None] if len(stages) == len(TOY["STAGES"]) else stages:
             repo.commit(target, force=True)
-    git(study, "add", "--all")
-    git(study, "commit", "--quiet", "--allow-empty", "--message", "Run")
+    commit(study)
 
 
 @pytest.fixture(scope="module")
@@ -357,8 +352,7 @@ def test_a_run_that_was_not_made_is_called_stale(study):
 def test_changed_code_is_stale_in_the_workspace_and_in_a_commit(study, file):
     with (study / file).open("a") as code:
         code.write("# edited\n")
-    git(study, "add", "--all")
-    git(study, "commit", "--quiet", "--message", "Edit")
+    commit(study)
     for name in ("workspace", "main"):
         found = compare_revisions(study, "main~", name)
         assert (found.a.stale, found.b.stale) == (False, True)

@@ -17,6 +17,7 @@ from typer.testing import CliRunner
 
 from lungtmb.cli.app import app
 from lungtmb.pipeline.params import read_yaml
+from tests.studies import commit, copy_of, git
 
 CHECKOUT = Path(__file__).parents[1]
 MANUAL = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
@@ -186,20 +187,19 @@ def test_a_command_on_files_works(command, smoke, lungtmb, tmp_path):
 
 
 @pytest.fixture(scope="module")
-def study(smoke, tmp_path_factory, run):
-    study = shutil.copytree(smoke, tmp_path_factory.mktemp("docs") / "study", symlinks=True)
-    run(study, "git", "add", "--all")
-    run(study, "git", "-c", "user.name=test", "-c", "user.email=", "commit", "--message", "Run")
-    run(study, "git", "checkout", "--detach")
+def study(smoke, tmp_path_factory):
+    study = copy_of(smoke, tmp_path_factory.mktemp("docs"))
+    commit(study)
+    git(study, "checkout", "--detach")
     return study
 
 
 @for_each(list(filter(needs_a_study, COMMANDS)))
 def test_a_command_in_a_study_works(command, study, run, lungtmb):
-    run(study, "git", "reset", "--hard")
+    git(study, "reset", "--hard")
     if {"compare", "diff"} & set(command):  # any word may be a revision
         for name in filter(re.compile(r"[a-z][\w-]*").fullmatch, command[2:]):
-            run(study, "git", "branch", "--force", name)
+            git(study, "branch", "--force", name)
     if command[0] == "lungtmb":
         lungtmb(study, command[1:])
     else:

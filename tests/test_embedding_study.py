@@ -19,11 +19,12 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor, predict_table
 from lungtmb.stats.estimate import StatisticsSettings
+from tests.studies import NO_SEARCHES
 
 pytestmark = pytest.mark.slow
 
 TILES, TELLING = 36, 6
-CHANGES = {
+CHANGES = NO_SEARCHES | {
     "inputs.source": "generated",
     "inputs.slides": None,
     "inputs.annotations": None,
@@ -31,9 +32,7 @@ CHANGES = {
     "split.held_out_sites": [],
     "split.stage_two_folds": 3,
     "stage_two.models": {"clinical": ["clinical"], "both": ["embeddings", "clinical"]},
-    "stage_two.select_features": False,
     "stage_two.nested.folds": 3,
-    "stage_two.inverse_penalties": [1],
     "statistics.draws": 50,
     "train_weak.embeddings.bag_tiles": 32,
     "train_weak.embeddings.fit.rounds": 6,

@@ -22,14 +22,14 @@ from lungtmb.pipeline.params import read_yaml
 from lungtmb.prediction import Predictor, predict_table
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SEARCHES, commit, copy_of
 
 pytestmark = pytest.mark.slow
 
 CASES, WIDTH, DRAWS = 60, 12, 50
-CLINICAL = ["age", "sex", "stage", "smoking"]
 NAMES = [f"TCGA-05-{4000 + number}" for number in range(CASES)]
 SMALL, UNIMPORTED = NAMES[10:14], NAMES[2:10]  # without a tile of `wide`, and a file of `titan`
-CHANGES = {
+CHANGES = NO_SEARCHES | {
     "inputs.source": "generated",
     "inputs.annotations": None,
     "inputs.slide_list": None,
@@ -37,8 +37,6 @@ CHANGES = {
     "split.stage_two_folds": 3,
     "split.weak_folds": 3,
     "stage_two.models": {"clinical": ["clinical"]},
-    "stage_two.select_features": False,
-    "stage_two.inverse_penalties": [1],
     "stage_two.nested.folds": 3,
     "statistics.draws": DRAWS,
     "train_weak.enabled": False,
@@ -165,7 +163,7 @@ def test_the_report_and_the_card_name_each_encoder(study, run_stages, tmp_path):
     tiles = read_frame(study / "data/gallery/pictures.csv")
     assert tiles.groupby("group").side_um.agg(set).to_dict() == {"fine": {48}, "wide": {352}}
 
-    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    copy = copy_of(study, tmp_path)
     record = copy / "data/encode/encoders.json"
     record.write_text(record.read_text().replace('"saw_tcga": null', '"saw_tcga": true', 1))
     run_stages(copy, "report")
@@ -231,10 +229,9 @@ def test_changing_one_encoder_recomputes_no_other_and_compare_sees_it(
         run(copy, "dvc", "commit", "--force")
         return {path for path in copy.glob("local/work/e*/*") if path.is_dir()}
 
-    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    copy = copy_of(study, tmp_path)
     before = record()
-    run(copy, "git", "add", "--all")
-    run(copy, "git", "-c", "user.name=t", "-c", "user.email=t@example.org", "commit", "-m", "Run")
+    commit(copy)
     shutil.copytree(copy / "local/inputs/titan", twin := copy / "local/inputs/twin")
     for seed, file in enumerate(sorted(twin.iterdir())):
         write_slide_vector(file, np.random.default_rng(seed).normal(size=WIDTH))
@@ -305,7 +302,7 @@ def test_a_wrong_encoder_stops_the_study_before_any_slide_is_read(
 def test_slides_too_coarse_for_one_encoder_are_named_before_any_encoder_runs(
     study, run_stages, tmp_path
 ):
-    copy = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    copy = copy_of(study, tmp_path)
     shutil.rmtree(copy / "local/work/encoded")
     encoders = read_yaml(copy / "params.yaml")["encoders"]
     encoders["wide"]["tile_um"] = 12

@@ -1,7 +1,6 @@
 """Another target, spatial features and nested cross-validation, from the tables to `predict`."""
 
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -13,10 +12,11 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SEARCHES, copy_of
 
 pytestmark = pytest.mark.slow
 
-CHANGES = {
+CHANGES = NO_SEARCHES | {
     "tables.target": "EGFR",
     "features.spatial.enabled": True,
     "stage_two.models": {
@@ -25,8 +25,6 @@ CHANGES = {
         "ws_tmb": ["ws_s1", "clinical"],
         "with_spatial": ["spatial", "patterns", "clinical"],
     },
-    "stage_two.inverse_penalties": [1],
-    "stage_two.select_features": False,
     "stage_two.nested": {"repeats": 2, "folds": 3},
     "statistics.draws": 50,
 }
@@ -38,7 +36,7 @@ STAGES += ["analyze_tmb", "report"]
 @pytest.fixture(scope="module")
 def study(smoke, tmp_path_factory, run_stages):
     """The smoke study with an EGFR column in the place of its mutation counts."""
-    folder = shutil.copytree(smoke, tmp_path_factory.mktemp("egfr") / "study", symlinks=True)
+    folder = copy_of(smoke, tmp_path_factory.mktemp("egfr"))
     path = folder / "data/synthesize/clinical.csv"
     table = pd.read_csv(path, index_col="case_id")
     table["EGFR"] = np.where(table.pop("mutation_count") < 323, "Mutant", "wild type")

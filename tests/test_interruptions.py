@@ -53,8 +53,8 @@ def test_a_killed_run_and_failed_writes_lose_no_finished_slide(smoke, smoke_copy
     finished = {path: at for path, at in stored_maps(study).items() if not path.parent.suffix}
     assert len(list(study.glob("local/work/maps/*.partial"))) <= 2
 
-    # A limit on the size of files stands in for a full disk.
-    run(study, "bash", "-c", f"ulimit -f 8; {REPRO}", fails=True)
+    # A limit on the size of files stands in for a full disk. Python would cut its bytecode short.
+    run(study, "bash", "-c", f"ulimit -f 8; {REPRO}", fails=True, PYTHONDONTWRITEBYTECODE="1")
     (study / ".dvc/tmp/rwlock").write_text("")
     output = run(study, "sh", "-c", REPRO)
 

@@ -18,10 +18,10 @@ import pytest
 from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.pipeline.params import read_yaml
 from lungtmb.pipeline.store import list_entries
 from lungtmb.study.profiles import set_params
 from tests.dask_cluster import dask_cluster
+from tests.studies import copy_of, stages_of
 
 pytestmark = pytest.mark.slow
 
@@ -58,7 +58,7 @@ def study(smoke, cluster, tmp_path_factory, new_study, run_stages):
     table.to_csv(inputs / "clinical.csv", index=False)
 
     address, workers = cluster
-    stages, printed = list(read_yaml(study / "dvc.yaml")["stages"]), io.StringIO()
+    printed = io.StringIO()
 
     def kill_a_worker_in_training():
         while not any(study.glob("local/work/histology/*.partial/checkpoint.npz")):
@@ -68,7 +68,7 @@ def study(smoke, cluster, tmp_path_factory, new_study, run_stages):
     threading.Thread(target=kill_a_worker_in_training, daemon=True).start()
     with pytest.MonkeyPatch.context() as patch, redirect_stderr(printed):
         patch.setenv("LUNGTMB_SCHEDULER", address)
-        run_stages(study, *stages[: stages.index("evaluate_tmb") + 1])
+        run_stages(study, *stages_of(study, last="evaluate_tmb"))
     assert workers[0].poll() is not None
     # Only workers name a replica, so the stage's own process trained nothing.
     assert "Replicas" in printed.getvalue() and "replica 1 of 2" not in printed.getvalue()
@@ -105,10 +105,10 @@ def test_neither_the_cluster_nor_the_test_labels_change_a_model(smoke, study):
 
 
 def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
-    study, cluster, tmp_path, run, write_svs, pink_noise
+    study, cluster, tmp_path, run, run_stages, write_svs, pink_noise
 ):
     """This run of DVC also has spatial features, and the same labels under another name."""
-    study = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    study = copy_of(study, tmp_path)
     run(study, "dvc", "commit", "--force", "--with-deps", "evaluate_tmb")
     inputs = study / "local/inputs"
     cases = read_frame(study / "data/split/cases.csv").set_index("case_id")
@@ -134,8 +134,10 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     table.to_csv(inputs / "clinical.csv", index=False)
     set_params(study, ANOTHER_QUESTION)
 
-    run(study, "dvc", "repro", "tiles", LUNGTMB_SCHEDULER=cluster[0], PYTHONDONTWRITEBYTECODE="")
-    run(study, "dvc", "repro", PYTHONDONTWRITEBYTECODE="")
+    run(study, "dvc", "repro", "tiles", LUNGTMB_SCHEDULER=cluster[0])
+    run(study, "dvc", "repro", "evaluate_tmb")
+    run_stages(study, "evaluate_cohort", "evaluate_histology", "evaluate_raters")  # for the report
+    run_stages(study, *stages_of(study, first="analyze_tmb"))
 
     metrics = read_json(study / "metrics/tmb.json")
     assert metrics["target"] == read_json(study / "data/model/model.json")["target"] == "EGFR"

@@ -22,6 +22,7 @@ from lungtmb.study.new_parameters import with_new_keys
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import set_params
 from lungtmb.study.release import RECORD, pack, running_release
+from tests.studies import commit, edit
 
 CHECKOUT = Path(__file__).parents[1]
 FIRST_PARAMS = Path(__file__).with_name("params-0.3.0.yaml")
@@ -56,12 +57,6 @@ def lungtmb(folder, *arguments, code=CHECKOUT, **options):
     return call(folder, *COMMAND, *arguments, PYTHONPATH=str(code), PYTHONSAFEPATH="1", **options)
 
 
-def commit(folder):
-    call(folder, "git", "add", "--all")
-    identity = ("-c", "user.name=user", "-c", "user.email=", "-c", "commit.gpgsign=false")
-    call(folder, "git", *identity, "commit", "--message", "Work")
-
-
 def contents(folder):
     return {
         path.relative_to(folder).as_posix(): path.read_bytes()
@@ -74,11 +69,6 @@ def write(folder, files):
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(content)
-
-
-def edit(path, old, new):
-    assert old in path.read_text()
-    path.write_text(path.read_text().replace(old, new, 1))
 
 
 @pytest.fixture(scope="module")

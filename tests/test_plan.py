@@ -1,8 +1,8 @@
 """`lungtmb plan`, held against what the stages then really do. No test judges a time."""
 
 import json
+import re
 from collections import Counter
-from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -14,16 +14,12 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.store import cached, list_entries, recording_uses
 from lungtmb.pipeline.timings import read_timings, record_timing
 from lungtmb.planning import plan as planning
-from lungtmb.planning import slides
 from lungtmb.planning.estimates import share_to_do
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SLIDES, stages_of
 
-TABLES_ONLY = {
-    **dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
-    "inputs.source": "ward",
-}
-UP_TO_SPLIT = "check", "borrow", "synthesize", "inventory", "cohort", "validate", "split"
+TABLES_ONLY = NO_SLIDES | {"inputs.source": "ward"}
 
 
 def write_table(study, cases=60):
@@ -44,6 +40,18 @@ def tracked(study):
     tops = [path for path in study.iterdir() if path.name not in (".git", ".dvc", "local")]
     files = [file for top in tops for file in (top, *top.rglob("*")) if file.is_file()]
     return {file: file.read_bytes() for file in files if file.suffix != ".pyc"}
+
+
+def planned(study, run, **constants):
+    """The plan from the study's own code, in which the planner's constants have these values."""
+    for name, value in ({"ENOUGH_SECONDS": 0.1} | constants).items():  # no rate need be steady
+        line = re.compile(rf"^{name} = .*", re.MULTILINE)
+        (file,) = (f for f in study.glob("lungtmb/planning/*.py") if line.search(f.read_text()))
+        file.write_text(line.sub(f"{name} = {value}", file.read_text()))
+    before = tracked(study)
+    plan = json.loads(run(study, "sh", "-c", "lungtmb plan --json 2>/dev/null"))
+    assert tracked(study) == before and not plan["problems"]
+    return plan
 
 
 def size_bytes(files):
@@ -109,7 +117,7 @@ def test_a_study_of_tables(tmp_path, new_study, run, run_stages):
     shown = run(study, "lungtmb", "plan")
     assert tracked(study) == before
     assert "Regressions that will run: clinical, selected." in shown
-    run_stages(study, *UP_TO_SPLIT, "tiles")
+    run_stages(study, *stages_of(study, last="tiles"))
     assert read_json(study / "data/tiles/status.json")["not_run"] in shown
 
 
@@ -121,7 +129,7 @@ def test_a_study_of_embeddings(tmp_path, new_study, run):
     (study / "local/inputs/h5").mkdir()
     for number in range(60):
         write_bag(study / f"local/inputs/h5/c{number}.h5", bool(number % 2), number, 36, 6, 32)
-    plan = json.loads(run(study, "sh", "-c", "lungtmb plan --json 2>/dev/null"))
+    plan = planned(study, run)
     assert [name for name, why in plan["image_models"].items() if not why] == ["embeddings"]
     assert plan["regressions"]["embeddings"] is None and plan["regressions"]["ws_s1"]
     assert plan["stages"]["train_attention"]["note"] == "3 to train"
@@ -129,49 +137,46 @@ def test_a_study_of_embeddings(tmp_path, new_study, run):
 
 
 @pytest.mark.slow
-def test_slides_too_many_to_read(tmp_path, new_study, run_stages, monkeypatch):
+def test_slides_too_many_to_read(tmp_path, new_study, run, run_stages):
     changes = {
         "synthesize.cases": 24,
         "synthesize.annotated_cases": 8,
         "split.weak_folds": 2,
         "train_histology.replicas": 1,
         "train_histology.fit.steps_per_round": 2,
+        "train_histology.fit.normalization_batches": 1,
     }
     study = new_study(tmp_path, changes)
     run_stages(study, "check", "synthesize")
     counts = pd.read_csv(study / "data/synthesize/clinical.csv").mutation_count
     set_params(study, {"thresholds.primary": int(counts.nlargest(5).min())})
-    monkeypatch.setattr(planning, "MOST_CHECKSUMMED_BYTES", 0)
-    monkeypatch.setattr(slides, "DECODED_BYTES_PER_CORE", 0)
-    before, store = tracked(study), study / "local/work"
-    with chdir(study):
-        plan = planning.plan_study()
-    assert tracked(study) == before and not plan.problems
+    plan = planned(study, run, MOST_CHECKSUMMED_BYTES=0, DECODED_BYTES_PER_CORE=0)
+    store = study / "local/work"
     decoded = set(store.glob("tiles/*/slide.json"))
-    assert 3 <= len(decoded) == plan.slides["decoded"] <= 5
+    assert 3 <= len(decoded) == plan["slides"]["decoded"] <= 5
     assert not list(store.glob("histology/*/*"))
 
-    run_stages(study, *UP_TO_SPLIT, "tiles", "train_histology", "train_weak")
+    run_stages(study, *stages_of(study, last="tiles"), "train_histology", "train_weak")
     tissue = pd.read_csv(study / "data/tiles/tissue.csv")
-    assert len(list(store.glob("tiles/*/slide.json"))) == len(tissue) == plan.slides["count"]
-    assert plan.slides["tissue_mm2"] == pytest.approx(tissue.mm2.sum())
-    assert plan.image_models["histology"] is None
-    assert "a fold would train on" in plan.image_models["ws_s1"]
-    assert plan.image_models["ws_s1"] == read_json(study / "data/train_weak/status.json")["not_run"]
-    unpacked_bytes = plan.disk_needed_gb["unpacked training pixels"] * 1e9
+    assert len(list(store.glob("tiles/*/slide.json"))) == len(tissue) == plan["slides"]["count"]
+    assert plan["slides"]["tissue_mm2"] == pytest.approx(tissue.mm2.sum())
+    why_not = plan["image_models"]
+    assert why_not["histology"] is None and "a fold would train on" in why_not["ws_s1"]
+    assert why_not["ws_s1"] == read_json(study / "data/train_weak/status.json")["not_run"]
+    unpacked_bytes = plan["disk_needed_gb"]["unpacked training pixels"] * 1e9
     assert unpacked_bytes == pytest.approx(size_bytes(store.glob("pixels/*/*.rgb")))
     added = [
         file
         for done in {*store.glob("tiles/*/slide.json")} - decoded
         for file in done.parent.iterdir()
     ]
-    assert plan.disk_needed_gb["tiles"] * 1e9 == pytest.approx(size_bytes(added), rel=0.3)
+    assert plan["disk_needed_gb"]["tiles"] * 1e9 == pytest.approx(size_bytes(added), rel=0.3)
 
 
 @pytest.mark.slow
 def test_finished_work_costs_nothing(smoke_copy, run):
     set_params(smoke_copy, {"train_histology.replicas": 3})
-    plan = json.loads(run(smoke_copy, "sh", "-c", "lungtmb plan --json 2>/dev/null"))
+    plan = planned(smoke_copy, run, QUICK_SETUP_CPU_SECONDS=0)  # as for a large network
     assert {"cohort", "tiles", "train_weak", "score_weak"} <= set(plan["up_to_date"])
     assert plan["stages"]["train_histology"]["note"].startswith("1 to train")
     fitted = read_json(smoke_copy / "data/stage_two/models.json")["primary"]["models"]

@@ -17,6 +17,7 @@ from lungtmb.slides.tissue.survey import BROWN, DARK_FIELD, NO_TISSUE
 from lungtmb.study.profiles import set_params
 from lungtmb.synthetic.scanner import MARK
 from lungtmb.tmb.settings import ChosenFeatureSettings, FeatureSettings
+from tests.studies import NO_SEARCHES, copy_of
 
 CLINICAL = ["age", "sex", "stage", "smoking"]
 SCORING = ("features", "stage_two", "evaluate_cohort", "evaluate_tmb", "model")
@@ -50,7 +51,7 @@ def altered(pixels, how):
 @pytest.fixture(scope="module")
 def spoilt(smoke, tmp_path_factory, run_stages, write_svs):
     """The smoke study with one test case spoilt in each way, and those cases by way."""
-    study = shutil.copytree(smoke, tmp_path_factory.mktemp("spoilt") / "study", symlinks=True)
+    study = copy_of(smoke, tmp_path_factory.mktemp("spoilt"))
     cases, inputs = read_frame(study / "data/features/cases.csv"), study / "data/synthesize"
     slides = read_frame(study / "data/split/slides.csv")
     tested = cases.case_id[cases.tmb_test & cases.unscored.isna()]
@@ -127,8 +128,8 @@ def test_ws_s1_learns_from_no_case_with_an_unusable_slide(spoilt, monkeypatch):
 def test_a_chosen_limit_holds_in_the_study_and_in_its_model(
     spoilt, run_stages, tmp_path, least_mm2
 ):
-    study, speck = shutil.copytree(spoilt[0], tmp_path / "copy", symlinks=True), spoilt[1]["speck"]
-    set_params(study, {"features.min_tissue_mm2": least_mm2})
+    study, speck = copy_of(spoilt[0], tmp_path), spoilt[1]["speck"]
+    set_params(study, NO_SEARCHES | {"features.min_tissue_mm2": least_mm2})
     run_stages(study, *SCORING)
     limits = read_json(study / "data/model/model.json")["limits"]
     assert limits == read_json(study / "data/features/limits.json")

@@ -2,7 +2,6 @@
 
 import html
 import re
-import shutil
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,7 @@ from lungtmb.prediction.description import Description
 from lungtmb.report.tripod import ITEMS, METHODS
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SLIDES, copy_of
 
 INPUTS = {
     "clinical": ["age"],
@@ -158,7 +158,7 @@ def study(tmp_path_factory, new_study, run_stages):
     table["mutation_count"] = (280 * np.exp(table.strong + rng.normal(size=count) / 2)).round() + 1
     table.to_csv(tmp_path / "cases.csv", index=False)
     own = ["strong", "weak"]
-    changes = dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]) | {
+    changes = NO_SLIDES | {
         "inputs.source": "ward",
         "inputs.tables": ["cases.csv"],
         "inputs.features": {name: {"file": "cases.csv", "columns": [name]} for name in own},
@@ -181,7 +181,7 @@ def page(study):
 
 @pytest.mark.slow
 def test_the_report_follows_the_question(study, run_stages, tmp_path):
-    study = shutil.copytree(study, tmp_path / "copy", symlinks=True)
+    study = copy_of(study, tmp_path)
     text, metrics = page(study), read_json(study / "metrics/tmb.json")
     saved = Description.model_validate_json((study / "data/model/model.json").read_text())
     assert saved.targets["primary"].best_first()[0] == "good"

@@ -4,7 +4,6 @@ import os
 import re
 import shutil
 import sys
-from itertools import takewhile
 from pathlib import Path
 
 import pytest
@@ -17,27 +16,17 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.review.review import LOG_FILE, review_branch
 from lungtmb.study.profiles import read_profile, set_params
+from tests.studies import commit, edit, git, stages_of
 
 pytestmark = pytest.mark.slow
 
-WORKFLOW = Path(__file__).parents[1] / ".github/workflows/pull-request.yml"
-PIPELINE = read_yaml(Path(__file__).parents[1] / "dvc.yaml")
-GIT = ("git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false")
+CHECKOUT = Path(__file__).parents[1]
+WORKFLOW = CHECKOUT / ".github/workflows/pull-request.yml"
 PER_CASE_TABLES = ("features", "calibrate", "cohort")
 
 
 @pytest.fixture(scope="module")
-def commit(run):
-    def commit(study, branch):
-        run(study, *GIT, "checkout", "--quiet", "-B", branch)
-        run(study, *GIT, "add", "--all")
-        run(study, *GIT, "commit", "--quiet", "--allow-empty", "--message", branch)
-
-    return commit
-
-
-@pytest.fixture(scope="module")
-def published(smoke, tmp_path_factory, run, commit):
+def published(smoke, tmp_path_factory, run):
     """Its remote holds only the per-case tables, so that pulling anything else fails."""
     parent = tmp_path_factory.mktemp("published")
     study = shutil.copytree(smoke, parent / "study", ignore=shutil.ignore_patterns("local"))
@@ -49,24 +38,17 @@ def published(smoke, tmp_path_factory, run, commit):
 
 
 @pytest.fixture
-def clone(published, tmp_path, run, monkeypatch):
-    monkeypatch.delenv("PYTHONDONTWRITEBYTECODE", raising=False)  # or every stage compiles anew
+def clone(published, tmp_path, run):
     run(tmp_path, "git", "clone", "--quiet", published, "clone")
     shutil.copytree(published.parent / "remote", tmp_path / "remote")
     return tmp_path / "clone"
-
-
-def edit(path, old, new):
-    text = path.read_text()
-    assert old in text
-    path.write_text(text.replace(old, new, 1))
 
 
 def shorten_pipeline(study):
     """To the stages behind the TMB metrics, without their code: DVC's time follows its length."""
     for file in (study / "dvc.yaml", study / "dvc.lock"):
         content = read_yaml(file)
-        names = [*takewhile("evaluate_cohort".__ne__, PIPELINE["stages"]), "evaluate_tmb"]
+        names = [*stages_of(CHECKOUT, last="stage_two"), "evaluate_tmb"]
         content["stages"] = {name: content["stages"][name] for name in names}
         for stage in content["stages"].values():
             stage["deps"] = [dep for dep in stage["deps"] if "data/" in str(dep)]
@@ -163,7 +145,7 @@ def test_a_base_that_cannot_be_reviewed_against_is_refused(clone):
         review_branch(clone / "stages", "trunk")
 
 
-def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, run, commit):
+def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, run):
     shorten_pipeline(clone)
     two_models = {"clinical": ["clinical"], "histology": ["patterns"]}
     set_params(clone, {"stage_two.models": two_models, "stage_two.select_features": False})
@@ -198,7 +180,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     assert files_of(clone) == workspace
 
 
-def test_a_failing_stage_is_named_and_its_error_stays_in_the_log(clone, smoke, run, commit):
+def test_a_failing_stage_is_named_and_its_error_stays_in_the_log(clone, smoke, run):
     shorten_pipeline(clone)
     (clone / "dvc.lock").rename(clone.parent / "dvc.lock")
     shutil.move(clone / "metrics", clone.parent)
@@ -218,7 +200,7 @@ def test_a_failing_stage_is_named_and_its_error_stays_in_the_log(clone, smoke, r
     assert run(clone, "git", "status", "--porcelain") == ""
 
 
-def test_a_bad_parameter_fails_before_the_profile_can_hide_it(clone, commit):
+def test_a_bad_parameter_fails_before_the_profile_can_hide_it(clone):
     edit(clone / "params.yaml", "  slides: slides", "  slides: /mnt/ward/slides")
     commit(clone, "change")
     review = review_branch(clone, "trunk", use_remote=False)
@@ -226,7 +208,7 @@ def test_a_bad_parameter_fails_before_the_profile_can_hide_it(clone, commit):
     assert "/mnt" not in review.markdown()
 
 
-def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, run, commit):
+def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, run):
     """The workflow's own step, on GitHub's shallow merge commit. Tables alone keep it quick."""
     real = {"source": "ward", "tables": ["ward.csv"], "manifest": None, "features": {}}
     no_slides = dict.fromkeys(["slides", "slide_list", "annotations"])
@@ -239,8 +221,8 @@ def test_a_fork_of_a_real_study_gets_a_synthetic_review(clone, smoke, tmp_path, 
     commit(clone, "trunk")
     set_params(clone, {"stage_two.inverse_penalties": [1e-4], "synthesize.cases": 5000})
     commit(clone, "change")
-    run(clone, *GIT, "checkout", "--quiet", "trunk")
-    run(clone, *GIT, "merge", "--quiet", "--no-ff", "--message", "Merge", "change")
+    git(clone, "checkout", "--quiet", "trunk")
+    git(clone, "merge", "--quiet", "--no-ff", "--message", "Merge", "change")
     run(tmp_path, "git", "clone", "--quiet", "--depth=2", clone.as_uri(), "runner")
     (tmp_path / "runner/.venv").symlink_to(sys.prefix)
 

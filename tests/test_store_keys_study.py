@@ -1,7 +1,6 @@
 """Edits to the code of a copy of the smoke study, and the work that its stages then do."""
 
 import re
-import sys
 from collections import Counter
 
 import pytest
@@ -9,11 +8,6 @@ import pytest
 pytestmark = pytest.mark.slow
 
 NETWORK_STAGES = ["tiles", "train_histology", "calibrate", "map_slides", "train_weak", "score_weak"]
-RUN_STAGES = """
-import runpy, sys
-for name in sys.argv[1:]:
-    runpy.run_module(f"stages.{name}", run_name="__main__", alter_sys=True)
-"""
 
 
 def edit(study, name, pattern, replacement):
@@ -36,10 +30,10 @@ def comment_and_reformat(study, run):
 
 
 @pytest.fixture
-def work_done(smoke_copy, run):
+def work_done(smoke_copy, run_own_stages):
     def run_stages(*names):
         before = set(smoke_copy.glob("local/work/*/*/"))
-        run(smoke_copy, sys.executable, "-B", "-c", RUN_STAGES, *names)
+        run_own_stages(smoke_copy, *names)
         added = set(smoke_copy.glob("local/work/*/*/")) - before
         return Counter(path.parent.name for path in added if path.parent.name != "uses")
 
@@ -76,5 +70,5 @@ for addition in ("", "", ".edited {{}}"):
     predictor.predict({str(slide)!r}, "result")
     print(Path({str(page)!r}).stat().st_mtime_ns)
 """
-    first, again, _ = run(study, sys.executable, "-B", "-c", program).split()[-3:]
+    first, again, _ = run(study, "python", "-c", program).split()[-3:]
     assert first == again and ".edited {}" in page.read_text()

@@ -10,13 +10,12 @@ from sklearn.metrics import roc_auc_score
 
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.pipeline.params import read_yaml
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SEARCHES, NO_SLIDES, commit, edit, stages_of
 
 pytestmark = pytest.mark.slow
 
 MODELS = {"clinical", "histology", "lungcnn_tmb", "ws_s1", "ws_tmb", "hybrid"}
-TABLES_ONLY = {"inputs.slides": None, "inputs.slide_list": None, "inputs.annotations": None}
 # WS-S1 then equals its candidate below, which the work store supplies.
 SHORTER_TRAINING = {
     "train_histology.fit.rounds": 1,
@@ -68,7 +67,7 @@ def test_training_cases_carry_their_own_folds_score_and_others_the_final_network
 def test_every_output_says_synthetic(smoke):
     marked = [*smoke.glob("data/*/status.json"), *smoke.glob("metrics/*.json")]
     assert {read_json(path)["source"] for path in marked} == {"synthetic"}
-    assert len(marked) == len(read_yaml(smoke / "dvc.yaml")["stages"]) + 4
+    assert len(marked) == len(stages_of(smoke)) + 4
     assert {*(read_frame(p).source[0] for p in smoke.glob("data/analyze_tmb/*.csv"))} == {
         "synthetic"
     }
@@ -93,8 +92,7 @@ def test_the_report_stands_alone_and_names_nobody(smoke, run):
 
 def test_a_clone_pulls_the_model_and_report_and_is_up_to_date(smoke_copy, run, stages_run):
     run(smoke_copy, "dvc", "remote", "add", "--default", "shelf", smoke_copy.with_name("shelf"))
-    run(smoke_copy, "git", "add", "--all")
-    run(smoke_copy, "git", "-c", "user.name=test", "-c", "user.email=", "commit", "-m", "Run")
+    commit(smoke_copy)
     run(smoke_copy, "dvc", "push")
     clone = smoke_copy.with_name("clone")
     run(smoke_copy, "git", "clone", ".", clone)
@@ -137,8 +135,7 @@ def test_the_default_metrics_are_few_and_hold_no_test_result(smoke, run):
 
 
 def test_a_stage_two_or_statistics_parameter_reruns_no_network(smoke_copy, stages_run):
-    set_params(smoke_copy, {"stage_two.inverse_penalties": [0.3], "statistics.draws": 150})
-    set_params(smoke_copy, {"stage_two.select_features": False})
+    set_params(smoke_copy, NO_SEARCHES | {"statistics.draws": 150})
     # Both networks, with their tiles, maps and scores, lie upstream of this target.
     assert stages_run(smoke_copy, "stage_two") == ["check", "inventory", "stage_two"]
 
@@ -157,8 +154,8 @@ def test_search_and_titration_run_when_asked_and_the_search_sees_no_test_case(
     set_params(smoke_copy, changes)
     cases = read_frame(smoke_copy / "data/split/cases.csv")
     # With the held-out slides and the work store out of reach, touching one would fail.
-    hidden = shutil.copytree(smoke_copy, smoke_copy.with_name("hidden"), symlinks=True)
-    shutil.rmtree(hidden / "local/work")
+    without_stores = shutil.ignore_patterns("local", ".dvc")
+    hidden = shutil.copytree(smoke_copy, smoke_copy.with_name("hidden"), ignore=without_stores)
     set_params(hidden, SHORTER_TRAINING)
     for case in cases.case_id[cases.held_out]:
         for slide in hidden.glob(f"data/synthesize/slides/{case}-*"):
@@ -194,16 +191,14 @@ def test_without_tables_histology_runs_alone(smoke_copy, run_stages):
     slides = pd.read_csv(listing)
     sides = slides.case_id.map(held_out).map({True: "held_out", False: "development"})
     slides.assign(split=sides).to_csv(listing, index=False)
-    stages = list(read_yaml(smoke_copy / "dvc.yaml")["stages"])
-    run_stages(smoke_copy, *stages[stages.index("inventory") :])
+    run_stages(smoke_copy, *stages_of(smoke_copy, first="inventory"))
     assert metrics(smoke_copy, "tmb")["not_run"] == "no development case has a TMB value"
     assert metrics(smoke_copy, "histology")["synthetic"]["auc"]["mean"]["value"] > 0.7
 
 
 def test_a_misspelt_parameter_stops_the_run_before_any_work(tmp_path, run, new_study):
     study = new_study(tmp_path)
-    params = study / "params.yaml"
-    params.write_text(params.read_text().replace("  draws:", "  drawz:"))
+    edit(study / "params.yaml", "  draws:", "  drawz:")
     output = run(study, "dvc", "repro", fails=True)
     assert "statistics.drawz: unknown key; did you mean draws?" in output
     assert re.findall(r"Running stage '(\w+)'", output) == ["check"]
@@ -222,7 +217,7 @@ def test_the_real_tcga_tables_give_the_clinical_model(
     tables, manifest = ["cbioportal_download.tsv", "biotab_patient.txt"], "gdc_manifest_luad_dx.txt"
     changes = {"inputs.source": "tcga", "inputs.tables": tables, "inputs.manifest": manifest}
     links = [real_data / "tables" / name for name in [*tables, manifest]]
-    study = new_study(tmp_path, changes | TABLES_ONLY, links)
+    study = new_study(tmp_path, changes | NO_SLIDES, links)
 
     run_stages(study)
 

@@ -8,11 +8,11 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.study.profiles import set_params
+from tests.studies import NO_SLIDES
 
 pytestmark = pytest.mark.slow
 
-CHANGES = {
-    **dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
+CHANGES = NO_SLIDES | {
     "inputs.source": "ward",
     "inputs.tables": ["export.xlsx"],
     "tables.unit": "per_megabase",

@@ -13,8 +13,7 @@ from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
 from lungtmb.tmb.blocks import Available
 from lungtmb.tmb.training import fit_at_thresholds
-
-TABLES_ONLY = dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"])
+from tests.studies import NO_SLIDES
 
 
 @pytest.fixture
@@ -65,14 +64,14 @@ def test_a_target_that_no_table_has_or_that_is_a_clinical_input_is_refused(read)
 def test_a_target_that_is_a_declared_feature_is_refused(read, tmp_path, profile):
     read(["1", "0"])
     genes = {"genes": {"file": "clinical.csv", "columns": ["egfr"]}}
-    params = profile("smoke", TABLES_ONLY | {"tables.target": "EGFR", "inputs.features": genes})
+    params = profile("smoke", NO_SLIDES | {"tables.target": "EGFR", "inputs.features": genes})
     files = {"slides": {}, "annotations": {}, "embeddings": {}}
     with pytest.raises(InputError, match="egfr is the target, so it cannot be an input"):
         assemble_cohort(tmp_path, files, params.inputs, params.tables, params.classes)
 
 
 def test_blanks_for_negatives_stop_the_study_but_a_rare_target_does_not(read, tmp_path, profile):
-    params = profile("smoke", TABLES_ONLY | {"tables.target": "EGFR"})
+    params = profile("smoke", NO_SLIDES | {"tables.target": "EGFR"})
 
     def validate(cells):
         read(cells)
