@@ -4,6 +4,7 @@ import os
 import signal
 import sys
 from importlib import import_module
+from importlib.util import find_spec
 
 from lungtmb.pipeline.process import tune_process
 
@@ -23,6 +24,11 @@ def _stop_at_once_on_ctrl_c() -> None:
 
 
 if sys.argv[0] == "-m":  # `python -m stages.NAME`, and not an import
+    if not find_spec("great_expectations"):  # DVC runs whichever `python` is first on the PATH
+        sys.exit(
+            f"`python` is {sys.executable} here, which lacks lungtmb's libraries. "
+            "Activate the environment in which you installed lungtmb, or run `make repro`."
+        )
     _stop_at_once_on_ctrl_c()
     tune_process()
     import_module("lungtmb.pipeline.timings")  # which starts the clock

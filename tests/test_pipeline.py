@@ -37,6 +37,29 @@ def test_no_stage_loads_tensorflow_before_it_knows_that_it_will_run():
     assert loaded.strip() == "set()"
 
 
+def test_a_stage_with_nothing_to_do_loads_no_slow_library(tmp_path):
+    for name in ("dvc.yaml", "params.yaml", "lungtmb", "stages"):
+        (tmp_path / name).symlink_to(CODE_ROOT / name)
+    command = [sys.executable, "-X", "importtime", "-m", "stages.search_weak"]
+    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert done.stdout == "Not run: search.weak is empty.\n"
+    loaded = {line.split()[-1] for line in done.stderr.splitlines()}
+    assert loaded & {"numpy", "pydantic", "filelock", "ruamel.yaml"} == {"ruamel.yaml"}
+
+
+def test_a_python_without_the_libraries_is_named():
+    command = [sys.executable, "-S", "-m", "stages.check"]
+    done = subprocess.run(command, cwd=CODE_ROOT, capture_output=True, text=True)
+    assert done.returncode == 1
+    assert done.stderr.startswith(f"`python` is {sys.executable} here, which lacks")
+
+
+def test_a_section_that_is_pasted_again_is_named_by_its_line(tmp_path):
+    (file := tmp_path / "params.yaml").write_text("inputs: {a: 1}\nsplit: 2\ninputs: {b: 1}\n")
+    with pytest.raises(InputError, match="line 3 repeats a key"):
+        read_yaml(file)
+
+
 def test_the_store_computes_once_for_each_key():
     calls = []
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from ruamel.yaml import YAML
+from ruamel.yaml.constructor import DuplicateKeyError
 from ruamel.yaml.error import YAMLError
 
 from lungtmb.errors import InputError
@@ -20,6 +21,11 @@ def read_yaml(path: Path) -> Any:
     """The content of a YAML file. Raises `InputError` if it cannot be read."""
     try:
         return YAML(typ="safe").load(path)  # YAML 1.2, as DVC reads it
+    except DuplicateKeyError as error:  # whose own message says how to switch the check off
+        raise InputError(
+            f"{path} cannot be read: line {error.problem_mark.line + 1} repeats a key that is "
+            "further up. Put its values under the first one."
+        ) from error
     except (OSError, YAMLError) as error:
         raise InputError(f"{path} cannot be read: {error}") from error
 

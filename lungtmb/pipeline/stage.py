@@ -26,6 +26,7 @@ from lungtmb.pipeline.store import recording_uses
 from lungtmb.pipeline.timings import record_timing, timings_table
 
 STATUS_FILE = "status.json"
+REPORT_PAGE = output_folder("report") / "report.html"
 STAGES_SETUP = CODE_ROOT / "stages/__init__.py"
 TABLE_VARIABLE = "LUNGTMB_TIMINGS_FOLLOW"  # set by `make repro`, which shows them itself
 
@@ -143,13 +144,21 @@ def run_stage(work: Callable[[Stage], None]) -> None:
         stage.complete_deps()
         record_timing(stage.name)
         if stage.name == stage.every_stage[-1] and TABLE_VARIABLE not in os.environ:
-            print(timings_table(stage.every_stage))
+            print(closing_summary())
     except LungtmbError as error:
         sys.exit(str(error))
     except OSError as error:
         if error.errno not in (errno.ENOSPC, errno.EDQUOT):
             raise
         sys.exit("The disk is full. Make room, as with `lungtmb store --prune`, and run again.")
+
+
+def closing_summary() -> str:
+    """What ends a run: the time and memory of each stage with work to do, and the report's path."""
+    stages = read_yaml(Path("dvc.yaml"))["stages"]
+    finished = [name for name in stages if (output_folder(name) / STATUS_FILE).exists()]
+    table = timings_table([name for name in finished if not why_not_run(name)])
+    return f"{table}\n\nThe report is {REPORT_PAGE}." if REPORT_PAGE.exists() else table
 
 
 def why_not_run(stage: str) -> str | None:

@@ -58,6 +58,6 @@ def _file() -> Path:
 
 
 if __name__ == "__main__":
-    from lungtmb.pipeline.params import read_yaml
+    from lungtmb.pipeline.stage import closing_summary
 
-    print(timings_table(list(read_yaml(Path("dvc.yaml"))["stages"])))
+    print(closing_summary())
