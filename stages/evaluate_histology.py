@@ -3,20 +3,22 @@
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import pandas as pd
-
-from lungtmb.evaluation.histology import confusion, histology_metrics
-from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
-from lungtmb.slides.settings import ClassSettings
-from lungtmb.stats.estimate import StatisticsSettings
 
 
 def evaluate_histology(stage: Stage) -> None:
     files = sorted((stage.output_of("map_slides") / "test_cells").glob("*.npz"))
     if not files:
         raise NotRun("no held-out slide is annotated")
+
+    import numpy as np
+    import pandas as pd
+
+    from lungtmb.evaluation.histology import confusion, histology_metrics
+    from lungtmb.pipeline.frames import write_frame
+    from lungtmb.slides.settings import ClassSettings
+    from lungtmb.stats.estimate import StatisticsSettings
+
     names = stage.settings("classes", ClassSettings).names
     statistics = stage.settings("statistics", StatisticsSettings)
 

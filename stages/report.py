@@ -1,10 +1,7 @@
 """Writes the report: one HTML file, with its figures and tables beside it."""
 
-import matplotlib.style
-
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
 from lungtmb.pipeline.stage import Stage, run_stage
-from lungtmb.report.charts import STYLE
 from lungtmb.report.contents import contents, uses_slides
 from lungtmb.report.page import write_report
 from lungtmb.report.results import Results
@@ -12,9 +9,8 @@ from lungtmb.report.results import Results
 
 def report(stage: Stage) -> None:
     results = Results(stage, read_yaml(PARAMS_FILE))
-    with matplotlib.style.context(STYLE, after_reset=True):
-        sections = contents(results)
-        write_report(sections, stage.source, results.target, stage.folder, uses_slides(results))
+    sections, from_slides = contents(results), uses_slides(results)
+    write_report(sections, stage.source, results.target, stage.folder, from_slides, in_study=True)
     print(f"The report is {stage.folder / 'report.html'}.")
 
 

@@ -119,6 +119,17 @@ def test_a_small_subgroup_is_null_with_a_reason(cases):
     assert rows.reason.dropna().to_dict() == {"c": "under 8 cases of a class"}
 
 
+def test_declared_categories_are_subgroups_but_for_their_rare_levels(cases):
+    ancestry = np.resize(["east", "west", None], len(cases))
+    ancestry[:2] = "island"
+    cases = cases.assign(**{"origin.ancestry": ancestry, "origin.km": np.arange(len(cases))})
+    settings = AnalysisSettings(calibration_bins=2, triage_sensitivities=[], min_cases_per_class=8)
+    rows = pd.DataFrame(subgroup_rows(cases, "model", settings, STATISTICS))
+    found = rows[rows.by.str.startswith("origin")].set_index("group").value.to_dict()
+    groups = {level: cases[ancestry == level] for level in ("east", "west")}
+    assert found == pytest.approx({k: roc_auc_score(g.high, g.model) for k, g in groups.items()})
+
+
 def test_site_alone_predicts_only_where_sites_differ_and_were_seen(cases):
     def site_auc(tested, training):
         return next(site_auc_rows(tested, training, STATISTICS))["value"]

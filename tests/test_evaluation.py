@@ -4,7 +4,8 @@ import pytest
 from sklearn.metrics import confusion_matrix, recall_score, roc_auc_score
 from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 
-from lungtmb.evaluation.histology import concordance_metrics, confusion, histology_metrics
+from lungtmb.evaluation.histology import confusion, histology_metrics
+from lungtmb.evaluation.raters import concordance_metrics
 from lungtmb.evaluation.tmb import ranking_aucs, tmb_metrics
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.estimate import StatisticsSettings

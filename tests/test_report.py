@@ -2,6 +2,7 @@
 
 import csv
 import subprocess
+from functools import partial
 from xml.etree import ElementTree
 
 import matplotlib.style
@@ -11,14 +12,16 @@ import pytest
 from PIL import Image
 from scipy.spatial.distance import pdist
 from shapely import LineString, Point
+from sklearn import metrics as sklearn_metrics
 
 from lungtmb.evaluation.question import PlannedTest
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import provenance
 from lungtmb.report.blocks import Note, Picture, Section, Table, folded
-from lungtmb.report.charts import MOST_CURVES, STYLE, Curve, forest, panels, roc_panels
+from lungtmb.report.charts import MOST_CURVES, Curve, forest, roc_panels
 from lungtmb.report.columns import parts
 from lungtmb.report.page import save_table, write_report
+from lungtmb.report.panels import STYLE, Panels
 from lungtmb.report.plot_files import confusion_shares, roc_points
 from lungtmb.report.slides import richest_regions, varied_slides
 from lungtmb.report.summary import primary_finding
@@ -26,6 +29,7 @@ from lungtmb.report.wording import NamedTarget, auc_estimate, estimate, interval
 from lungtmb.slides.annotations.labels import UNLABELLED
 from lungtmb.slides.drawing import tissue_alone
 from lungtmb.stats.estimate import Estimate
+from lungtmb.stats.roc import roc_curve
 
 USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
 TMB = NamedTarget()
@@ -132,18 +136,18 @@ def test_an_arm_that_did_not_run_becomes_a_note_in_plain_sight():
     assert folded("Maps", blocks("first")) == Section("Maps", ["first", note])
 
 
-def written(folder, source):
+def written(folder, source, auc=0.7, in_study=False):
     folder.mkdir(exist_ok=True)
     text = pd.DataFrame({USER_TEXT: [USER_TEXT]})
-    aucs = pd.DataFrame([{"model": USER_TEXT, "subset": "test", **vars(Estimate(0.7, 0.6, 0.8))}])
-    with matplotlib.style.context(STYLE):
-        blocks = [
-            USER_TEXT,
-            Note(USER_TEXT),
-            Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
-            Picture("forest", USER_TEXT, USER_TEXT, forest(aucs.assign(cases=80), TMB)),
-        ]
-        write_report([Section("Summary", blocks)], source, TMB, folder)
+    aucs = pd.DataFrame([{"model": "m", "subset": "test", **vars(Estimate(auc, 0.6, 0.8))}])
+    chart = partial(forest, aucs.assign(cases=80, label=USER_TEXT, title="Test", text="0.70"))
+    blocks = [
+        USER_TEXT,
+        Note(USER_TEXT),
+        Section(USER_TEXT, [Table("text", USER_TEXT, USER_TEXT, text, text)]),
+        Picture("forest", USER_TEXT, USER_TEXT, chart, has_narrow=True),
+    ]
+    write_report([Section("Summary", blocks)], source, TMB, folder, in_study=in_study)
     return {path.name: path.read_text() for path in folder.rglob("*.*")}
 
 
@@ -164,12 +168,15 @@ def test_every_file_says_research_only_and_whether_it_is_synthetic(tmp_path, sou
 
 
 def test_a_figure_bears_its_title_and_the_notice_has_a_line_to_itself(tmp_path):
-    pictures = []
-    for format in ("png", "svg"):
-        figure, (axes,) = panels(1, 1, 2, 3)
-        axes.plot([0, 1], color="black", label="a legend as wide as the figure is")
-        figure.legend(loc="outside lower center")
-        pictures.append(Picture("plot", "Title", "", figure, None, format, "323 or more"))
+    def chart():
+        panels = Panels(1, 1, 3, 2)
+        (panels.legend["a legend as wide as the figure is"],) = panels.plots[0].plot([0, 1], "k")
+        return panels
+
+    pictures = [
+        Picture("plot", "Title", "", partial(chart), None, format, "323 or more")
+        for format in ("png", "svg")
+    ]
     write_report([Section("Summary", pictures)], "tcga", TMB, tmp_path)
     texts = (tmp_path / "figures/plot.svg").read_text()
     assert "Title" in texts and "323 or more" in texts
@@ -181,6 +188,43 @@ def test_a_figure_bears_its_title_and_the_notice_has_a_line_to_itself(tmp_path):
 
 def test_the_same_results_give_the_same_files(tmp_path):
     assert written(tmp_path / "first", "tcga") == written(tmp_path / "second", "tcga")
+
+
+def test_a_stored_figure_serves_until_its_numbers_or_its_notice_change(tmp_path, monkeypatch):
+    monkeypatch.setenv("LUNGTMB_WORK", str(tmp_path / "work"))
+    stored = []
+    for source, auc in [("tcga", 0.7), ("tcga", 0.7), ("tcga", 0.7001), ("synthetic", 0.7)]:
+        fresh = written(tmp_path / "fresh", source, auc)
+        assert written(tmp_path / "study", source, auc, in_study=True) == fresh
+        stored.append(len(list(tmp_path.glob("work/figures/*/"))))
+    assert stored == [1, 1, 2, 3]
+
+
+def test_no_text_of_a_plot_meets_another_plot_or_the_edge_of_the_file(tmp_path):
+    def chart():
+        panels = Panels(3, 2, 2, 1)
+        for letters, plot in zip([5, 60, 25], panels.plots, strict=True):
+            plot.set_title("W" * letters)
+            plot.set_yticks([0.5], ["x" * letters])
+        made.append(panels)
+        return panels
+
+    made, picture = [], Picture("plot", "W" * 200, "", partial(chart), format="png")
+    write_report([Section("Summary", [picture])], "tcga", TMB, tmp_path)
+    boxes = [plot.get_tightbbox() for plot in made[0].plots]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1, 1, 1]
+    pixels = np.array(Image.open(tmp_path / "figures/plot.png").convert("L"))
+    pixels[2:-2, 2:-2] = 255
+    assert (pixels == 255).all()
+
+
+@pytest.mark.parametrize("distinct", [1, 2, 6, 1000])
+def test_a_roc_curve_has_the_points_of_scikit_learns(distinct):
+    rng = np.random.default_rng(distinct)
+    labels, scores = rng.integers(2, size=60), rng.integers(distinct, size=60) / distinct
+    np.testing.assert_equal(
+        roc_curve(labels, scores), sklearn_metrics.roc_curve(labels, scores)[:2]
+    )
 
 
 @pytest.mark.parametrize("formula", ["=1+1", "+1", "-A1", "@SUM(A1)", "\t=1", " =1"])
@@ -220,9 +264,8 @@ def test_equal_roc_curves_each_show_markers_of_their_own_and_no_point_moves(coun
         {"false_positive_rate": [0, 0, 0.3, 0.3, 1], "sensitivity": [0, 0.6, 0.6, 1, 1]}
     )
     with matplotlib.style.context(STYLE):
-        figure = roc_panels({"Test": [Curve(n, f"_{n}", "0.9", points) for n in range(count)]})
-        figure.draw_without_rendering()
-    (axes,) = figure.axes
+        panels = roc_panels({"Test": [Curve(n, f"_{n}", "0.9", points) for n in range(count)]})
+    (axes,), figure = panels.plots, panels.figure
     _, *lines = (line for line in axes.lines if len(line.get_xydata()))
     curves, markers = lines[::2], lines[1::2]
     assert all((curve.get_xydata() == points).all(axis=None) for curve in curves)
@@ -272,6 +315,12 @@ def test_a_region_holds_its_class_and_stays_inside_the_slide():
     assert {index: region.slide_id for index, region in regions.items()} == {0: "large", 1: "small"}
     assert [region.consensus.shape for region in regions.values()] == [(125, 125), (40, 40)]
     assert np.count_nonzero(regions[0].consensus == 0) > 0.95 * 80 * 100
+
+
+def test_a_class_of_one_patch_gets_a_region_that_holds_it():
+    consensus = np.full((900, 700), UNLABELLED, np.int8)
+    consensus[601, 402] = 3
+    assert 3 in richest_regions([("slide", consensus)])[3].consensus
 
 
 def test_the_commit_is_that_of_code_and_parameters_not_of_results(tmp_path, monkeypatch):

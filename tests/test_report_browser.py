@@ -20,8 +20,7 @@ from typer.testing import CliRunner
 
 from lungtmb.cli.app import app
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.report.charts import SMALL_POINTS
-from lungtmb.report.page import FORMATS
+from lungtmb.report.panels import FORMATS, SMALL_POINTS
 from tests.browsing import browser  # noqa: F401
 
 pytestmark = pytest.mark.slow
@@ -163,7 +162,7 @@ def test_on_a_phone_figures_are_whole_and_their_text_is_legible(opened):
             smallest = min(map(float, re.findall(r"font(?:-size)?: (?:\d+ )?([\d.]+)px", svg)))
         else:
             pixels = Image.open(io.BytesIO(content_of(source))).width
-            points, smallest = 72 * pixels / FORMATS["webp"][1]["dpi"], SMALL_POINTS
+            points, smallest = 72 * pixels / FORMATS["webp"]["dpi"], SMALL_POINTS
         assert smallest * box["width"] / points >= 10.5, image.get_attribute("alt")
         assert box["x"] + box["width"] <= NARROW, image.get_attribute("alt")
 

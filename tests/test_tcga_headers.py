@@ -134,7 +134,7 @@ def test_a_study_counts_them_in_its_metrics_and_flow(tmp_path, scan, new_study, 
         "cases": {NO_SCALE: 1, TOO_FEW: 1},
         "slides": {NO_SCALE: 1, TOO_FEW: 2},
     }
-    (axes,) = _flow(metrics, 0, 0, NamedTarget()).figure.axes
+    (axes,) = _flow(metrics, 0, 0, NamedTarget()).chart().plots
     drawn = "\n".join(text.get_text() for text in axes.texts).replace("\n   ", " ")
     assert f"Excluded cases: 2\n\N{BULLET} {NO_SCALE}: 1\n\N{BULLET} {TOO_FEW}: 1" in drawn
 

@@ -8,9 +8,9 @@ import numpy as np
 
 from lungtmb.comparison.staleness import Change
 from lungtmb.stats.arrays import Numbers
-from lungtmb.stats.differences import Difference, PairedAucs, Variance, holm_level
+from lungtmb.stats.differences import Difference, PairedAucs, Variance
 from lungtmb.stats.estimate import Estimate
-from lungtmb.stats.significance import holm
+from lungtmb.stats.significance import holm, holm_level
 
 NOISE_NOT_SAVED = "training noise was not saved"  # a reason for "cannot tell"
 ROUNDING = 1e-6  # relative; another processor's last digits are no change

@@ -7,10 +7,12 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from pandas.api.types import is_numeric_dtype
 
 from lungtmb.cohort.target import FEWEST_CASES
-from lungtmb.evaluation.coefficients import coefficient_rows, without_inference
+from lungtmb.evaluation.coefficients import coefficient_rows
 from lungtmb.evaluation.estimates import (
     TOO_FEW,
     Row,
@@ -65,18 +67,18 @@ def analyse(
         inputs = list(dict.fromkeys(name for each in models.values() for name in each.inputs))
         # Apart, because `ws_s1` names both a model and its feature.
         described = features.join(rows.high, how="inner")
-        scored = rows.join(features[["site", "sex", "smoking"]])
+        scored = rows.join(features[subgroup_columns(features)])
         core = core_models(saved)
 
         # An external cohort has no training cases to resample.
         for model, regression in models.items() if described.tmb_train.any() else []:
             training = described[described.tmb_train & rows[model].notna()]
-            terms = coefficient_rows(regression, training, tumor_classes, statistics)
+            obstacle = None if has_enough(training.high) else f"no interval: {TOO_FEW}"
             if model == SELECTED_MODEL:  # chosen on the same cases, which flatters intervals and p
-                terms = without_inference(terms, "no inference after selection")
-            elif not has_enough(training.high):
-                terms = without_inference(terms, f"no interval: {TOO_FEW}")
+                obstacle = "no inference after selection"
+            terms = coefficient_rows(regression, training, tumor_classes, statistics, obstacle)
             add("coefficients", terms, threshold=threshold, model=model)
+        development = {m: compared_cases(scored, [*core, m], "development") for m in models}
         for subset in SUBSETS if models else []:
             keys = {"threshold": threshold, "subset": subset}
             own = described.loc[compared_cases(scored, core, subset).index]
@@ -87,16 +89,14 @@ def analyse(
             add("decision_curves", decision_rows(shared, featured, statistics), **keys)
             for model in models:
                 keys["model"] = model
-                cases, development = (
-                    compared_cases(scored, [*core, model], each) for each in (subset, "development")
-                )
+                cases = compared_cases(scored, [*core, model], subset)
                 add("scores", _score_rows(cases, model, statistics), **keys)
                 add(
                     "calibration", calibration_rows(cases, model, settings.calibration_bins), **keys
                 )
                 add("calibration_line", calibration_line_rows(cases, model), **keys)
-                triage = triage_rows(cases, development, model, settings.triage_sensitivities)
-                add("triage", triage, **keys)
+                wanted = settings.triage_sensitivities
+                add("triage", triage_rows(cases, development[model], model, wanted), **keys)
                 add("subgroups", subgroup_rows(cases, model, settings, statistics), **keys)
     return {name: pd.DataFrame(rows) for name, rows in tables.items() if rows}
 
@@ -109,14 +109,15 @@ def feature_auc_rows(
     Below 0.5, more of the feature goes with lower TMB.
     """
     for name in inputs:
-        known = cases.dropna(subset=name)
+        known = cases[[name, "high"]].dropna()
         design = Design.of(known, [name])
-        columns = pd.DataFrame(design.values, columns=design.columns)
-        if of_kind(Kind.DECLARED, [name]):  # no gap is left, and a rare level could name a patient
-            columns = columns[[c for c in columns if c == name or columns[c].sum() >= FEWEST_CASES]]
-        for column, values in columns.items():
+        is_declared = bool(of_kind(Kind.DECLARED, [name]))
+        for column, values in zip(design.columns, design.values.T, strict=True):
+            if is_declared and column != name and values.sum() < FEWEST_CASES:
+                continue  # no gap is left, and a rare level could name a patient
             estimate = Estimate.undefined(f"under {FEWEST_CASES} cases differ from the rest")
-            if len(values) - values.value_counts().max() >= FEWEST_CASES:
+            alike = np.unique(values, return_counts=True)[1].max(initial=0)
+            if len(values) - alike >= FEWEST_CASES:
                 estimate = case_auc(known.high, values, statistics)
             yield {"feature": column, "cases": len(known), **estimate_columns(estimate)}
 
@@ -154,9 +155,11 @@ def correlation_rows(cases: pd.DataFrame) -> Iterator[Row]:
 
 def calibration_rows(cases: pd.DataFrame, model: str, bins: int) -> Iterator[Row]:
     """The TMB-high share in bins of about equally many cases. Ties share a bin."""
-    for _, group in cases.groupby((cases[model].rank(method="min") - 1) * bins // len(cases)):
-        observed = estimate_columns(proportion(group.high))
-        yield {"cases": len(group), "predicted": group[model].mean(), **observed}
+    high, predicted = cases.high.to_numpy(), cases[model].to_numpy(float)
+    bin_of_case = np.sort(predicted).searchsorted(predicted) * bins // max(1, len(cases))
+    for inside in np.unique(bin_of_case)[:, None] == bin_of_case:
+        observed = estimate_columns(proportion(high[inside]))
+        yield {"cases": int(inside.sum()), "predicted": predicted[inside].mean(), **observed}
 
 
 def calibration_line_rows(cases: pd.DataFrame, model: str) -> Iterator[Row]:
@@ -170,11 +173,12 @@ def decision_rows(
     cases: pd.DataFrame, models: list[str], statistics: StatisticsSettings
 ) -> Iterator[Row]:
     """Each model's net benefit at each of `DECISION_CUTS`, beside that of testing everyone."""
+    share = cases.high.mean()
     for model in models if has_enough(cases.high) else []:
         benefits = net_benefits(cases.high, cases[model], DECISION_CUTS, **statistics.model_dump())
         for cut, benefit in zip(DECISION_CUTS, benefits, strict=True):
             keys = {"model": model, "cut": cut, "cases": len(cases)}
-            everyone = (cases.high.mean() - cut) / (1 - cut)
+            everyone = (share - cut) / (1 - cut)
             yield {**keys, **estimate_columns(benefit), "testing_everyone": everyone}
 
 
@@ -185,32 +189,44 @@ def triage_rows(
 
     Those below a cut are spared, and the cut is set on development cases.
     """
+    high, scores = cases.high.to_numpy(bool), cases[model].to_numpy()
     for wanted in sensitivities if development.high.any() else []:
         cut = threshold_for_sensitivity(development.high, development[model], wanted)
-        spared = cases[model] < cut
+        spared = scores < cut
         yield {
             "wanted_sensitivity": wanted,
             "cut": cut,
             "cases": len(cases),
             "spared": int(spared.sum()),
-            "missed": int((spared & cases.high).sum()),
+            "missed": int((spared & high).sum()),
             **_prefixed("spared_share", proportion(spared)),
-            **_prefixed("sensitivity", proportion(~spared[cases.high])),
-            "reason": None if cases.high.any() else "no positive case",
+            **_prefixed("sensitivity", proportion(~spared[high])),
+            "reason": None if high.any() else "no positive case",
         }
+
+
+def subgroup_columns(cases: pd.DataFrame) -> list[str]:
+    """The columns that divide cases into subgroups: site, sex, smoking and declared categories."""
+    declared = of_kind(Kind.DECLARED, cases)
+    return SUBGROUPS + [name for name in declared if not is_numeric_dtype(cases[name])]
 
 
 def subgroup_rows(
     cases: pd.DataFrame, model: str, settings: AnalysisSettings, statistics: StatisticsSettings
 ) -> Iterator[Row]:
-    """A model's AUC within each site, sex and smoking status."""
+    """A model's AUC at each level of the `subgroup_columns`."""
     fewest = settings.min_cases_per_class
-    for by in SUBGROUPS:
-        for name, group in cases.groupby(by):
-            row: Row = {"by": by, "group": name, "cases": len(group)}
-            if smaller_class(group.high) >= fewest:
-                estimate = case_auc(group.high, group[model], statistics)
-                yield {**row, "high": int(group.high.sum()), **estimate_columns(estimate)}
+    high, scores = cases.high.to_numpy(), cases[model].to_numpy()
+    for by in subgroup_columns(cases):
+        level_of_case, levels = pd.factorize(cases[by].to_numpy(), sort=True)
+        for index, level in enumerate(levels):
+            inside = np.flatnonzero(level_of_case == index)
+            if by not in SUBGROUPS and len(inside) < FEWEST_CASES:
+                continue  # a rare level could name a patient
+            row: Row = {"by": by, "group": level, "cases": len(inside)}
+            if smaller_class(high[inside]) >= fewest:
+                estimate = case_auc(high[inside], scores[inside], statistics)
+                yield {**row, "high": int(high[inside].sum()), **estimate_columns(estimate)}
             else:  # without the count, which could tell one patient's status
                 undefined = Estimate.undefined(f"under {fewest} cases of a class")
                 yield {**row, "high": None, **estimate_columns(undefined)}

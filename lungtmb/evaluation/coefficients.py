@@ -10,7 +10,7 @@ import pandas as pd
 from lungtmb.cohort.settings import GAP, LEVELS
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import Row, estimate_columns
-from lungtmb.stats.coefficients import coefficient_inference
+from lungtmb.stats.coefficients import Coefficient, coefficient_inference
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.tmb.blocks import fraction_column, input_of, level_of
 from lungtmb.tmb.regression import Design, Matrix, Regression
@@ -37,11 +37,13 @@ def coefficient_rows(
     training: pd.DataFrame,
     tumor_classes: list[str],
     statistics: StatisticsSettings,
+    why_no_inference: str | None = None,
 ) -> list[Row]:
     """Log odds ratios: the model's own for each standard deviation, and against a reference.
 
     The penalty that predicts best can shrink effects a long way, so those against a reference
-    come from a light one. Holm's adjustment is within each of the two families.
+    come from a light one. Holm's adjustment is within each of the two families. With
+    `why_no_inference`, that reason stands in place of the intervals and p-values.
     """
     features = regression.standardised(Design.of(training, regression.inputs))
     own = [
@@ -54,41 +56,32 @@ def coefficient_rows(
         (regression.inverse_penalty, own),
         (LIGHT_INVERSE_PENALTY, list(_against_references(regression, training, tumor_classes))),
     ]
-    rows: list[Row] = []
+    rows, high = list[Row](), training.high.to_numpy()
     for inverse_penalty, terms in families:
         if usable := [term for term in terms if not term.obstacle]:
-            contrasts, labels = (
-                np.array([term.weights for term in usable]),
-                training.high.to_numpy(),
-            )
+            contrasts = np.array([term.weights for term in usable])
+            draws = 1 if why_no_inference else statistics.draws
             results = coefficient_inference(
-                features, labels, inverse_penalty, contrasts, **statistics.model_dump()
+                features, high, inverse_penalty, contrasts, draws, statistics.seed
             )
             rows += [
                 {"term": term.name, "per": term.per, "inverse_penalty": inverse_penalty}
-                | _with_odds_ratios(estimate)
-                | {"p": p, "p_holm": p_holm, "holm_low": holm.ci_low, "holm_high": holm.ci_high}
-                for term, (estimate, p, holm, p_holm) in zip(usable, results, strict=True)
+                | _columns(result, why_no_inference)
+                for term, result in zip(usable, results, strict=True)
             ]
         rows += [{"term": name, "per": per, "reason": why} for name, per, _, why in terms if why]
     return rows
 
 
-def without_inference(rows: list[Row], reason: str) -> list[Row]:
-    """The `coefficient_rows` with a reason in place of their intervals and p-values."""
-    blank = dict.fromkeys(["ci_low", "ci_high", "odds_ratio_low", "odds_ratio_high", "p", "p_holm"])
-    blank |= dict.fromkeys(["percentile_low", "percentile_high", "holm_low", "holm_high"])
-    return [row | blank | {"reason": reason} if "value" in row else row for row in rows]
-
-
-def _with_odds_ratios(estimate: Estimate) -> Row:
+def _columns(result: Coefficient, why_no_inference: str | None) -> Row:
+    estimate, p, holm, p_holm = result
+    tests = {"p": p, "p_holm": p_holm, "holm_low": holm.ci_low, "holm_high": holm.ci_high}
+    if why_no_inference:
+        estimate, tests = Estimate(estimate.value, reason=why_no_inference), dict.fromkeys(tests)
     logs = {"": estimate.value, "_low": estimate.ci_low, "_high": estimate.ci_high}
     odds = {f"odds_ratio{end}": None if log is None else math.exp(log) for end, log in logs.items()}
-    papers = {
-        "percentile_low": estimate.percentile_low,
-        "percentile_high": estimate.percentile_high,
-    }
-    return {**estimate_columns(estimate), **papers, **odds}
+    papers = {name: getattr(estimate, name) for name in ("percentile_low", "percentile_high")}
+    return {**estimate_columns(estimate), **papers, **odds, **tests}
 
 
 def _against_references(

@@ -5,7 +5,7 @@ of 1 [1, 1].
 """
 
 import numpy as np
-import pandas as pd
+from numpy.typing import ArrayLike
 
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
@@ -16,18 +16,18 @@ TOO_FEW = f"under {FEWEST_CASES} cases of a class"
 Row = dict[str, object]
 
 
-def smaller_class(high: pd.Series) -> int:
+def smaller_class(high: ArrayLike) -> int:
     """The number of cases in the rarer of the two classes."""
     count = int(np.count_nonzero(high))
-    return min(count, len(high) - count)
+    return min(count, np.size(high) - count)
 
 
-def has_enough(high: pd.Series) -> bool:
+def has_enough(high: ArrayLike) -> bool:
     """Whether both classes have enough cases for an interval."""
     return smaller_class(high) >= FEWEST_CASES
 
 
-def guarded(estimate: Estimate, high: pd.Series) -> Estimate:
+def guarded(estimate: Estimate, high: ArrayLike) -> Estimate:
     """The estimate, without its interval unless both classes have enough cases."""
     if estimate.value is None or has_enough(high):
         return estimate
@@ -41,7 +41,7 @@ def guarded_over_patches(estimate: Estimate, annotated_cases: int) -> Estimate:
     return Estimate(estimate.value, reason=f"no interval: under {FEWEST_ANNOTATED_CASES} cases")
 
 
-def case_auc(high: pd.Series, scores: pd.Series, statistics: StatisticsSettings) -> Estimate:
+def case_auc(high: ArrayLike, scores: ArrayLike, statistics: StatisticsSettings) -> Estimate:
     """The AUC of one score for each case, with an interval if the cases are enough."""
     return guarded(auc(high, scores, **statistics.model_dump()), high)
 

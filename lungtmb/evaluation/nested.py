@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
 from lungtmb.cohort.folds import units
 from lungtmb.evaluation.estimates import Row, case_auc, estimate_columns, guarded
@@ -130,6 +129,8 @@ def _tally(fold: pd.DataFrame, unit_count: int) -> Floats:
 
 
 def _with_interval(value: float, replicates: Floats, support: int, lowest: float) -> Estimate:
+    from scipy.special import stdtrit
+
     if support < 2 or np.isnan(replicates).any():
         return Estimate(value, reason="no interval: it rests on a single site or case")
     variance = VARIANCE_FACTOR * (len(replicates) - 1) * replicates.var()

@@ -12,11 +12,10 @@ from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
 from lungtmb.evaluation.question import EXPLORATORY, Question, QuestionSettings, settle
-from lungtmb.stats.differences import holm_level
 from lungtmb.stats.estimate import ALPHA, Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.scores import rank_correlation, sensitivity_specificity
-from lungtmb.stats.significance import holm, paired_auc_test, shuffled_auc
+from lungtmb.stats.significance import holm, holm_level, paired_auc_test, shuffled_auc
 from lungtmb.tmb.blocks import Kind, encoder_scores, of_kind
 from lungtmb.tmb.settings import SELECTED_MODEL
 
@@ -75,7 +74,8 @@ def development_summary(metrics: Mapping[str, Any], models: Iterable[str]) -> di
 
 def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) -> pd.DataFrame:
     """The rows of a subset's cases that all of `models` scored."""
-    return predictions[predictions[SUBSETS[subset]]].dropna(subset=models)
+    gaps = np.any([predictions[model].isna() for model in models], axis=0)
+    return predictions[predictions[SUBSETS[subset]].to_numpy(bool) & ~gaps]
 
 
 def core_models(models: Mapping[str, Any]) -> list[str]:

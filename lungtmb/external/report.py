@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import matplotlib.style
 import pandas as pd
 
 from lungtmb.external.patterns import SOURCE
@@ -16,7 +15,6 @@ from lungtmb.pipeline.locations import SYNTHETIC
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import histology, paper, performance
 from lungtmb.report.blocks import Block, Note, Section, Table, attempt, folded
-from lungtmb.report.charts import STYLE
 from lungtmb.report.cohort import exclusions, flow_chart
 from lungtmb.report.contents import at_threshold, uses_slides
 from lungtmb.report.encoders import pretraining_warning
@@ -72,9 +70,8 @@ def write_external_report(results: ExternalResults, folder: Path) -> None:
         "Draft of the methods": _methods(results),
         "Provenance": _provenance(results),
     }
-    with matplotlib.style.context(STYLE, after_reset=True):
-        sections = [Section(title, _adapted(attempt(title, each))) for title, each in parts.items()]
-        write_report(sections, results.source, results.target, folder, uses_slides(results))
+    sections = [Section(title, _adapted(attempt(title, each))) for title, each in parts.items()]
+    write_report(sections, results.source, results.target, folder, uses_slides(results))
 
 
 def findings(results: ExternalResults) -> Iterator[str]:

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from lungtmb.pipeline.stage import NotRun
-from lungtmb.report.charts import NARROW_INCHES
+from lungtmb.report.panels import Panels
 
 
 @dataclass(frozen=True)
@@ -30,22 +30,24 @@ class Table:
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure on the page, which is also saved as a file."""
+    """A figure on the page, which is also saved as a file.
+
+    Its `chart` is drawn only if the work store lacks it, so the arguments must hold the content, or
+    a checksum, of all that it shows.
+    """
 
     name: str  # of its file
     title: str
     caption: str
-    figure: Figure
+    chart: partial[Panels]
     values: pd.DataFrame | None = None  # what it draws, unless a table has that
     format: str = "svg"
     subtitle: str = ""  # what its file must say to stand alone, such as the threshold
-    # On a phone its panels are stacked to this width, unless it has a `narrow` figure for that.
-    least_inches: float = NARROW_INCHES
-    narrow: Figure | None = None
+    has_narrow: bool = False  # whether a phone gets `chart(narrow=True)`, not the plots stacked
 
 
 @dataclass(frozen=True)
-class Exhibit:
+class Square:
     """A small square of a slide, which links to its place on a `Locator`."""
 
     number: int
@@ -55,16 +57,16 @@ class Exhibit:
 
 
 @dataclass(frozen=True)
-class Exhibits:
+class Squares:
     """The squares that show one model or class, under a heading for each kind."""
 
     title: str
-    by_kind: dict[str, list[Exhibit]]
+    by_kind: dict[str, list[Square]]
 
 
 @dataclass(frozen=True)
 class Locator:
-    """A slide's map, with the places of its exhibits."""
+    """A slide's map, with the places of its squares."""
 
     letter: str
     jpeg: bytes
@@ -73,7 +75,7 @@ class Locator:
 
 @dataclass(frozen=True)
 class Locators:
-    """The maps of all slides with an exhibit, and the colour of each class on them."""
+    """The maps of all slides with a square, and the colour of each class on them."""
 
     slides: list[Locator]
     colors: dict[str, str]
@@ -87,7 +89,7 @@ class Section:
     blocks: list["Block"]
 
 
-Block = str | Note | Table | Picture | Exhibits | Locators | Section
+Block = str | Note | Table | Picture | Squares | Locators | Section
 
 
 def every_block(blocks: Iterable[Block]) -> Iterator[Block]:

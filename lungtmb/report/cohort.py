@@ -5,13 +5,12 @@ from functools import partial
 from textwrap import wrap
 
 import pandas as pd
-from matplotlib.figure import Figure
 
 from lungtmb.pipeline.files import read_json
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
-from lungtmb.report.charts import GREY, LETTERS_PER_INCH, NARROW_INCHES, WIDTH_INCHES
 from lungtmb.report.gaps import case_rules
+from lungtmb.report.panels import GREY, LETTERS_PER_INCH, NARROW_INCHES, WIDTH_INCHES, Panels
 from lungtmb.report.patients import characteristics
 from lungtmb.report.results import Results
 from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
@@ -78,7 +77,7 @@ def _split_cells(row: Row, target: NamedTarget, borrowed: bool) -> dict[str, str
     return {"Split": name, "Use": use, **sizes, paper.HEADING: theirs}
 
 
-def _losses(metrics: Row) -> dict[str, dict[str, int]]:
+def _losses(metrics: Row) -> Losses:
     return {
         "Excluded cases": metrics["exclusions"]["cases"],
         "Excluded slides": metrics["exclusions"]["slides"],
@@ -127,23 +126,27 @@ def flow_chart(
         if reasons
         for line in [f"{what}: {sum(reasons.values())}", *_indented(reasons)]
     ] or ["No exclusions"]
-    wide, narrow = (
-        _boxes(top, losses, tested, development, inches) for inches in (WIDTH_INCHES, NARROW_INCHES)
-    )
-    return Picture("flow", "Flow of cases", caption, wide, narrow=narrow)
+    chart = partial(_boxes, top, losses, tested, development)
+    return Picture("flow", "Flow of cases", caption, chart, has_narrow=True)
 
 
 def _boxes(
-    top: str, losses: list[str], tested: list[str], development: list[str] | None, inches: float
-) -> Figure:
+    top: str,
+    losses: list[str],
+    tested: list[str],
+    development: list[str] | None,
+    narrow: bool = False,
+) -> Panels:
     """The chart, drawn in lines of text from the top so that it grows with the exclusions."""
+    inches = NARROW_INCHES if narrow else WIDTH_INCHES
     letters = int(inches * LOSSES_SHARE * LETTERS_PER_INCH) - 2
     losses = [part for line in losses for part in wrap(line, letters, subsequent_indent="   ")]
     stem, fork = 0.29, len(losses) + 4
     ends = [stem, stem + 1.8 / inches] if development else [stem]
     height = fork + 3 + len(development or tested)
-    figure = Figure((inches, height * LINE_INCHES + 0.3), layout="constrained")
-    axes = figure.add_subplot(xlim=(0, 1), ylim=(height, -1.2))
+    panels = Panels(1, 1, inches - 0.1, height * LINE_INCHES + 0.2)
+    (axes,) = panels.plots
+    axes.set(xlim=(0, 1), ylim=(height, -1.2))
     axes.set_axis_off()
 
     def box(x: float, y: float, lines: list[str], color: str, beside: bool = False) -> None:
@@ -159,7 +162,7 @@ def _boxes(
     if development:
         box(ends[0], fork + 2, development, "#f1f4f7")
     box(ends[-1], fork + 2, tested, "#e2f0f9")
-    return figure
+    return panels
 
 
 def _indented(reasons: Mapping[str, int]) -> list[str]:

@@ -9,7 +9,7 @@ from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.coefficients import PER_DEVIATION
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
-from lungtmb.report.charts import heatmap, heatmap_inches, panels
+from lungtmb.report.charts import heatmaps
 from lungtmb.report.levels import term_label
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
@@ -160,19 +160,13 @@ def correlations(results: Results) -> Iterator[Block]:
     values = results.table("analyze_tmb", "correlations")
     names = [Feature.of(name).name for name in values["first"].unique()]
     matrix = pd.DataFrame(values.value.to_numpy().reshape(len(names), -1), names, names)
-    inches = heatmap_inches(len(names))
-    figure, (axes,) = panels(1, 1, inches - 0.2, inches + 1)
-    heatmap(axes, matrix, "RdBu_r", -1)
+    chart = partial(heatmaps, {"": matrix}, "RdBu_r", -1)
     splits = f"{target.label('tmb_train')} and {target.label('test')}"
     caption = f"Spearman's, over {values.cases.iloc[0]} cases of {splits}."
     caption += "".join(f" Grey: {reason}." for reason in values.reason.dropna().unique())
-    title, subtitle = (
-        "Correlations among pattern fractions",
-        f"Spearman's, n = {values.cases.iloc[0]}.",
-    )
-    yield Picture(
-        "correlations", title, caption, figure, values, subtitle=subtitle, least_inches=inches
-    )
+    title = "Correlations among pattern fractions"
+    subtitle = f"Spearman's, n = {values.cases.iloc[0]}."
+    yield Picture("correlations", title, caption, chart, values, subtitle=subtitle)
 
 
 def _term_cells(row: Row, target: NamedTarget) -> dict[str, str]:

@@ -9,7 +9,7 @@ import pandas as pd
 from scipy.special import expit
 
 from lungtmb.models.telling_tiles import DIRECTIONS
-from lungtmb.report.blocks import Block, Exhibit, Exhibits, Locator, Locators
+from lungtmb.report.blocks import Block, Locator, Locators, Square, Squares
 from lungtmb.report.results import Results
 from lungtmb.report.wording import counted, number
 from lungtmb.slides.settings import class_color
@@ -48,11 +48,11 @@ def gallery(results: Results) -> Iterator[Block]:
             continue
         yield text
         for title, group in own.groupby("group", sort=False):
-            by_kind: dict[str, list[Exhibit]] = {heading: [] for heading in kinds.values()}
+            by_kind: dict[str, list[Square]] = {heading: [] for heading in kinds.values()}
             for row in group.itertuples():
                 jpeg = (folder / "pictures" / f"{row.picture}.jpg").read_bytes()
-                by_kind[kinds[row.kind]].append(Exhibit(row.picture, row.letter, _facts(row), jpeg))
-            yield Exhibits(title, by_kind)
+                by_kind[kinds[row.kind]].append(Square(row.picture, row.letter, _facts(row), jpeg))
+            yield Squares(title, by_kind)
     colors = {}
     if not results.stage.why_not_run("map_slides"):
         mapped = results.table("map_slides", "cells").columns
@@ -60,7 +60,7 @@ def gallery(results: Results) -> Iterator[Block]:
         if unseen := [name for name in colors if name not in set(rows.group[~is_tile])]:
             yield f"No field was found for: {', '.join(unseen)}."
     maps = [
-        Locator(letter, (folder / "maps" / f"{slide_id}.jpg").read_bytes(), _squares(own))
+        Locator(letter, (folder / "maps" / f"{slide_id}.jpg").read_bytes(), _places(own))
         for (letter, slide_id), own in rows.groupby(["letter", "slide_id"], sort=False)
     ]
     yield Locators(maps, colors)
@@ -73,7 +73,7 @@ def _facts(row: Any) -> list[str]:
     return [f"{row.value:.0%} certain", width]
 
 
-def _squares(rows: pd.DataFrame) -> dict[int, tuple[float, float, float]]:
+def _places(rows: pd.DataFrame) -> dict[int, tuple[float, float, float]]:
     return {
         row.picture: (
             (row.x_um + row.side_um / 2) / row.map_width_um,

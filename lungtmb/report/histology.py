@@ -1,13 +1,14 @@
 """LungCNN-Histo against the raters, and the raters against each other."""
 
 from collections.abc import Iterator
+from functools import partial
 
 import pandas as pd
 
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table
-from lungtmb.report.charts import WIDTH_INCHES, heatmap, heatmap_inches, panels
+from lungtmb.report.charts import heatmaps
 from lungtmb.report.plot_files import confusion_shares
 from lungtmb.report.results import Results
 from lungtmb.report.wording import Row, counted, estimate, percentile_interval, tabulate
@@ -48,18 +49,14 @@ def histology_aucs(results: Results) -> Iterator[Block]:
 def confusion(results: Results) -> Iterator[Block]:
     """The confusion matrix of each test source."""
     values = confusion_shares(results.table("evaluate_histology", "confusion"))
-    names = results.classes.names
-    inches = heatmap_inches(len(names))
-    per_row = max(1, int(WIDTH_INCHES / inches))
-    figure, plots = panels(values.source.nunique(), per_row, inches - 0.2, inches)
-    for axes, (source, rows) in zip(plots, values.groupby("source"), strict=True):
+    names, by_title = results.classes.names, {}
+    for source, rows in values.groupby("source"):
         shares = rows.share.to_numpy().reshape(len(names), len(names))
-        heatmap(axes, pd.DataFrame(shares, names, names), "Blues", 0)
-        title = f"{source}\nn = {rows.cells.sum():,} patches"
-        axes.set(title=title, xlabel="Model", ylabel="Consensus")
+        by_title[f"{source}\nn = {rows.cells.sum():,} patches"] = pd.DataFrame(shares, names, names)
+    chart = partial(heatmaps, by_title, "Blues", 0, x="Model", y="Consensus")
     caption = "The share of each row's patches. A grey row has none on which all raters agree."
     title = "Confusion matrix of LungCNN-Histo against the raters"
-    yield Picture("confusion", title, caption, figure, values, least_inches=inches)
+    yield Picture("confusion", title, caption, chart, values)
 
 
 def raters(results: Results) -> Iterator[Block]:

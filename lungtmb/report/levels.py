@@ -1,7 +1,7 @@
 """How a reader sees the levels of a category, which the tables hold as codes."""
 
 from lungtmb.report.wording import NamedTarget, Row
-from lungtmb.tmb.blocks import input_of, level_of
+from lungtmb.tmb.blocks import Kind, input_of, level_of, of_kind
 
 LEVEL_NAMES = {
     "stage": {"1": "I", "2": "II", "3": "III", "4": "IV"},
@@ -20,7 +20,8 @@ def level_label(category: str, level: str) -> str:
 
 def subgroup_cells(row: Row) -> dict[str, str]:
     """The cells that name the subgroup of a row with `by` and `group`."""
-    return {"By": row["by"].capitalize(), "Group": level_label(row["by"], row["group"])}
+    by = row["by"] if of_kind(Kind.DECLARED, [row["by"]]) else row["by"].capitalize()
+    return {"By": by, "Group": level_label(row["by"], row["group"])}
 
 
 def term_label(column: str, target: NamedTarget) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from lungtmb.cohort.settings import CLINICAL
+from lungtmb.evaluation.analyses import subgroup_columns
 from lungtmb.evaluation.question import PlannedTest
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import added_models, is_encoder
@@ -160,6 +161,7 @@ def statistical_methods(tmb: TmbResults) -> Iterator[str]:
             "studentised by DeLong's standard error."
         )
     correlation = "" if tmb.target.column else ", and Spearman's correlation with the burden"
+    categories = of_kind(Kind.DECLARED, subgroup_columns(tmb.study.table("features", "cases")))
     is_study = not tmb.study.stage.why_not_run("analyze_tmb")  # a validation tests no coefficient
     coefficients = "Coefficients were tested by a parametric bootstrap. " if is_study else ""
     yield (
@@ -171,7 +173,7 @@ def statistical_methods(tmb: TmbResults) -> Iterator[str]:
         "proportions, Wald's for the calibration intercept and slope, and otherwise the percentile "
         f"bootstrap. Resampling used {counted(statistics['draws'], 'draw')} and the "
         f"seed {statistics['seed']}. We also assessed calibration, net benefit (decision curves), "
-        f"the AUC by site, sex and smoking status{correlation}."
+        f"the AUC by {listed(['site', 'sex', 'smoking status', *categories])}{correlation}."
     )
     if nested := tmb.nested:
         yield (

@@ -27,7 +27,9 @@ from lungtmb.report.wording import (
     estimate_of_test,
     holm_result,
     inputs_in_words,
+    interval,
     listed,
+    number,
     p_value,
     tabulate,
 )
@@ -66,8 +68,16 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
         caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."
     title = f"How well each model tells {target.high} from {target.low} cases"
     subtitle = f"{tmb.definition} AUCs with 95% intervals, on n cases. The dotted line is chance."
-    wide, narrow = forest(values, target), forest(values, target, narrow=True)
-    yield Picture(f"forest_{tmb.threshold}", title, caption, wide, subtitle=subtitle, narrow=narrow)
+    lines = values.assign(
+        label=values.model.map(target.model_label),
+        title=values.subset.map(target.label),
+        text=[
+            f"{number(row.value)} {interval(row.ci_low, row.ci_high, null=CHANCE_AUC)}"
+            for row in values.itertuples()
+        ],
+    )
+    name, chart = f"forest_{tmb.threshold}", partial(forest, lines)
+    yield Picture(name, title, caption, chart, subtitle=subtitle, has_narrow=True)
 
 
 def aucs(tmb: TmbResults) -> Iterator[Block]:
@@ -121,7 +131,7 @@ def roc_curves(tmb: TmbResults) -> Iterator[Block]:
             f"ROC curves for finding {target.high} cases"
             + f", {part} of {figures}" * (figures > 1),
             " ".join(["As the paper's Figure 4A.", *_same_curves(by_title)]),
-            roc_panels(by_title),
+            partial(roc_panels, dict(by_title)),
             points if part == 1 else None,
             subtitle=f"{tmb.definition} The legends give each AUC with its 95% interval, on n "
             "cases. Markers only tell the curves apart.",

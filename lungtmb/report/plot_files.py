@@ -10,7 +10,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from sklearn.metrics import roc_curve
 
 from lungtmb.evaluation.estimates import TOO_FEW, has_enough
 from lungtmb.evaluation.histology import CALIBRATION, confusion
@@ -18,6 +17,7 @@ from lungtmb.evaluation.tmb import compared_cases, core_models
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame, write_frame
 from lungtmb.pipeline.stage import NotRun, Stage
+from lungtmb.stats.roc import roc_curve
 
 
 def write_plot_files(stage: Stage, folder: Path) -> None:
@@ -50,7 +50,7 @@ def roc_points(
     for subset, model in product(subsets, models):
         cases = compared_cases(predictions, [*core, model], subset)
         if has_enough(cases.high):
-            false, true, _ = roc_curve(cases.high, cases[model])
+            false, true = roc_curve(cases.high, cases[model])
             rates = {"false_positive_rate": false, "sensitivity": true}
             keys = {"model": model, "subset": subset, "cases": len(cases)}
             curves.append(pd.DataFrame(keys | rates))

@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
@@ -48,6 +46,8 @@ def data_url(content: bytes, media_type: str) -> str:
 
 def render(template: Path, filters: Mapping[str, Callable[..., Any]], **values: object) -> str:
     """The HTML of a Jinja template, with every value escaped."""
+    from jinja2 import Environment, FileSystemLoader, StrictUndefined  # which few callers need
+
     environment = Environment(
         loader=FileSystemLoader(template.parent),
         autoescape=True,

@@ -10,7 +10,6 @@ from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.encoders.study import Recorded
 from lungtmb.evaluation.question import Question
 from lungtmb.evaluation.tmb import TEST_SUBSETS, headline_merit
-from lungtmb.models.embeddings.sources import recorded_encoders
 from lungtmb.models.histology.borrowed import Borrowed
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import ImageModel
@@ -20,7 +19,6 @@ from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.report.wording import NamedTarget
 from lungtmb.slides.settings import ClassSettings
-from lungtmb.tables import tcga
 
 
 @dataclass(frozen=True)
@@ -49,11 +47,17 @@ class Results:
     @property
     def trained_encoders(self) -> dict[str, Recorded]:
         """What is known of each encoder whose model was trained."""
+        if not self.encoders:
+            return {}
+        from lungtmb.models.embeddings.sources import recorded_encoders  # with the slide readers
+
         return recorded_encoders(self.stage, map(image_model, self.encoders))
 
     @property
     def has_tcga_cases(self) -> bool:
         """Whether any case or slide has a TCGA barcode."""
+        from lungtmb.tables import tcga  # with the readers of workbooks
+
         names = [*self.table("split", "cases").case_id]
         for table in ("slides", "embeddings"):
             names += [Path(path).name for path in self.table("split", table).path]

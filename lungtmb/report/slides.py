@@ -3,40 +3,35 @@
 Slides go by letters, so that the report names none.
 """
 
+import io
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
 from string import ascii_uppercase
+from textwrap import fill
 
 import numpy as np
 import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from numpy.typing import NDArray
 from PIL import Image
-from scipy.ndimage import uniform_filter
 
 from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.models.embeddings.model import encoder_model
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture
-from lungtmb.report.charts import GREY, SMALL_POINTS, legend_of_figure, panels
+from lungtmb.report.panels import GREY, SMALL_POINTS, Panels
 from lungtmb.report.results import Results
-from lungtmb.slides.annotations.labels import (
-    UNLABELLED,
-    Labels,
-    annotated_classes,
-    annotated_slides,
-    unanimous,
-)
-from lungtmb.slides.drawing import tissue_alone
-from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide, slide_file
-from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, class_color, palette_bytes
+from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, ClassSettings, class_color, palette_bytes
 
 SLIDES_SHOWN = 4
 PANEL_PX = 480
+SLIDE_INCHES, REGION_INCHES = 1.76, 1.15  # four and six in a row
 ATTENTION_LEVELS = (0.1, 0.3, 0.5, 0.7, 0.9)  # in the legend
 MASK_COLOR = "#000000"
 REGION_PATCHES = 125  # 1 mm
@@ -50,7 +45,7 @@ class Region:
     slide_id: str
     top: int  # in patches
     left: int
-    consensus: Labels
+    consensus: NDArray[np.int8]
 
 
 def slide_maps(results: Results) -> Iterator[Block]:
@@ -65,72 +60,38 @@ def slide_maps(results: Results) -> Iterator[Block]:
     if not chosen:
         raise NotRun("no slide holds tissue")
     _require_files(results, slides.path[chosen])
-    figure, plots = panels(2 * len(chosen), 4, 2.05)
-    for index, slide_id in enumerate(chosen):
-        slide = _open(results, slides.loc[slide_id])
-        left, right = plots[2 * index : 2 * index + 2]
-        drawn = _map(results, slide_id)
-        _show(
-            left,
-            tissue_alone(_whole(slide), np.asarray(drawn) != NOT_TISSUE),
-            f"Slide {ascii_uppercase[index]}",
-            "bold",
-        )
-        _scale_bar(left, slide.width)
-        _show(right, drawn, "Model")
-    _legend(figure, results, list(patches), {"no tissue": "white"})
+    colors = _class_colors(results.classes, list(patches)) | {"no tissue": "white"}
+    maps, inputs = _maps(results, chosen), results.stage.inputs
+    chart = partial(
+        _slides_beside_maps, slides.loc[chosen, ["path", "md5", "mpp"]], inputs, maps, colors
+    )
     caption = (
         f"{'Held-out' if held_out.any() else 'Development'} slides, chosen for variety of "
         "predicted classes. All but the tissue is blanked. Each 8 µm patch has the colour of its "
         "most probable class."
     )
-    yield Picture(
-        "slide_maps",
+    title, caption = (
         "Slides and their predicted tissue patterns",
         f"{caption} As the paper's Figure 2.",
-        figure,
-        format="png",
     )
+    yield Picture("slide_maps", title, caption, chart, format="png")
 
 
 def region_panels(results: Results) -> Iterator[Block]:
     """The figure of one annotated region for each class: H&E, consensus and the model's map."""
-    results.stage.output_of("evaluate_histology")
-    rows, classes = results.table("split", "histo_test"), results.classes
+    if not any(source["cells"] for source in results.metrics("histology").values()):
+        raise NotRun("the raters agree on no patch")
+    rows = results.table("split", "histo_test")
     _require_files(results, pd.concat([rows.path, rows.annotation_path]))
-    regions = richest_regions(
-        (slide.slide_id, unanimous(slide.raters))
-        for slide in annotated_slides(rows, results.stage.inputs, classes)
-    )
-    if not regions:
-        raise NotRun("the raters agree on too few patches")
-    palette = palette_bytes(map(class_color, range(len(classes.names))))
-    figure, plots = panels(3 * len(regions), 6, 1.4)
-    for position, (index, region) in enumerate(regions.items()):
-        slide = _open(results, rows[rows.slide_id == region.slide_id].iloc[0])
-        x, y, side = region.left, region.top, len(region.consensus)
-        stained = slide.read(x * PATCH_PX, y * PATCH_PX, side * PATCH_PX, side * PATCH_PX)
-        consensus = Image.fromarray(region.consensus.astype(np.uint8))
-        consensus.putpalette(palette)
-        predicted = _map(results, region.slide_id).crop((x, y, x + side, y + side))
-        disputed = Image.fromarray(region.consensus == UNLABELLED)
-        left, middle, right = plots[3 * position : 3 * position + 3]
-        _show(left, Image.fromarray(stained), classes.names[index], "bold")
-        _show(middle, _masked(consensus, disputed), "Consensus")
-        _show(right, _masked(predicted, disputed), "Model")
-        _scale_bar(left, side * PATCH_PX)
-    _legend(figure, results, classes.names, {"no consensus": MASK_COLOR})
+    maps = _maps(results, rows.slide_id.unique())
+    chart = partial(_regions_beside_maps, rows, results.stage.inputs, maps, results.classes)
     caption = (
         "For each class, a square of Histo-Test that is rich in it: H&E, the "
-        "raters' consensus, and the model. Disputed or unlabelled patches are black in both."
+        "raters' consensus, and the model. Disputed or unlabelled patches are black in both. "
+        "As the paper's Figure 3."
     )
-    yield Picture(
-        "regions",
-        "Annotated regions and their predicted patterns",
-        f"{caption} As the paper's Figure 3.",
-        figure,
-        format="png",
-    )
+    title = "Annotated regions and their predicted patterns"
+    yield Picture("regions", title, caption, chart, format="png")
 
 
 def attention_maps(results: Results, encoder: str) -> Iterator[Block]:
@@ -143,21 +104,14 @@ def attention_maps(results: Results, encoder: str) -> Iterator[Block]:
     files = [file for file in files if file.exists()][:SLIDES_SHOWN]
     if not files:
         raise NotRun("the files of embeddings do not give their tiles' positions")
-    figure, plots = panels(len(files), SLIDES_SHOWN, 2.05)
-    for letter, file, axes in zip(ascii_uppercase, files, plots, strict=False):
-        with Image.open(file) as picture:
-            axes.imshow(picture, interpolation="nearest")
-        axes.set_title(f"Slide {letter}", size=SMALL_POINTS, weight="bold")
-        axes.set_axis_off()
-    swatches = [Patch(facecolor=colormaps["viridis"](level)) for level in ATTENTION_LEVELS]
-    legend_of_figure(figure, swatches, list(map(str, ATTENTION_LEVELS)))
+    chart = partial(_attention_panels, [file.read_bytes() for file in files])
     caption = (
         "The weight of each embedded tile in its case's score, by networks that never saw the "
         "case. 0.5 is an even share, and 0.9 is nine times that. A heavy tile may speak for "
         "either class. These are the first slides of the list, whatever their results."
     )
     name = "attention_maps" if encoder == EMBEDDINGS else f"attention_maps_{encoder}"
-    yield Picture(name, f"Attention maps of {model.title}", caption, figure, format="png")
+    yield Picture(name, f"Attention maps of {model.title}", caption, chart, format="png")
 
 
 def varied_slides(patches: pd.DataFrame, count: int) -> list[str]:
@@ -173,11 +127,13 @@ def varied_slides(patches: pd.DataFrame, count: int) -> list[str]:
     return chosen
 
 
-def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
+def richest_regions(slides: Iterable[tuple[str, NDArray[np.int8]]]) -> dict[int, Region]:
     """For each class a square rich in its consensus patches, preferring slides not yet shown."""
+    from lungtmb.slides.annotations.labels import annotated_classes
+
     candidates: dict[int, list[Region]] = defaultdict(list)
     for slide_id, consensus in slides:
-        for index in annotated_classes([consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]]):
+        for index in annotated_classes([consensus]):
             candidates[index].append(_richest_square(slide_id, consensus, index))
     chosen: dict[int, Region] = {}
     for index, regions in sorted(candidates.items()):
@@ -192,22 +148,84 @@ def _require_files(results: Results, paths: pd.Series) -> None:
         raise NotRun("the slides or their annotations are not on this machine")
 
 
-def _open(results: Results, row: pd.Series) -> Slide:
-    file = slide_file(row, results.stage.inputs)
-    return Slide(file.path, file.mpp)
+def _maps(results: Results, slide_ids: Iterable[str]) -> dict[str, bytes]:
+    """The PNG file of each slide's map, whose palette holds the colours of the classes."""
+    folder = results.stage.output_of("map_slides") / "maps"
+    return {slide_id: (folder / f"{slide_id}.png").read_bytes() for slide_id in slide_ids}
 
 
-def _whole(slide: Slide) -> Image.Image:
-    small = max(slide.width, slide.height) <= LARGEST_READ_PX
-    return Image.fromarray(
-        slide.read(0, 0, slide.width, slide.height) if small else slide.overview()
+# The work store usually has these drawings, so the readers of slides are imported only to draw.
+
+
+def _slides_beside_maps(
+    rows: pd.DataFrame, inputs: Path, maps: Mapping[str, bytes], colors: Mapping[str, str]
+) -> Panels:
+    from lungtmb.slides.drawing import tissue_alone
+    from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide
+
+    panels = _picture_panels(2 * len(rows), 4, SLIDE_INCHES, colors)
+    for index, row in enumerate(rows.itertuples()):
+        slide, drawn = Slide(inputs / row.path, row.mpp), Image.open(io.BytesIO(maps[row.Index]))
+        is_small = max(slide.width, slide.height) <= LARGEST_READ_PX
+        whole = slide.read(0, 0, slide.width, slide.height) if is_small else slide.overview()
+        tissue = tissue_alone(Image.fromarray(whole), np.asarray(drawn) != NOT_TISSUE)
+        left, right = panels.plots[2 * index : 2 * index + 2]
+        _show(left, tissue, f"Slide {ascii_uppercase[index]}", "bold")
+        _scale_bar(left, slide.width)
+        _show(right, drawn, "Model")
+    return panels
+
+
+def _regions_beside_maps(
+    rows: pd.DataFrame, inputs: Path, maps: Mapping[str, bytes], classes: ClassSettings
+) -> Panels:
+    from lungtmb.slides.annotations.labels import UNLABELLED, annotated_slides, unanimous
+    from lungtmb.slides.reading.reader import Slide
+
+    slides = annotated_slides(rows, inputs, classes)
+    regions = richest_regions((slide.slide_id, unanimous(slide.raters)) for slide in slides)
+    colors = _class_colors(classes, classes.names)
+    panels = _picture_panels(
+        3 * len(regions), 6, REGION_INCHES, colors | {"no consensus": MASK_COLOR}
     )
+    for position, (index, region) in enumerate(regions.items()):
+        row = rows[rows.slide_id == region.slide_id].iloc[0]
+        x, y, side = region.left, region.top, len(region.consensus)
+        square_um = (PATCH_PX * patches for patches in (x, y, side, side))
+        stained = Slide(inputs / row.path, row.mpp).read(*square_um)
+        consensus = Image.fromarray(region.consensus.astype(np.uint8))
+        consensus.putpalette(palette_bytes(colors.values()))
+        predicted = Image.open(io.BytesIO(maps[region.slide_id])).crop((x, y, x + side, y + side))
+        disputed = Image.fromarray(region.consensus == UNLABELLED)
+        left, middle, right = panels.plots[3 * position : 3 * position + 3]
+        _show(left, Image.fromarray(stained), fill(classes.names[index], 16), "bold")
+        _show(middle, _masked(consensus, disputed), "Consensus")
+        _show(right, _masked(predicted, disputed), "Model")
+        _scale_bar(left, side * PATCH_PX)
+    return panels
 
 
-def _map(results: Results, slide_id: str) -> Image.Image:
-    """Its palette already holds the colours of the classes."""
-    with Image.open(results.stage.output_of("map_slides") / "maps" / f"{slide_id}.png") as image:
-        return image.copy()
+def _attention_panels(maps: list[bytes]) -> Panels:
+    panels = Panels(len(maps), SLIDES_SHOWN, SLIDE_INCHES, SLIDE_INCHES)
+    for letter, png, axes in zip(ascii_uppercase, maps, panels.plots, strict=False):
+        axes.imshow(Image.open(io.BytesIO(png)), interpolation="nearest")
+        axes.set_title(f"Slide {letter}", size=SMALL_POINTS, weight="bold")
+        axes.set_axis_off()
+    for level in ATTENTION_LEVELS:
+        panels.legend[str(level)] = Patch(facecolor=colormaps["viridis"](level))
+    return panels
+
+
+def _picture_panels(count: int, per_row: int, inches: float, colors: Mapping[str, str]) -> Panels:
+    panels = Panels(count, per_row, inches, inches)
+    panels.legend |= {
+        name: Patch(facecolor=color, edgecolor=GREY) for name, color in colors.items()
+    }
+    return panels
+
+
+def _class_colors(classes: ClassSettings, shown: list[str]) -> dict[str, str]:
+    return {name: class_color(index) for index, name in enumerate(classes.names) if name in shown}
 
 
 def _masked(picture: Image.Image, mask: Image.Image) -> Image.Image:
@@ -231,18 +249,17 @@ def _scale_bar(axes: Axes, width_um: int) -> None:
     axes.text(0.04, 0.08, text, size=SMALL_POINTS, bbox=backing, transform=axes.transAxes)
 
 
-def _legend(figure: Figure, results: Results, known: list[str], further: dict[str, str]) -> None:
-    colors = {name: class_color(i) for i, name in enumerate(results.classes.names) if name in known}
-    swatches = [Patch(facecolor=color, edgecolor=GREY) for color in (colors | further).values()]
-    legend_of_figure(figure, swatches, list(colors | further))
+def _richest_square(slide_id: str, consensus: NDArray[np.int8], index: int) -> Region:
+    from scipy.ndimage import uniform_filter
 
+    from lungtmb.slides.annotations.labels import UNLABELLED
 
-def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
     side = min(REGION_PATCHES, *consensus.shape)
-    coarse = consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE]
+    stride = SEARCH_STRIDE if index in consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE] else 1
+    coarse = consensus[::stride, ::stride]
     # Other labels count a little, which draws the square onto the annotated area.
     worth = ((coarse == index) + 0.01 * (coarse != UNLABELLED)).astype(np.float32)
-    means = uniform_filter(worth, max(side // SEARCH_STRIDE, 1), mode="constant")
-    centre = SEARCH_STRIDE * np.array(np.unravel_index(means.argmax(), means.shape))
+    means = uniform_filter(worth, max(side // stride, 1), mode="constant")
+    centre = stride * np.array(np.unravel_index(means.argmax(), means.shape))
     top, left = np.clip(centre - side // 2, 0, np.array(consensus.shape) - side).tolist()
     return Region(slide_id, top, left, consensus[top : top + side, left : left + side].copy())

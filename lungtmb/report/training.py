@@ -1,6 +1,7 @@
 """How the networks learnt, and the two optional studies of their training."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from lungtmb.models.embeddings.model import ENCODERS_STAGE
 from lungtmb.models.histology.model import LungCnnHisto
@@ -8,14 +9,13 @@ from lungtmb.models.interface import ImageModel
 from lungtmb.models.ws_s1.model import WsS1
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture, Table
-from lungtmb.report.charts import GREY, SUBSET_COLORS, panels, points_with_intervals
+from lungtmb.report.charts import Series, loss_curves, titration_curves
 from lungtmb.report.plot_files import loss_points
 from lungtmb.report.results import Results
 from lungtmb.report.wording import by_subset, estimate, tabulate
 
 # By the stage that searches its settings.
 SEARCHED: dict[str, type[ImageModel]] = {"search_histology": LungCnnHisto, "search_weak": WsS1}
-PART_COLORS = {"training": GREY, "validation": SUBSET_COLORS["test"]}
 
 
 def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block]:
@@ -26,16 +26,11 @@ def training_curves(results: Results, model: type[ImageModel]) -> Iterator[Block
     if "replica" in history:  # several networks make up each member
         history["member"] = history.groupby(["member", history.pop("replica")]).ngroup()
     points = loss_points(history)
-    figure, (axes,) = panels(1, 1, 2.6, 6)
-    lines = {}
-    for (part, _), rows in points.groupby(["part", "member"]):
-        (lines[part],) = axes.plot(rows.step, rows.loss, ".-", color=PART_COLORS[part])
-    axes.legend(lines.values(), lines.keys())
-    axes.set(xlabel="Step", ylabel="Cross-entropy")
-    caption = "One line for each network."
+    caption, chart = "One line for each network.", partial(loss_curves, points)
     stage, _, own = model.trained_in.partition("/")
     name = f"encoder_{own}" if stage == ENCODERS_STAGE else own or stage.removeprefix("train_")
-    yield Picture(f"training_{name}", f"Loss of {model.title}", caption, figure, points)
+    title = f"Loss of {model.title}"
+    yield Picture(f"training_{name}", title, caption, chart, points, has_narrow=True)
 
 
 def search(results: Results, stage: str) -> Iterator[Block]:
@@ -63,20 +58,15 @@ def titration(results: Results) -> Iterator[Block]:
     values = results.table("titration", "aucs")
     title = "AUC of WS-S1 by the size of its training set"
     if values.value.notna().any():
-        figure, (axes,) = panels(1, 1, 2.8, 6)
-        by_name = values.dropna(subset="value").groupby("subset")
+        series, by_name = [], values.dropna(subset="value").groupby("subset")
         for offset, (subset, rows) in enumerate(by_name, start=-1):
             label = f"{target.label(subset)}, n = {rows.cases.max()}"
-            points_with_intervals(axes, 100 * rows.share + offset, rows, subset, label)
-        axes.axhline(0.5, linestyle=":", color=GREY, linewidth=0.8)
-        axes.set(xlabel="Training cases used (%)", ylabel="AUC")
-        figure.legend(loc="outside lower center", ncols=3)
+            series.append(Series(subset, label, rows.assign(x=100 * rows.share + offset)))
         subtitle = "Bars are 95% intervals."
         if not results.stage.why_not_run("stage_two"):
             subtitle = f"{results.definition('primary')} {subtitle}"
-        yield Picture(
-            "titration", title, "Points are set slightly apart.", figure, subtitle=subtitle
-        )
+        caption, chart = "Points are set slightly apart.", partial(titration_curves, series)
+        yield Picture("titration", title, caption, chart, subtitle=subtitle, has_narrow=True)
     shown = by_subset(
         target,
         values,

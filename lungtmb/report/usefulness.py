@@ -8,15 +8,7 @@ import pandas as pd
 from lungtmb.evaluation.estimates import TOO_FEW
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture, Table
-from lungtmb.report.charts import (
-    GREY,
-    INK,
-    legend_below,
-    legend_of_figure,
-    panels,
-    points_with_intervals,
-    unit_squares,
-)
+from lungtmb.report.charts import Series, calibration_panels, decision_panels
 from lungtmb.report.levels import subgroup_cells
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
@@ -32,7 +24,6 @@ from lungtmb.report.wording import (
 
 MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}
 IDEAL = {"intercept": 0, "slope": 1}
-FEATURED_LINES = [("#0072B2", "-"), ("#E69F00", "-.")]  # the primary model, and its baseline
 
 
 def calibration(tmb: TmbResults) -> Iterator[Block]:
@@ -61,19 +52,13 @@ def decision_curves(tmb: TmbResults) -> Iterator[Block]:
     shown = tmb.held_out(values)
     if shown.empty:
         raise NotRun(f"{target.label('test')} has {TOO_FEW}")
-    figure, plots = panels(shown.subset.nunique(), 2, 3.1)
-    for axes, (subset, rows) in zip(plots, shown.groupby("subset"), strict=True):
-        for model, (color, dashes) in zip(tmb.featured, FEATURED_LINES, strict=False):
-            curve = rows[rows.model == model]
-            axes.plot(curve.cut, curve.value, dashes, color=color, label=target.model_label(model))
-            axes.fill_between(curve.cut, curve.ci_low, curve.ci_high, color=color, alpha=0.13, lw=0)
-        axes.plot(curve.cut, curve.testing_everyone, "--", color=GREY, label="Test everyone")
-        axes.axhline(0, linestyle=":", color=INK, linewidth=0.8, label="Test no one")
-        top = 1.1 * max(rows.ci_high.max(), rows.testing_everyone.max(), 0.05)
-        axes.set(xlim=(0, rows.cut.max()), ylim=(-top / 4, top), ylabel="Net benefit")
-        axes.set(title=f"{target.label(subset)}, n = {rows.cases.iloc[0]}")
-        axes.set(xlabel=f"Probability of {target.high} at which to test")
-    legend_of_figure(figure, *axes.get_legend_handles_labels())
+    by_title = {
+        f"{target.label(subset)}, n = {rows.cases.iloc[0]}": rows
+        for subset, rows in shown.groupby("subset")
+    }
+    labels = {model: target.model_label(model) for model in tmb.featured}
+    axis = f"Probability of {target.high} at which to test"
+    chart = partial(decision_panels, by_title, labels, axis)
     caption = (
         f"Net benefit is the share of patients who are tested and {target.high}, less the share "
         "tested in vain, weighted by the odds of the probability. A model helps where its curve "
@@ -82,7 +67,7 @@ def decision_curves(tmb: TmbResults) -> Iterator[Block]:
     title = f"Decision curves for choosing whom to {'test' if target.column else 'sequence'}"
     subtitle = f"{tmb.definition} Bands are 95% intervals at each probability."
     name = f"decision_curves_{tmb.threshold}"
-    yield Picture(name, title, caption, figure, values, subtitle=subtitle)
+    yield Picture(name, title, caption, chart, values, subtitle=subtitle)
 
 
 def precision_and_brier(tmb: TmbResults) -> Iterator[Block]:
@@ -162,10 +147,9 @@ def subgroups(tmb: TmbResults) -> Iterator[Block]:
 
 def _calibration_curves(tmb: TmbResults, lines: pd.DataFrame) -> Picture:
     target, bins = tmb.target, tmb.held_out(tmb.table("calibration"))
-    titles = [target.model_label(model) for model in tmb.featured]
-    share = f"Share {target.high}"
-    figure, squares = unit_squares(titles, "Predicted probability", share, legend_lines=5)
-    for axes, model in zip(squares, tmb.featured, strict=True):
+    by_title: dict[str, list[Series]] = {}
+    for model in tmb.featured:
+        series = by_title[target.model_label(model)] = []
         for subset, rows in bins[bins.model == model].groupby("subset"):
             line = lines[(lines.model == model) & (lines.subset == subset)].dropna(subset="ci_low")
             fit = "\n".join(
@@ -173,15 +157,13 @@ def _calibration_curves(tmb: TmbResults, lines: pd.DataFrame) -> Picture:
                 for row in line.to_dict("records")
             )
             label = f"{target.label(subset)}, n = {rows.cases.sum()}\n{fit}".strip()
-            points_with_intervals(axes, rows.predicted, rows, subset, label)
-        if model in bins.model.to_numpy():
-            legend_below(axes)
+            series.append(Series(subset, label, rows.assign(x=rows.predicted)))
     return Picture(
         f"calibration_{tmb.threshold}",
         f"Calibration: predicted against observed {target.high} status",
         "Bins hold about equally many cases. A calibrated model follows the diagonal. The CSV "
         "file has every model.",
-        figure,
+        partial(calibration_panels, by_title, f"Share {target.high}"),
         bins,
         subtitle=f"{tmb.definition} Bars and brackets are 95% intervals.",
     )

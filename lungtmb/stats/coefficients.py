@@ -1,15 +1,15 @@
 """Intervals and p-values for the coefficients of a penalised logistic regression."""
 
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from lungtmb.stats.arrays import Bools, Floats
-from lungtmb.stats.differences import holm_level
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import batch_sizes, bootstrap_weights, percentile_estimate
-from lungtmb.stats.significance import holm, inverted_test, monte_carlo_p
+from lungtmb.stats.significance import holm, holm_level, inverted_test, monte_carlo_p
 
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
@@ -83,11 +83,6 @@ class LogisticFits:
     def __init__(self, features: Floats, inverse_penalty: float) -> None:
         self._x = np.insert(features, 0, 1, axis=1)
         self._penalty = np.diag([0, *[1 / inverse_penalty] * features.shape[1]])
-        # The information matrix is symmetric, so each pair of terms is multiplied once.
-        first, second = np.triu_indices(len(self._penalty))
-        self._products = self._x[:, first] * self._x[:, second]
-        self._pair_at = np.empty(self._penalty.shape, np.intp)
-        self._pair_at[first, second] = self._pair_at[second, first] = np.arange(len(first))
 
     def fit(
         self, outcomes: Floats, weights: Floats | float = 1.0, start: Floats | float = 0.0
@@ -127,4 +122,12 @@ class LogisticFits:
         return np.asarray(np.sqrt((influence * (information @ influence)).sum(axis=1)))
 
     def _information(self, variances: Floats) -> Floats:
-        return (variances @ self._products).take(self._pair_at, axis=1)
+        """One terms x terms matrix for each row of `variances`."""
+        terms = len(self._penalty)
+        if len(variances) < terms:  # too few to repay the products, which could fill the memory
+            return np.asarray((self._x.T * variances[:, None]) @ self._x)
+        return (variances @ self._products).reshape(-1, terms, terms)
+
+    @cached_property
+    def _products(self) -> Floats:
+        return (self._x[:, :, None] * self._x[:, None]).reshape(len(self._x), -1)

@@ -8,9 +8,8 @@ from numpy.typing import ArrayLike
 from scipy.special import chdtri, stdtr, stdtrit
 
 from lungtmb.stats.arrays import Floats, Numbers
-from lungtmb.stats.estimate import ALPHA, Estimate
+from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import Statistic, batch_sizes
-from lungtmb.stats.significance import holm
 
 # Two networks often agree by luck, and the test would then borrow the cases' many degrees of
 # freedom. So training noise is weighed at this upper confidence bound when those are counted.
@@ -116,9 +115,3 @@ def variance_among_members(*ensembles: ArrayLike, averaged: bool = True) -> list
         return parts
     # As in a balanced t test, equal sizes make it safe to pool the degrees of freedom.
     return [Variance(sum(part.value for part in parts), sum(part.freedom for part in parts))]
-
-
-def holm_level(p_values: Sequence[float]) -> float:
-    """The one level at which plain tests of a family decide as Holm's procedure does."""
-    rejected = sum(p <= ALPHA for p in holm(p_values))
-    return ALPHA / max(1, len(p_values) - max(0, rejected - 1))

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
-from scipy.special import expit, logit, stdtrit
 
 from lungtmb.stats.arrays import Floats, Numbers
 from lungtmb.stats.estimate import ALPHA, Estimate
@@ -110,6 +109,8 @@ def _kept_counts(units: int, draws: int, seed: int) -> list[Numbers]:
 
 def _jackknife_estimate(value: float, statistic: Statistic) -> Estimate:
     """`value` with the interval from leaving out one slide at a time, on the logit scale."""
+    from scipy.special import expit, logit, stdtrit
+
     slides, lowest, span = statistic.units, statistic.lowest, 1 - statistic.lowest
     if not lowest < value < 1:
         return Estimate(value, value, value)

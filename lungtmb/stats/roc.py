@@ -64,6 +64,17 @@ def one_vs_rest_aucs(
     return estimates, with_interval(mean_auc(defined), draws, seed, NEEDS_BOTH_CLASSES)
 
 
+def roc_curve(labels: ArrayLike, scores: ArrayLike) -> tuple[Floats, Floats]:
+    """The false and true positive rates as the cut falls, less the points within an even run."""
+    positive, scores = as_labelled_scores(labels, scores)
+    _, rank = np.unique(-scores, return_inverse=True)
+    steps = np.array([np.bincount(rank, side) for side in (~positive, positive)])
+    turns = np.append((steps[:, 1:] != steps[:, :-1]).any(axis=0), True)
+    turns[0] = True
+    false, true = np.insert(steps.cumsum(axis=1)[:, turns], 0, 0, axis=1)
+    return false / false[-1], true / true[-1]
+
+
 def mean_auc(by_class: list[Statistic]) -> Statistic:
     """The unweighted mean of the classes' AUCs, as a statistic."""
     return replace(

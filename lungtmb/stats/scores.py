@@ -5,10 +5,10 @@ A case is called positive when its score is at or above the cut.
 
 from collections.abc import Callable
 from math import sqrt
+from statistics import NormalDist
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.special import expit, logit, ndtri
 
 from lungtmb.stats.arrays import (
     Bools,
@@ -32,7 +32,7 @@ from lungtmb.stats.resampling import (
 from lungtmb.stats.roc import NEEDS_BOTH_CLASSES
 
 MAX_LOG_ODDS = 30  # stands for a probability of exactly 0 or 1
-Z = float(ndtri(1 - TAIL))  # standard errors on each side of an interval
+Z = NormalDist().inv_cdf(1 - TAIL)  # standard errors on each side of an interval
 
 
 def balanced_threshold(labels: ArrayLike, scores: ArrayLike) -> float:
@@ -127,11 +127,11 @@ def calibration_intercept(labels: ArrayLike, probabilities: ArrayLike) -> Estima
     positive, log_odds = _labelled_log_odds(labels, probabilities)
     if positive.all() or not positive.any():
         return Estimate.undefined(NEEDS_BOTH_CLASSES)
-    shift, step = 0.0, float(MAX_LOG_ODDS)
+    shift, step, positives = 0.0, float(MAX_LOG_ODDS), positive.sum()
     while step > 1e-13:  # bisection, which no probability of 0 or 1 can throw off
-        shift -= step * np.sign(expit(log_odds + shift).sum() - positive.sum())
+        shift -= step * np.sign(_chances(log_odds + shift).sum() - positives)
         step /= 2
-    chances = expit(log_odds + shift)
+    chances = _chances(log_odds + shift)
     return _wald(shift, information=chances @ (1 - chances))
 
 
@@ -152,7 +152,7 @@ def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
     ((intercept, slope),) = refit(standardised[:, None], 1.0 * positive[None], np.ones(1), np.inf)
     if np.isnan(slope):
         return Estimate.undefined("the classes hardly overlap, so the slope cannot be fitted")
-    chances = expit(intercept + slope * standardised)
+    chances = _chances(intercept + slope * standardised)
     variances = chances * (1 - chances)
     information = variances @ (log_odds - np.average(log_odds, weights=variances)) ** 2
     return _wald(slope / log_odds.std(), information)
@@ -214,7 +214,13 @@ def _labelled_probabilities(labels: ArrayLike, probabilities: ArrayLike) -> tupl
 
 def _labelled_log_odds(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Bools, Floats]:
     positive, probabilities = _labelled_probabilities(labels, probabilities)
-    return positive, logit(probabilities).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+    with np.errstate(divide="ignore"):
+        log_odds = np.log(probabilities / (1 - probabilities))
+    return positive, log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
+
+
+def _chances(log_odds: Floats) -> Floats:
+    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def _wald(value: float, information: float) -> Estimate:

@@ -1,6 +1,6 @@
 """Permutation tests of AUCs, the intervals that agree with them, and Holm's correction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from math import inf, sqrt
 
@@ -127,6 +127,12 @@ def holm(p_values: Iterable[float]) -> list[float]:
     adjusted = np.empty(len(raw))
     adjusted[order] = np.maximum.accumulate(raw[order] * np.arange(len(raw), 0, -1))
     return [min(float(p), 1.0) for p in adjusted]
+
+
+def holm_level(p_values: Sequence[float]) -> float:
+    """The one level at which plain tests of a family decide as Holm's procedure does."""
+    rejected = sum(p <= ALPHA for p in holm(p_values))
+    return ALPHA / max(1, len(p_values) - max(0, rejected - 1))
 
 
 def monte_carlo_p(null: Numbers, observed: float) -> float:
