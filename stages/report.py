@@ -11,7 +11,6 @@ def report(stage: Stage) -> None:
     results = Results(stage, read_yaml(PARAMS_FILE))
     sections, from_slides = contents(results), uses_slides(results)
     write_report(sections, stage.source, results.target, stage.folder, from_slides, in_study=True)
-    print(f"The report is {stage.folder / 'report.html'}.")
 
 
 if __name__ == "__main__":

@@ -43,6 +43,7 @@ STYLE: Any = {
     "legend.columnspacing": 1.2,
     "lines.linewidth": 1.4,
     "lines.markersize": 4.5,
+    "text.hinting": "no_hinting",  # or its width would depend on the resolution
     "text.parse_math": False,  # a `$` in a user's name is a dollar
     "svg.fonttype": "none",
     "svg.hashsalt": "lungtmb",  # otherwise identifiers inside an SVG are random
