@@ -15,7 +15,6 @@ from lungtmb.learning.startup import start_tensorflow
 
 start_tensorflow()
 
-import keras
 import numpy as np
 import tensorflow as tf
 from slides import write_slide
@@ -107,8 +106,7 @@ def learning_curve(tissue_dir: Path, window_cells: int, limit_s: float) -> dict[
     build = partial(build_network, settings.network, len(COLORS))
     # A constant rate, so that neither run is favoured by where its schedule ends.
     trainer = Trainer(Task("", 0, build, sample, labelled_cross_entropy), settings.fit)
-    trainer.optimizer = keras.optimizers.AdamW(LEARNING_RATE)
-    trainer.optimizer.build(trainer.network.trainable_variables)
+    trainer.optimizer.schedule = lambda _: LEARNING_RATE
     stream = iter(batches(sample, 0, 0, 10**6))
     trainer.step(*next(stream))  # traces the graph
     curve, waited_s, trained_s, checked_at_s = {}, 0.0, 0.0, 2.0

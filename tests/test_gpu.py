@@ -120,7 +120,9 @@ def test_a_gpu_has_every_kernel_of_a_step(
         monkeypatch.setattr("lungtmb.learning.fit.MOST_PLAIN_ACTIVATIONS", 0)
     trainer, batch = step_memory.trainer_and_batch(name, profile("smoke", SMALL))
     graph = trainer.step.graph(*batch)
-    assert any(op.type == "FusedBatchNormGradV3" for op in graph.get_operations()) == is_lean
+    kinds = [operation.type for operation in graph.get_operations()]
+    assert kinds.count("FusedBatchNormGradV3")
+    assert (kinds.count("FusedBatchNormV3") > kinds.count("FusedBatchNormGradV3")) == is_lean
     assert not left_to_the_cpu(graph)
 
 

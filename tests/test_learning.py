@@ -9,12 +9,13 @@ from skimage.color import lab2rgb, rgb2lab, rgb2yiq
 from skimage.filters import gaussian
 
 from lungtmb.errors import DivergedError, LungtmbError
-from lungtmb.learning.augmentation import augment_stain, defocus, orient
+from lungtmb.learning.augmentation import defocus, orient, stain_changes
 from lungtmb.learning.batches import batches
 from lungtmb.learning.fit import EarlyStopping, Task, fit
+from lungtmb.learning.optimizer import Optimizer
 from lungtmb.learning.runtime import seed_keras
 from lungtmb.learning.settings import Augmentation
-from lungtmb.learning.transforms import augment_color
+from lungtmb.learning.transforms import recolor
 from lungtmb.learning.windows import GLASS, read_block, read_squares, read_window, sources, unpacked
 from lungtmb.pipeline.frames import read_frame
 
@@ -73,13 +74,17 @@ def test_the_orientations_are_the_symmetries_of_a_square():
     assert {each.tobytes() for each in turned} == expected
 
 
+def recolored(image, draws, stain=0, **limits):
+    """An image in 0 to 1, changed by each row of three draws for its stain and four others."""
+    limits = Augmentation(**dict.fromkeys(Augmentation.model_fields, 0) | limits)
+    images, draws = np.float32([255 * image] * len(draws)), np.float32(draws)
+    return recolor(images, stain_changes(draws[:, :3], stain), draws[:, 3:], limits).numpy() / 255
+
+
 def test_each_colour_draw_changes_its_own_quality(pink_noise):
     image = pink_noise(16, 16).astype(np.float32) / 400
-    limits = Augmentation(
-        brightness=0.1, contrast=0.2, saturation=0.3, hue=0.05, stain=0, blur_px=0
-    )
-    draws = np.eye(5, 4, dtype=np.float32)
-    bright, steep, vivid, turned, same = augment_color(np.stack([image] * 5), draws, limits).numpy()
+    limits = {"brightness": 0.1, "contrast": 0.2, "saturation": 0.3, "hue": 0.05}
+    bright, steep, vivid, turned, same = recolored(image, np.eye(5, 7, 3), **limits)
     mean = image.mean(axis=(0, 1))
 
     def chroma(rgb):
@@ -98,13 +103,20 @@ def test_stain_agrees_with_scaling_every_pixel_in_lab(pink_noise, draws):
     image[0, 0] = 1
     white = np.array([100, 0, 0])
     expected = lab2rgb(white + (rgb2lab(image) - white) * (1 + 0.15 * np.array(draws)))
-    stained = augment_stain(tf.constant(image[None]), np.float32([draws]), 0.15).numpy()[0]
+    stained = recolored(image, [[*draws, 0, 0, 0, 0]], stain=0.15)[0]
     assert abs(stained - expected).mean() < 0.3 * abs(image - expected).mean()
-    assert (stained[0, 0] == 1).all()
+    np.testing.assert_allclose(stained[0, 0], 1, atol=1e-6)
+
+
+def test_stain_and_colour_at_once_equal_one_after_the_other(pink_noise):
+    image, draws = pink_noise(16, 24) / 400, [[0.9, -0.7, 0.5, 0.4, -0.8, 0.6, 1]]
+    limits = {"brightness": 0.1, "contrast": 0.2, "saturation": 0.3, "hue": 0.05}
+    in_turn = recolored(recolored(image, draws, stain=0.1)[0], draws, **limits)
+    np.testing.assert_allclose(recolored(image, draws, stain=0.1, **limits), in_turn, atol=1e-5)
 
 
 def test_defocus_is_a_gaussian_blur(pink_noise):
-    image = pink_noise(20, 20).astype(np.float32) / 255
+    image = pink_noise(20, 28).astype(np.float32) / 255
     blurred, sharp = defocus(tf.constant([image, image]), tf.constant([1.0, -0.3]), 1.0).numpy()
     expected = gaussian(image, 1, mode="reflect", truncate=2, channel_axis=-1)
     np.testing.assert_allclose(blurred, expected, atol=1e-5)
@@ -125,6 +137,28 @@ def brightness_sample(key):
 
 def squared_error(targets, outputs):
     return tf.reduce_mean((outputs[:, 0] - targets) ** 2)
+
+
+def test_the_optimiser_moves_each_weight_as_keras_would(profile):
+    changes = {"rounds": 1, "steps_per_round": 20, "learning_rate": 0.01, "weight_decay": 0.5}
+    settings = profile("smoke").train_weak.fit.model_copy(update=changes)
+    images, targets = brightness_sample([0, 0])
+    seed_keras(0)
+    ours = small_network()
+    seed_keras(0)
+    theirs = small_network()
+    optimizer = Optimizer(ours, settings)
+    schedule = keras.optimizers.schedules.CosineDecay(0.0, 19, warmup_target=0.01, warmup_steps=1)
+    adamw = keras.optimizers.AdamW(schedule, weight_decay=0.5)
+    adamw.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
+    start = flat(ours)
+    for _ in range(4):
+        optimizer.minimize(lambda: squared_error(targets, ours(images)))
+        with tf.GradientTape() as tape:
+            loss = squared_error(targets, theirs(images))
+        adamw.apply(tape.gradient(loss, theirs.trainable_variables), theirs.trainable_variables)
+    assert abs(flat(ours) - start).max() > 0.02
+    np.testing.assert_allclose(flat(ours), flat(theirs), atol=1e-5)
 
 
 @pytest.fixture

@@ -6,7 +6,7 @@ import tensorflow as tf
 from lungtmb.learning.bag_layers import bag_cross_entropy
 from lungtmb.learning.bags import balanced_bags
 from lungtmb.learning.batches import batches
-from lungtmb.learning.runtime import configure, side_by_side
+from lungtmb.learning.runtime import configure, fits_at_once
 from lungtmb.learning.windows import read_squares, sources
 from lungtmb.models.weakly_supervised import LabelledCase, training_sets
 from lungtmb.models.ws_s1.model import WsS1, tile_corners
@@ -14,7 +14,6 @@ from lungtmb.models.ws_s1.network import build_network
 from lungtmb.models.ws_s1.scoring import TileScorer
 from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.frames import read_frame
-from lungtmb.pipeline.parallel import TRAINING_IN_PAIRS
 
 pytestmark = pytest.mark.slow
 
@@ -104,8 +103,7 @@ def test_the_paper_network_trains_and_scores_at_full_size(
 def test_networks_trained_in_pairs_get_the_weights_that_they_would_alone(
     tiled, profile, tmp_path, monkeypatch
 ):
-    with side_by_side(1, 1):
-        assert TRAINING_IN_PAIRS.is_set() == (configure() == "CPU")
+    assert fits_at_once(1, 1) == (2 if configure() == "CPU" else 1)
     cases = [LabelledCase([tiled(plain(60 + 10 * i))], i % 2 == 0, 0) for i in range(7)]
     settings, found = short(profile, "smoke"), []
     for threads in ("2", "1"):

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from lungtmb.learning.batches import random_indices
 from lungtmb.learning.settings import Augmentation
-from lungtmb.learning.transforms import augment_color
+from lungtmb.learning.transforms import recolor
 
 with warnings.catch_warnings():
     # Its native plug-ins do not load with current TensorFlow; the operations here need none.
@@ -42,10 +42,9 @@ def augmented(
     draws = tf.random.stateless_uniform([count, 8], keys[1], -1, 1)
     if targets.shape.rank == 3:
         targets = tf.cast(orient(targets, orientations), targets.dtype)
-    images = orient(images, orientations) / 255
-    images = augment_stain(images, draws[:, :3], limits.stain)
-    images = augment_color(images, draws[:, 3:7], limits)
-    return 255 * defocus(images, draws[:, 7], limits.blur_px), targets
+    stains = stain_changes(draws[:, :3], limits.stain)
+    images = recolor(orient(images, orientations), stains, draws[:, 3:7], limits)
+    return defocus(images, draws[:, 7], limits.blur_px), targets
 
 
 def orient(squares: tf.Tensor, orientations: tf.Tensor) -> tf.Tensor:
@@ -63,26 +62,40 @@ def orient(squares: tf.Tensor, orientations: tf.Tensor) -> tf.Tensor:
     return tf.gather(flat, rows[:, :, None] + columns[:, None])
 
 
-def augment_stain(images: tf.Tensor, draws: tf.Tensor, limit: float) -> tf.Tensor:
-    """Scales each Lab channel's distance from white, as more or less dye does; glass stays.
+def stain_changes(draws: tf.Tensor, limit: float) -> tf.Tensor:
+    """For each image, a matrix from a pixel's distance from white to its change in colour.
 
-    Images lie in [0, 1]. `draws` has three numbers in [-1, 1] for each. Converting every pixel
-    to Lab would cost as much as a small network, so a few H&E colours are converted, and the
-    images get the linear map that moves those colours most nearly alike.
+    It scales each Lab channel's distance from white, as more or less dye does; glass stays.
+    `draws` has three numbers in [-1, 1] for each image. Converting every pixel to Lab would cost
+    as much as a small network, so a few H&E colours are converted, and the matrix is the one that
+    moves those colours most nearly alike.
     """
     if limit == 0:
-        return images
+        return tf.zeros([draws.shape[0], 3, 3])
     dye = tfio.experimental.color.rgb_to_lab(STAINED_COLORS) - WHITE_LAB
     moved = tfio.experimental.color.lab_to_rgb(WHITE_LAB + dye * (1 + limit * draws[:, None]))
-    change = tf.matmul(np.linalg.pinv(1 - STAINED_COLORS), moved - STAINED_COLORS)
-    pixels = tf.reshape(images, [images.shape[0], -1, 3])
-    return images + tf.reshape(tf.matmul(1 - pixels, change), images.shape)
+    return tf.matmul(np.linalg.pinv(1 - STAINED_COLORS), moved - STAINED_COLORS)
 
 
 def defocus(images: tf.Tensor, draws: tf.Tensor, sigma_px: float) -> tf.Tensor:
     """Blends each image towards a blurred copy by its draw; a negative draw leaves it sharp."""
     if sigma_px == 0:
         return images
-    side = 2 * math.ceil(2 * sigma_px) + 1
-    blurred = tfio.experimental.filter.gaussian(images, side, sigma_px, mode="SYMMETRIC")
+    reach = math.ceil(2 * sigma_px)
+    taps = np.exp(-0.5 * (np.arange(-reach, reach + 1, dtype=np.float32) / sigma_px) ** 2)
+    taps /= taps.sum()
+
+    def blurred_along(axis: int, pixels: tf.Tensor) -> tf.Tensor:
+        # Mirrors the edges, several times quicker than `tf.pad` does.
+        whole = (slice(None),) * axis
+        first, last = (
+            tf.reverse(pixels[*whole, edge], [axis]) for edge in (np.s_[:reach], np.s_[-reach:])
+        )
+        kernel = np.expand_dims(np.outer(taps, np.ones(pixels.shape[3])), (2 - axis, 3))
+        padded = tf.concat([first, pixels, last], axis)
+        return tf.nn.depthwise_conv2d(padded, kernel.astype(np.float32), [1, 1, 1, 1], "VALID")
+
+    # Taken as channels, a row's pixels fill the processor's vectors.
+    down = blurred_along(1, tf.reshape(images, [*images.shape[:2], 1, -1]))
+    blurred = blurred_along(2, tf.reshape(down, images.shape))
     return images + tf.nn.relu(draws)[:, None, None, None] * (blurred - images)

@@ -12,7 +12,6 @@ import keras
 import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
-from sklearn.utils.class_weight import compute_sample_weight
 
 from lungtmb.learning.bag_layers import bag_cross_entropy, rescale_logits
 from lungtmb.learning.batches import Sampler, random_indices
@@ -63,12 +62,12 @@ def fit_network(
     # cross-validation could not share the model that both need.
     member = zlib.crc32(bytes(case.label for case in cases))
     training, validation = _hold_back(cases, settings, member, replica)
-    labels, held_back = [case.label for case in validation], tiles_of(validation)
+    labels, held_back = np.array([case.label for case in validation]), tiles_of(validation)
 
     def validation_loss(network: keras.Model) -> float:
         logits = _logits(network, held_back, settings)
         losses = np.logaddexp(0, np.where(labels, -logits, logits))
-        return float(np.average(losses, weights=compute_sample_weight("balanced", labels)))
+        return float(losses[labels].mean() + losses[~labels].mean()) / 2
 
     sample = balanced_bags([case.label for case in training], tiles_of(training), settings)
     stopping = EarlyStopping(validation_loss, settings.patience_rounds)

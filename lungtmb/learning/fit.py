@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,8 @@ from lungtmb.errors import DivergedError
 from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.device import explaining_memory_errors, require_gpu
-from lungtmb.learning.memory import lean, work_of_step
+from lungtmb.learning.memory import fused, lean, work_of_step
+from lungtmb.learning.optimizer import Optimizer
 from lungtmb.learning.runtime import BUILDING, configure, repeatable, seed_keras
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE, FitSettings
 from lungtmb.learning.watching import LossLog
@@ -27,7 +27,6 @@ from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.frames import write_frame
 from lungtmb.pipeline.parallel import with_progress
 
-WARMUP_SHARE = 0.05
 # A step with more activations than this, which take about 1 GB, trades time for memory.
 MOST_PLAIN_ACTIVATIONS = 10**8
 
@@ -97,8 +96,7 @@ class Trainer:
         with BUILDING:
             seed_keras(self.seed)
             self.network = task.build()
-        self.optimizer = _optimizer(self.network, settings)
-        self._schedule = _schedule(settings)
+        self.optimizer = Optimizer(self.network, settings)
         self.step = repeatable(self._step)
         self._batch_statistics = repeatable(self._measure_batch)
         self._statistics = []
@@ -110,8 +108,8 @@ class Trainer:
         self._normalization_batches = batches(
             task.sample, self.seed, -settings.normalization_batches, 0
         )
-        self._training_pass: Callable[[tf.Tensor], tf.Tensor] = partial(self.network, training=True)
-        images = next(iter(self._normalization_batches.take(1)))[0]
+        self._training_pass = fused(self.network)
+        images = self._normalization_batches.element_spec[0]
         work = work_of_step(self._batch_statistics.graph(images))
         self.flop = work.flop * settings.rounds * settings.steps_per_round
         if work.activations > MOST_PLAIN_ACTIVATIONS:
@@ -133,13 +131,7 @@ class Trainer:
     def _step(self, images: tf.Tensor, targets: tf.Tensor, key: tf.Tensor) -> tf.Tensor:
         if limits := self.settings.perturbation:  # embeddings have none
             images, targets = augmented(images, targets, key, limits)
-        with tf.GradientTape() as tape:
-            loss = self.task.loss(targets, self._training_pass(images))
-            scaled = self.optimizer.scale_loss(loss)
-        # An optimiser that held the schedule would work it out again for every variable.
-        self.optimizer.learning_rate = self._schedule(self.optimizer.iterations)
-        self.optimizer.apply(tape.gradient(scaled, self.network.trainable_variables))
-        return loss
+        return self.optimizer.minimize(lambda: self.task.loss(targets, self._training_pass(images)))
 
 
 def _train(trainer: Trainer, folder: Path, log: LossLog) -> None:
@@ -185,23 +177,6 @@ def _train(trainer: Trainer, folder: Path, log: LossLog) -> None:
     trainer.network.save_weights(folder / WEIGHTS_FILE)
     write_frame(folder / HISTORY_FILE, pd.DataFrame(progress.history))
     checkpoint.unlink()
-
-
-def _schedule(settings: FitSettings) -> keras.optimizers.schedules.LearningRateSchedule:
-    steps = settings.rounds * settings.steps_per_round
-    warmup = int(WARMUP_SHARE * steps)
-    return keras.optimizers.schedules.CosineDecay(
-        0.0, steps - warmup, warmup_target=settings.learning_rate, warmup_steps=warmup
-    )
-
-
-def _optimizer(network: keras.Model, settings: FitSettings) -> keras.Optimizer:
-    optimizer = keras.optimizers.AdamW(weight_decay=settings.weight_decay)
-    optimizer.exclude_from_weight_decay(var_names=["bias", "beta", "gamma"])
-    if network.compute_dtype == "float16":  # whose small gradients would round to zero
-        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
-    optimizer.build(network.trainable_variables)
-    return optimizer
 
 
 def _save_checkpoint(path: Path, variables: Sequence[keras.Variable], progress: _Progress) -> None:

@@ -1,13 +1,14 @@
-"""Measures a network's work, and trains a large one in a fraction of the memory.
+"""Measures a network's work, and trains it in less time, or in a fraction of the memory.
 
-A gradient needs what each layer computed. `lean` keeps only the tensors between stages of the
-network, and computes each stage again when its gradient is due, with a fused batch norm in place
-of Keras's, which keeps two float32 copies of its input. Batches, statistics and gradients are the
-same up to rounding.
+`fused` puts one operation in place of each of Keras's batch norms, which passes over its input a
+dozen times and keeps two float32 copies of it. A gradient needs what each layer computed: `lean`
+keeps only the tensors between stages of the network, and computes each stage again when its
+gradient is due. Batches, statistics and gradients are the same up to rounding.
 """
 
 import math
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import keras
@@ -37,9 +38,20 @@ def work_of_step(forward_pass: tf.Graph) -> Work:
     return Work(6 * multiplications, activations)
 
 
+def fused(network: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+    """`network(inputs, training=True)` with the same variables, in about half the time."""
+
+    def replace(layer: keras.Layer) -> keras.Layer:
+        return _FusedNorm(layer) if _can_be_fused(layer) else layer
+
+    if any(map(_can_be_fused, network.layers)):
+        network = keras.models.clone_model(network, clone_function=replace)
+    return partial(network, training=True)
+
+
 def lean(network: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
-    """`network(inputs, training=True)` with the same variables, for little memory and more time."""
-    stages = [_training_pass(stage) for stage in _stages(network)]
+    """`fused(network)`, for little memory and more time."""
+    stages = [_recomputed(stage) for stage in _stages(network)]
 
     def training_pass(inputs: tf.Tensor) -> tf.Tensor:
         for stage in stages:
@@ -70,18 +82,11 @@ def _stages(network: keras.Model) -> Iterator[keras.Model]:
     yield keras.Model(start, network.outputs[0])
 
 
-def _training_pass(stage: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
-    def fused(layer: keras.Layer) -> keras.Layer:
-        return _FusedNorm(layer) if _can_be_fused(layer) else layer
-
-    clone = keras.models.clone_model(stage, clone_function=fused)
-
-    def run(inputs: tf.Tensor) -> tf.Tensor:
-        return clone(inputs, training=True)
-
+def _recomputed(stage: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
+    run = fused(stage)
     # A variable that is no weight is a random state. Dropout would draw another mask if run again.
     is_random = len(stage.variables) > len(stage.weights)
-    return run if is_random else tf.recompute_grad(run)
+    return run if is_random else tf.recompute_grad(lambda inputs: run(inputs))
 
 
 def _can_be_fused(layer: keras.Layer) -> bool:

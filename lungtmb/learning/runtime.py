@@ -4,7 +4,7 @@ import os
 import random
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any
 
@@ -15,7 +15,6 @@ from keras.src.utils.naming import reset_uids
 from tensorflow.python.eager import context
 
 from lungtmb.learning.startup import POOL_VARIABLE, THREADS_PER_FIT
-from lungtmb.pipeline.parallel import TRAINING_IN_PAIRS
 
 BFLOAT16_COMPUTE_CAPABILITY = (8, 0)
 SMALL_STEP = 500_000  # pixels in a batch, times the network's width
@@ -37,30 +36,32 @@ def configure() -> str:
     return "GPU" if gpus else "CPU"
 
 
-@contextmanager
-def side_by_side(batch_px: int, width: float) -> Iterator[None]:
-    """A context in which `map_training` fits two networks at once, if they are small and on a CPU.
+def fits_at_once(batch_px: int, width: float) -> int:
+    """How many networks of this size to train side by side: two small ones on a CPU, or else one.
 
     One such network leaves a second core mostly idle. Each gets the weights that it would alone.
     """
     pool = tf.config.threading.get_inter_op_parallelism_threads() or os.getenv(POOL_VARIABLE) or 0
     has_room = int(pool) >= 2 * THREADS_PER_FIT
-    if batch_px * width <= SMALL_STEP and has_room and configure() == "CPU":
-        tf.random.set_seed(0)
-        TRAINING_IN_PAIRS.set()
-    try:
-        yield
-    finally:
-        TRAINING_IN_PAIRS.clear()
+    return 2 if batch_px * width <= SMALL_STEP and has_room and configure() == "CPU" else 1
+
+
+def restart_layer_names() -> None:
+    """Numbers this thread's layers anew, so that a saved file is the same whichever thread made it.
+
+    Networks from before and after may then share names, and so cannot be joined into one.
+    """
+    reset_uids()
 
 
 def seed_keras(seed: int) -> None:
     """Seeds the starting weights and the dropout of the networks that are built next."""
-    # Seeding TensorFlow outside a graph would discard the other fit's compiled steps.
-    with tf.Graph().as_default() if TRAINING_IN_PAIRS.is_set() else nullcontext():
+    # Op determinism wants a global seed. Setting it again, outside a graph, would discard the
+    # compiled steps of a fit in another thread.
+    if context.global_seed() is None:
+        tf.random.set_seed(0)
+    with tf.Graph().as_default():
         keras.utils.set_random_seed(seed)
-    if TRAINING_IN_PAIRS.is_set():
-        reset_uids()  # or the layers' names in a saved file would follow the threads' timing
     # Layers take their seeds from Python's shared generator, which a Dask worker also draws from.
     # Keras has no public way to give them another.
     seed_generator.python_random = random.Random(seed)

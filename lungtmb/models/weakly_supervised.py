@@ -116,16 +116,18 @@ class WeaklySupervised(ImageModel):
         settings: Any,
         train: Trainer,
         environment: Callable[[], object] = tuple,
+        at_once: int = 1,
     ) -> list[Path]:
         """Calls `train(cases, settings, file)` for each set whose member the work store lacks.
 
         `environment` gives whatever else shapes the result, on the machine that trains.
+        `at_once` members train side by side there.
         """
         name = f"network{cls.member_suffix}"
         task = partial(
             _stored_member, cls.store_kind(), name, train, settings, environment, cls.sees_layout
         )
-        return map_training(task, sets, cls.title)
+        return map_training(task, sets, cls.title, at_once)
 
     @classmethod
     def store_kind(cls) -> str:

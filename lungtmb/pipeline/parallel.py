@@ -21,7 +21,6 @@ MOST_THREADS = 16
 LOG_INTERVAL_S = 20
 BAR_INTERVAL_S = 0.25
 PACE_INTERVALS = 30  # the time left follows the pace over this many intervals of the log
-TRAINING_IN_PAIRS = threading.Event()  # see `side_by_side` in lungtmb/learning/runtime.py
 
 _SHOWING = threading.RLock()
 _bars: list[Progress] = []  # the terminal's one display, while any work is shown in it
@@ -82,11 +81,16 @@ def map_with_progress(
         return each_or_all_faults(Future.result, with_progress(futures, len(items), description))
 
 
-def thread_count() -> int:
-    """$LUNGTMB_THREADS, or else the cores that this job's affinity and cgroup quota allow."""
+def core_count() -> int:
+    """The cores that this job's affinity and cgroup quota allow."""
     from dask.system import cpu_count  # here, since small stages need not wait for Dask
 
-    wanted = os.environ.get(THREADS_VARIABLE) or str(cpu_count())
+    return int(cpu_count())
+
+
+def thread_count() -> int:
+    """$LUNGTMB_THREADS, or else `core_count`."""
+    wanted = os.environ.get(THREADS_VARIABLE) or str(core_count())
     if not wanted.isdecimal() or not int(wanted):
         raise InputError(f"{THREADS_VARIABLE} must be a whole number above 0, not {wanted!r}.")
     return int(wanted)
@@ -134,8 +138,7 @@ map_inference = partial(map_with_progress, most_threads=2, distributed=True)
 
 
 def map_training(
-    function: Callable[[Item], Result], items: Sequence[Item], description: str
+    function: Callable[[Item], Result], items: Sequence[Item], description: str, at_once: int = 1
 ) -> list[Result]:
-    """`map_with_progress` for fits, which take turns on each machine unless they are small."""
-    at_once = 2 if TRAINING_IN_PAIRS.is_set() else 1
+    """`map_with_progress` for fits, of which this machine runs `at_once` side by side."""
     return map_with_progress(function, items, description, most_threads=at_once, distributed=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import Task, fit
 from lungtmb.learning.pretrained import start_inception, weights_file
-from lungtmb.learning.runtime import numeric_environment, side_by_side
+from lungtmb.learning.runtime import fits_at_once, numeric_environment, restart_layer_names
 from lungtmb.learning.settings import WEIGHTS_FILE
 from lungtmb.learning.windows import read_squares, sources, unpacked
 from lungtmb.models.histology.borrowed import StartingWeights
@@ -78,6 +78,7 @@ def train_replicas(
             sample = window_sampler(slides, labels, Windows.of_replicas(settings))
             sizes = "`train_histology.fit.batch_size` or `train_histology.window_cells`"
             task = Task(name, member, build, sample, labelled_cross_entropy, size_settings=sizes)
+            restart_layer_names()
             fit(task, settings.fit, folder)
 
         return (
@@ -87,8 +88,8 @@ def train_replicas(
     if settings.network.pretrained:  # fetched and checked once, where there is a network
         weights_file(settings.network.pretrained)
     side_px = window_px(settings.window_cells, settings.network.context_px)
-    with side_by_side(settings.fit.batch_size * side_px**2, settings.network.width):
-        return map_training(replica, range(settings.replicas), "Replicas")
+    at_once = fits_at_once(settings.fit.batch_size * side_px**2, settings.network.width)
+    return map_training(replica, range(settings.replicas), "Replicas", at_once)
 
 
 def untrained_replica(

@@ -82,15 +82,15 @@ class WsS1(WeaklySupervised):
     def train_members(cls, sets: TrainingSets, settings: WsS1Settings) -> list[Path]:
         start_tensorflow()
         from lungtmb.learning.pretrained import weights_file
-        from lungtmb.learning.runtime import numeric_environment, side_by_side
+        from lungtmb.learning.runtime import fits_at_once, numeric_environment
         from lungtmb.models.ws_s1.tiles import train_network
 
         if settings.network.pretrained:  # fetched and checked once, where there is a network
             weights_file(settings.network.pretrained)
         own = WsS1Settings(**{key: getattr(settings, key) for key in WsS1Settings.model_fields})
         batch_px = own.fit.batch_size * own.bag_tiles * own.network.tile_px**2
-        with side_by_side(batch_px, own.network.width):
-            return cls.train_each(sets, own, train_network, numeric_environment)
+        at_once = fits_at_once(batch_px, own.network.width)
+        return cls.train_each(sets, own, train_network, numeric_environment, at_once)
 
     @classmethod
     def describe(cls, members: int, settings: WsS1Settings, case: LabelledCase) -> WsS1Architecture:
