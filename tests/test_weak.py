@@ -50,6 +50,14 @@ def test_a_bag_is_drawn_evenly_from_the_slides_of_one_case(tiled, profile):
     assert np.mean(np.ravel(high) == 70) == pytest.approx(0.75, abs=0.07)
 
 
+def test_tiles_held_in_memory_are_those_of_the_store(tiled, pink_noise, profile, monkeypatch):
+    cases = [LabelledCase([tiled(pink_noise(200, 380, seed))], True, 0) for seed in range(2)]
+    settings, bags = profile("smoke").train_weak.network, ([1, 0], [[14, 0, 7], [3, 3, 12]])
+    held = PixelTiles(settings, cases).read(*bags)
+    monkeypatch.setattr("lungtmb.models.ws_s1.tiles.MOST_HELD_BYTES", 0)
+    np.testing.assert_array_equal(held, PixelTiles(settings, cases).read(*bags))
+
+
 def test_the_loss_is_that_of_each_bags_mean():
     loss = bag_cross_entropy(tf.constant([1.0, 0.0]), tf.constant([[1.0], [3.0], [-4.0], [2.0]]))
     assert loss.numpy() == pytest.approx((np.log1p(np.exp(-2)) + np.log1p(np.exp(-1))) / 2)

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
-from scipy.special import log_softmax
 
 SMALLEST_PROBABILITY = 1e-7
 
@@ -27,6 +26,7 @@ def fit_class_weights(
     keeps them finite on cleanly separated patches.
     """
     from scipy.optimize import minimize  # slow to import
+    from scipy.special import log_softmax
 
     present, truth, counts = np.unique(labels, return_inverse=True, return_counts=True)
     weights = np.ones(probabilities.shape[1])

@@ -1,8 +1,8 @@
 """Trains WS-S1 on tiles from the work store."""
 
 import shutil
-from collections.abc import Sequence
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property, partial
 from pathlib import Path
 
 import keras
@@ -13,14 +13,17 @@ from numpy.typing import NDArray
 from lungtmb.learning.bags import Bags, fit_network, standardize_scores
 from lungtmb.learning.pooling import Outputs
 from lungtmb.learning.pretrained import start_mobilenet
+from lungtmb.learning.runtime import restart_layer_names
 from lungtmb.learning.saved import load_network
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE
 from lungtmb.learning.windows import read_squares, sources
 from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.models.ws_s1.model import WsS1Network, WsS1Settings, tile_corners
 from lungtmb.models.ws_s1.network import build_network
-from lungtmb.models.ws_s1.scoring import TileScorer
+from lungtmb.models.ws_s1.scoring import TileScorer, read_tiles
 from lungtmb.slides.tiles import TiledSlide
+
+MOST_HELD_BYTES = 200 * 10**6  # of a network's training tiles, which are then decoded only once
 
 
 def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights: Path) -> None:
@@ -28,13 +31,18 @@ def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights
     network, fitted = settings.network, weights.parent / "fit"
     tiles_of = partial(PixelTiles, network)
 
-    def build() -> keras.Model:
+    @cache  # building is slow, so one network trains and scores, unless their precisions differ
+    def built_at(_precision: str) -> keras.Model:
         return start_mobilenet(build_network(network), network.pretrained)
+
+    def build() -> keras.Model:
+        return built_at(keras.config.dtype_policy().name)
 
     name = f"WS-S1 on {len(cases)} cases"
     sizes = "`train_weak.bag_tiles` or `train_weak.fit.batch_size`"
+    restart_layer_names()
     fit_network(name, cases, tiles_of, build, settings, fitted, size_settings=sizes)
-    model = load_network(fitted / WEIGHTS_FILE, partial(build_network, network))
+    model = load_network(fitted / WEIGHTS_FILE, build)
     standardize_scores(model, [case.label for case in cases], tiles_of(cases), settings)
     model.save_weights(weights)
     shutil.copy(fitted / HISTORY_FILE, weights.parent)
@@ -47,18 +55,27 @@ class PixelTiles:
         self._tile_px = settings.tile_px
         self._slides, self._places = _tile_places(cases, settings)
         self.counts = np.array([len(rows) for rows in self._places], np.int32)
-        self._source = sources(self._slides)
-        self._all_places = tf.constant(np.concatenate(self._places))
         self._scorer = cache(TileScorer)
 
     def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
         first_tiles = (np.cumsum(self.counts) - self.counts).astype(np.int32)
         rows = tf.reshape(tf.gather(first_tiles, cases)[:, None] + tiles, [-1])
-        return read_squares(self._source, tf.gather(self._all_places, rows), self._tile_px)
+        return self._tiles_at(rows)
 
     def outputs(self, network: keras.Model, bags: Bags) -> Outputs:
         places = [of_case[bag] for of_case, bag in zip(self._places, bags, strict=True)]
         return self._scorer(network).outputs(self._slides, np.concatenate(places))
+
+    @cached_property
+    def _tiles_at(self) -> Callable[[tf.Tensor], tf.Tensor]:
+        """A function from tiles' numbers, counted over all the cases, to their pixels."""
+        places, side_px = np.concatenate(self._places), self._tile_px
+        with tf.init_scope(), tf.device("CPU"):  # so that no graph holds a copy
+            if len(places) * 3 * side_px**2 <= MOST_HELD_BYTES:
+                pixels = tf.constant(read_tiles(self._slides, places, side_px))
+                return partial(tf.gather, pixels)
+            source, corners = sources(self._slides), tf.constant(places)
+        return lambda rows: read_squares(source, tf.gather(corners, rows), side_px)
 
 
 def _tile_places(
