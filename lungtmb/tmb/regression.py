@@ -22,6 +22,7 @@ Solver = Callable[[Matrix, NDArray[np.bool_], float], Matrix]
 
 OVER_15Y, WITHIN_15Y = "smoking_former_over_15y", "smoking_former_within_15y"
 UNTIMED = "smoking_former"
+SMALL_FIT = 300_000  # cases x terms x terms, beyond which scikit-learn is the quicker
 
 
 @dataclass(frozen=True)
@@ -144,8 +145,10 @@ def solve(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> 
 def solve_quickly(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: float) -> Matrix:
     """The same as `solve`, without the checks that are most of a small fit's time.
 
-    Its plain Newton steps may not converge if there is next to no penalty, and `solve` takes over.
+    That takes over for a large fit, and if plain Newton steps fail for want of a penalty.
     """
+    if values.size * values.shape[1] > SMALL_FIT:
+        return solve(values, labels, inverse_penalty)
     with suppress(np.linalg.LinAlgError):
         (found,) = refit(values, labels[None] * 1.0, np.ones(1), inverse_penalty)
         if np.isfinite(found).all():
