@@ -3,8 +3,12 @@
 import base64
 import re
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
@@ -46,14 +50,22 @@ def data_url(content: bytes, media_type: str) -> str:
 
 def render(template: Path, filters: Mapping[str, Callable[..., Any]], **values: object) -> str:
     """The HTML of a Jinja template, with every value escaped."""
+    environment = _environment(template.parent, tuple(filters.items()))
+    return environment.get_template(template.name).render(values)
+
+
+@lru_cache(maxsize=4)  # it keeps the compiled templates, for the page of each further case
+def _environment(
+    folder: Path, filters: tuple[tuple[str, Callable[..., Any]], ...]
+) -> "Environment":
     from jinja2 import Environment, FileSystemLoader, StrictUndefined  # which few callers need
 
     environment = Environment(
-        loader=FileSystemLoader(template.parent),
+        loader=FileSystemLoader(folder),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(filters)
-    return environment.get_template(template.name).render(values)
+    return environment
