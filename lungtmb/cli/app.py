@@ -1,10 +1,10 @@
 """The `lungtmb` command. Each subcommand imports its libraries only when it runs."""
 
-import atexit
-import gc
-import subprocess
+import os
+import re
 import sys
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
@@ -15,12 +15,15 @@ from lungtmb.cli.evaluate import evaluate
 from lungtmb.cli.inspect import inspect
 from lungtmb.cli.plan import plan
 from lungtmb.cli.predict import predict
-from lungtmb.cli.study import fetch, init, profile, store
+from lungtmb.cli.study import fetch, init, is_study, profile, require_study, store
 from lungtmb.cli.suggest import suggest
-from lungtmb.errors import LungtmbError
+from lungtmb.errors import InputError, LungtmbError
+from lungtmb.pipeline.process import tune_process
 
+NEED_A_STUDY = {"profile", "fetch", "plan", "suggest"}
 # Only a study's own copy of the code knows all of that study's parameters and image models.
-NEED_OWN_CODE = {"profile", "fetch", "plan", "suggest", "predict", "evaluate", "compare"}
+NEED_OWN_CODE = {*NEED_A_STUDY, "predict", "evaluate", "compare"}
+OWN_COPY = Path("lungtmb/cli/app.py")
 
 app = typer.Typer(
     help="Predict tumour mutation burden from H&E slides. For research only.",
@@ -35,17 +38,39 @@ for command in (
     app.command()(command)
 
 
+@app.callback(invoke_without_command=True)
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", help="Print the installed version.")
+    ] = False,
+) -> None:
+    if version:
+        from importlib import metadata
+
+        print(f"lungtmb {metadata.version('lungtmb')}")
+        raise typer.Exit
+
+
 def main() -> None:
     """Runs the command line, with the study's own copy of the code where a command needs that."""
-    own_copy = Path("lungtmb/cli/app.py")
-    in_a_study = Path("dvc.yaml").exists() and own_copy.exists()
-    if NEED_OWN_CODE & set(sys.argv[1:2]) and in_a_study and not own_copy.samefile(__file__):
-        program = "import sys; sys.path.insert(0, ''); from lungtmb.cli.app import main; main()"
-        sys.exit(subprocess.call([sys.executable, "-c", program, *sys.argv[1:]]))
-    # Libraries make millions of lasting objects, which the collector would search again and again.
-    gc.set_threshold(50_000)
-    atexit.register(gc.freeze)
+    command = "".join(sys.argv[1:2])
     try:
+        if command in NEED_A_STUDY and "--help" not in sys.argv:
+            require_study()
+        if command in NEED_OWN_CODE and is_study(Path()) and not OWN_COPY.samefile(__file__):
+            _hand_over(command)
+        tune_process()
         app(prog_name="lungtmb")  # or a study's own copy calls itself "-c"
     except LungtmbError as error:
         sys.exit(str(error))
+
+
+def _hand_over(command: str) -> None:
+    """Replaces this process with the study's own command line, which alone then hears Ctrl-C."""
+    if not re.search(rf"\b{command}\b", OWN_COPY.read_text("utf-8")):
+        raise InputError(
+            f"This study's copy of lungtmb has no command `{command}`. "
+            "`lungtmb init --upgrade` brings it up to date."
+        )
+    program = "import sys; sys.path.insert(0, ''); from lungtmb.cli.app import main; main()"
+    os.execv(sys.executable, [sys.executable, "-c", program, *sys.argv[1:]])

@@ -110,11 +110,13 @@ def store(
         return decimal(sum(entry.size_bytes for entry in entries))
 
     if not work_folder().is_dir():
-        raise InputError(f"There is no work store at {work_folder()}. Run this in a study.")
+        require_study()
+        print(f"The work store, {work_folder()}, is empty until the first run.")
+        return
     entries = list_entries(work_folder())
     if prune:
         if not (work_folder() / USES_FOLDER).is_dir():
-            raise InputError("No run has recorded what it uses yet. Run `make repro` first.")
+            raise InputError("No run has recorded what it uses yet. Run `dvc repro` first.")
         removed = [entry for entry in entries if not entry.in_use and remove(entry)]
         print(f"Removed {len(removed)} unused entries, {size(removed)}.")
         entries = list_entries(work_folder())
@@ -123,6 +125,20 @@ def store(
     for kind, some in [*sorted(kinds.items()), ("all", entries)]:
         table.add_row(kind, str(len(some)), size(some), size([e for e in some if not e.in_use]))
     show(table)
+
+
+def is_study(folder: Path) -> bool:
+    """Whether a folder is the top of a study, with its pipeline and its own copy of the code."""
+    return (folder / "dvc.yaml").is_file() and (folder / "lungtmb/cli/app.py").is_file()
+
+
+def require_study() -> None:
+    """Raises `InputError`, saying where to go, unless the working directory is a study's top."""
+    if is_study(here := Path.cwd()):
+        return
+    if top := next(filter(is_study, here.parents), None):
+        raise InputError(f"Run this in the study's top folder: cd {shlex.quote(str(top))}")
+    raise InputError(f"{here} is not a study. Go to yours, or make one with `lungtmb init`.")
 
 
 def _create(folder: Path, profile: str) -> None:
@@ -159,7 +175,8 @@ def _upgrade(study: Path) -> None:
         print(
             f"Upgraded from lungtmb {done.old_version} to {done.new_version}; files changed: "
             f"{len(done.changed)}. Review and commit them.\n"
-            "`dvc status` lists the stages that will run again, which may include training."
+            "CHANGELOG.md in lungtmb's repository has any further steps for these versions.\n"
+            "`lungtmb plan` says what will run again, which may include training."
         )
     elif not done.tasks:
         print(f"The study has lungtmb {done.new_version}. No code needed changing.")

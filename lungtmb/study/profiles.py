@@ -83,12 +83,7 @@ def set_params(study: Path, changes: Mapping[str, Any]) -> None:
 
 
 def _profile_files(study: Path) -> dict[str, Path]:
-    if not (paths := sorted((study / "profiles").glob("*.yaml"))):
-        raise InputError(
-            f"{study.resolve()} is not a study: it has no profiles folder. Go to a study's top "
-            "folder, or make one with `lungtmb init`."
-        )
-    return {path.stem: path for path in paths}
+    return {path.stem: path for path in sorted((study / "profiles").glob("*.yaml"))}
 
 
 def _on_one_line(value: Any) -> Any:
