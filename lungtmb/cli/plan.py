@@ -33,7 +33,7 @@ def _show(found: Plan) -> None:
 
     if slides := found.slides:
         print(
-            f"Slides: {slides['count']} ({slides['gb']:.1f} GB), with about "
+            f"Slides: {slides['count']} ({_size(slides['gb'])}), with about "
             f"{slides['tissue_mm2']:,.0f} mm² of tissue. Of the {slides['seen']} that were looked "
             f"at, {slides['unusable']} are unusable."
         )
@@ -47,9 +47,9 @@ def _show(found: Plan) -> None:
     if found.regressions:  # otherwise the run stops before its long stages
         print(f"Device: {found.device or 'none is needed, as no network is left to run'}.\n")
         _show_stages(found)
-        parts = ", ".join(f"{what} {gb:.1f}" for what, gb in found.disk_needed_gb.items())
+        parts = ", ".join(f"{what} {_size(gb)}" for what, gb in found.disk_needed_gb.items())
         print(
-            f"Disk: about {sum(found.disk_needed_gb.values()):.1f} GB more"
+            f"Disk: about {_size(sum(found.disk_needed_gb.values()))} more"
             f"{f' ({parts})' if parts else ''}; {found.disk_free_gb:,.0f} GB is free."
         )
     verdict = "\nDo not start the run yet." if found.problems else "\nNothing stands in the way."
@@ -87,6 +87,10 @@ def _cells(stages: list[StagePlan]) -> tuple[str, str]:
     if gpu_gb := max(stage.gpu_gb or 0 for stage in timed):
         memory += f", {gpu_gb:.1f} GB on the GPU"
     return time if len(timed) == len(stages) else f"over {least}", memory
+
+
+def _size(gb: float) -> str:
+    return f"{gb:,.1f} GB" if gb >= 1 else f"{gb * 1000:.0f} MB"
 
 
 def _duration(seconds: float) -> str:

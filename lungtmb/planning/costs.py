@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import LungtmbError
+from lungtmb.pipeline.process import tune_process
 from lungtmb.pipeline.timings import BYTES_PER_RSS_UNIT
 
 Result = TypeVar("Result")
@@ -73,7 +74,7 @@ def run_apart(work: Callable[..., Result], *arguments: Any) -> Measured[Result]:
     The cost is only that of starting and ending the process, as `work` times its own parts.
     """
     try:
-        with timed() as whole, ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        with timed() as whole, ProcessPoolExecutor(1, get_context("spawn"), tune_process) as pool:
             done = pool.submit(_measured, work, *arguments).result()
     except BrokenProcessPool as error:
         raise LungtmbError(KILLED) from error

@@ -45,11 +45,12 @@ class Estimates:
 
     def of(self, stage: str, lacking: Counter[str]) -> StagePlan:
         """A stage's estimate. `lacking` counts the store's missing entries, if that is known."""
-        self._plan.device = self._plan.device or run_apart(_device).result
         try:
-            return self._of(stage, lacking)
+            estimate = self._of(stage, lacking)
         except _FailedTrialError:
-            return StagePlan(note="not timed: see below")
+            estimate = StagePlan(note="not timed: see below")
+        self._plan.device = self._plan.device or run_apart(_device).result  # if no trial has told
+        return estimate
 
     def _of(self, stage: str, lacking: Counter[str]) -> StagePlan:
         params, slides = self._params, self._slides
@@ -134,10 +135,8 @@ class Estimates:
     def _nested(self) -> StagePlan:
         nested = self._params.stage_two.nested
         members = (nested.repeats or 1) * nested.folds * (nested.folds + 1) // 2
-        if nested.retrain_ws_s1 and not why_not_run(
-            WsS1.trained_in
-        ):  # beside which the others are quick
-            return self._further(WsS1.trained_in, members)
+        if nested.retrain_ws_s1 and not why_not_run(WsS1.trained_in):
+            return self._further(WsS1.trained_in, members)  # beside which the others are quick
         has_folder = not why_not_run(EmbeddingsModel.trained_in)
         if encoders := len(self._params.encoders) + has_folder:
             trial = EmbeddingsModel.trained_in if has_folder else ENCODERS_STAGE
@@ -152,7 +151,8 @@ class Estimates:
         """Each trial runs once, and a failed one is a problem of the plan."""
         if name not in self._trials:
             try:
-                self._trials[name] = run_apart(_trial, name, self._params, self._slides)
+                self._trials[name] = done = run_apart(_trial, name, self._params, self._slides)
+                self._plan.device = done.result["device"]
             except LungtmbError as error:
                 self._trials[name] = None
                 self._plan.problems.append(f"The trial of `{name}` stopped. {error}")
@@ -174,4 +174,4 @@ def _trial(name: str, params: Parameters, slides: pd.DataFrame) -> dict[str, Any
     start_tensorflow()
     from lungtmb.planning.trials import run_trial
 
-    return run_trial(name, params, slides)
+    return run_trial(name, params, slides) | {"device": _device()}

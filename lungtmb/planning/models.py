@@ -27,10 +27,8 @@ def why_too_few(
 ) -> str | None:
     """Why a model that reads slides cannot train, if so. A slide not yet seen counts as usable."""
     rows = split_rows("ws_train")
-    settings, stored = (
-        model.settings(Stage(model.trained_in.split("/")[0])),
-        stored_slides(rows, params),
-    )
+    settings = model.settings(Stage(model.trained_in.split("/")[0]))
+    stored = stored_slides(rows, params)
     rows = rows[~rows.case_id.isin(slides.case_id[slides.unusable.notna()])]
     cases = []
     for (_, high, fold), own in rows.groupby(["case_id", "high", "weak_fold"]):
@@ -57,6 +55,7 @@ def regressions(params: Parameters, image_models: Reasons, slides: pd.DataFrame)
     if not cases.tmb_train.any():
         return dict.fromkeys(params.stage_two.models, "no development case has a label")
     blocks = feature_blocks(cases[cases.tmb_train], declared, image_models)
-    targets = read_targets(output_folder("split"))
-    primary = fit_at_thresholds(cases, blocks, targets, params.stage_two)[0]["primary"]
+    target = {"primary": read_targets(output_folder("split"))["primary"]}
+    quickest = params.stage_two.model_copy(update={"inverse_penalties": [1.0]})  # any would do
+    primary = fit_at_thresholds(cases, blocks, target, quickest)[0]["primary"]
     return dict.fromkeys(primary["models"]) | dict(primary["not_run"])

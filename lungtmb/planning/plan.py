@@ -15,7 +15,7 @@ from distributed.system import MEMORY_LIMIT
 
 from lungtmb.cohort.inventory import SUFFIXES, parts_of
 from lungtmb.encoders.study import CHECKED_KIND
-from lungtmb.errors import InputError, LungtmbError
+from lungtmb.errors import LungtmbError
 from lungtmb.models.embeddings.model import ENCODERS_STAGE
 from lungtmb.models.histology.borrowed import Borrowed
 from lungtmb.models.histology.model import LungCnnHisto
@@ -60,10 +60,6 @@ NETWORK_STAGES = {
 
 def plan_study() -> Plan:
     """The plan of the study in the working directory. Progress goes to standard error."""
-    if not Path("dvc.yaml").is_file():
-        raise InputError(
-            f"{Path.cwd()} is not a study. Make one with `lungtmb init`, and go there."
-        )
     params, plan = parse(Parameters, read_yaml(PARAMS_FILE)), Plan(memory_gb=MEMORY_LIMIT / GB)
     with rehearsing() as rehearsal:
         _Planner(rehearsal, params, plan).run()

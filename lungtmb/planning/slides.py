@@ -21,12 +21,7 @@ from lungtmb.pipeline.locations import inputs_folder, output_folder
 from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
 from lungtmb.slides.reading.reader import Slide, slide_file
 from lungtmb.slides.settings import PATCH_PX
-from lungtmb.slides.tiles import (
-    SurveyedSlide,
-    survey_slide,
-    tile_slide,
-    tiles_near,
-)
+from lungtmb.slides.tiles import SurveyedSlide, survey_slide, tile_slide, tiles_near
 from lungtmb.slides.tissue.survey import survey
 from lungtmb.study.parameters import Parameters
 
@@ -112,15 +107,19 @@ def size_up(params: Parameters) -> pd.DataFrame:
         sizes = found[row.slide_id] = dict[str, Any](height=slide.height, width=slide.width)
         if tiled:
             tissue, unusable = tiled.tissue(), tiled.unusable
-        elif time.monotonic() < deadline:
+        elif time.monotonic() > deadline:
+            continue
+        elif unread_bytes([file.path]):  # the store files a slide's tissue under its checksum
             looked = survey(slide)
             tissue, unusable = looked.tissue, looked.unusable
         else:
-            continue
+            surveyed = survey_slide(file)
+            tissue, unusable = surveyed.tissue(), surveyed.unusable
         kept = tiles_near(tissue, slide, params.tiles.size_px).ravel() & params.decodes_slides
         sizes |= {"tissue_patches": tissue.sum(), "tiles": kept.sum(), "tile_mask": kept}
         sizes |= {"block_px": mapped_px(tissue, params), "unusable": unusable}
     slides = rows.set_index("slide_id").join(pd.DataFrame.from_dict(found, orient="index"))
+    stored = stored_slides(rows, params)  # again, as a study of encoders needs only the tissue
     slides = slides.assign(stored=slides.index.isin(stored), seen=slides.tiles.notna())
     content = slides.bytes * slides.mpp**2  # a 40x file has four times the bytes of a 20x one
     for column in ("tissue_patches", "block_px", "tiles"):
