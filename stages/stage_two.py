@@ -7,7 +7,7 @@ from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 from lungtmb.tmb.blocks import blocks_from_json
 from lungtmb.tmb.nested import nested_at_thresholds
 from lungtmb.tmb.settings import StageTwoSettings
-from lungtmb.tmb.thresholds import nested_in_order
+from lungtmb.tmb.thresholds import PRIMARY, nested_in_order
 from lungtmb.tmb.training import fit_at_thresholds
 
 
@@ -17,11 +17,11 @@ def stage_two(stage: Stage) -> None:
     blocks = blocks_from_json(read_json(features / "blocks.json"))
     targets = read_targets(features)
     if not cases.tmb_train.any():
-        outcome = "target" if targets["primary"].column else "TMB"
+        outcome = "target" if targets[PRIMARY].column else "TMB"
         raise NotRun(f"no development case has a {outcome} value")
     settings = stage.settings("stage_two", StageTwoSettings)
     fitted, predictions = fit_at_thresholds(cases, blocks, targets, settings)
-    for model, categories in fitted["primary"]["rare_levels"].items():
+    for model, categories in fitted[PRIMARY]["rare_levels"].items():
         for name, counts in categories.items():
             print(f"Cases that {model} does not score (rare {name}): {sum(counts.values())}.")
     write_json(stage.folder / "models.json", fitted)

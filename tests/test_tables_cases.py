@@ -365,7 +365,7 @@ def test_counts_from_a_maf_stay_marked_in_the_written_table(write, tmp_path):
         "Tumor_Sample_Barcode\tVariant_Classification\nA\tSplice_Site\n", "id,Mutations\nB,5\n"
     )
     written = tmp_path / "cases.csv"
-    run(maf, "-o", written)
+    assert "need their own thresholds" in run(maf, "-o", written).output
     (table,), _ = read_tables([written], settings())
     assert table.from_maf and table.records == {"A": {"mutation_count": 1}}
     with pytest.raises(InputError, match="cannot be mixed"):

@@ -36,14 +36,13 @@ def counts(*paths, settings=EXOMES):
 
 
 @pytest.mark.parametrize("name", ["a.maf", "a.MAF.gz", "data_mutations.txt", "calls.tsv.gz"])
-def test_non_silent_somatic_variants_of_primary_tumours_count(write, name, caplog):
+def test_non_silent_somatic_variants_of_primary_tumours_count(write, name):
     text = HEADER + variants(FIRST, 2) + variants("007", 1, "Frame_Shift_Del")
     text += variants(FIRST, 1, "Splice_Site") + variants(FIRST, 4, "Silent")
     text += variants(FIRST, 8, "3'UTR") + variants(FIRST, 16, status="Germline")
     text += variants("TCGA-ZZ-0002-06A") + variants("quiet", 1, "Intron")
     expected = {"007": 1, "TCGA-ZZ-0001": 3, "TCGA-ZZ-0002": None, "quiet": None}
     assert counts(write(name, text)) == expected
-    assert "need their own thresholds" in caplog.text
 
 
 def test_aliquots_are_never_added_however_the_files_come(write, tmp_path, caplog):

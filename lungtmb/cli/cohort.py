@@ -115,17 +115,19 @@ def cohort(
     case_tables, register = read_tables(tables, settings)
     cases, conflicts = join_tables(case_tables, settings)
     _write(cases, output, inputs=tables)
-    cases = cases.drop(columns=FROM_MAF, errors="ignore")
 
+    fields = cases.columns.drop([BOUND, FROM_MAF], errors="ignore")
     for table in case_tables:
-        print(_describe_table(table, [*cases.columns, "sample_type"]))
+        print(_describe_table(table, [*fields, "sample_type"]))
     for line in tally(register.set_aside()):
         print(line)
     print(f"Wrote {_cases(len(cases))} to {output}")
-    for field in cases.columns.drop(["case_id", BOUND], errors="ignore"):
+    for field in fields.drop("case_id"):
         print(f"  {field}: {_describe_values(cases[field])}")
     if BOUND in cases:
         print(f"  and {cases[BOUND].count()} burdens that are only bounds, such as <1")
+    if FROM_MAF in cases:
+        print("Counts from MAF files need their own thresholds: 323 and 200 suit cBioPortal's.")
     if not settings.keeps_zeros and "target" not in cases:
         print("A burden of 0 counts as unknown; --keep-zeros keeps it.")
     if len(conflicts):

@@ -92,11 +92,7 @@ def split_suites(
 
 def _cases(cases: pd.DataFrame, target: Target) -> Suite:
     numbers = cases.reindex(columns=["age", "stage", "burden"]).astype(float)
-    frame = cases[CLINICAL].assign(
-        **numbers,
-        case_id=anonymous(cases.case_id),
-        high=float("nan"),
-    )
+    frame = cases[CLINICAL].assign(**numbers, case_id=anonymous(cases.case_id), high=float("nan"))
     if target.column or target.threshold:
         frame["high"] = target.is_high(cases).astype(float).where(target.is_known(cases))
     rules: list[Expectation] = [
@@ -226,9 +222,7 @@ def _disjoint(name: str, rows: pd.DataFrame, key: str, pairs: list[tuple[str, st
     shared = pd.DataFrame({f"{a} and {b}": member[a] & member[b] for a, b in pairs}).astype(int)
     rules = [
         gxe.ExpectColumnValuesToBeInSet(
-            column=pair,
-            value_set=[0],
-            description=f"a leak: cases of {pair} share their {key}",
+            column=pair, value_set=[0], description=f"a leak: cases of {pair} share their {key}"
         )
         for pair in (shared if len(shared) else [])
     ]
@@ -247,10 +241,8 @@ def _enough(cases: pd.DataFrame, annotated: dict[str, set[str]], target: Target)
     labelled = sorted(set().union(*annotated.values()))
     for split, label in product(["histo_train", "histo_test"], labelled):
         name = f"{split}, {label}"  # two cases are the fewest that give an interval
-        counts[name], least[name] = (
-            sum(label in annotated[c] for c in cases.case_id[cases[split]]),
-            2,
-        )
+        counts[name] = sum(label in annotated[case] for case in cases.case_id[cases[split]])
+        least[name] = 2
     frame = pd.DataFrame({"cases": counts.values(), "wanted": least.values()})
     rule = gxe.ExpectColumnPairValuesAToBeGreaterThanB(
         column_A="cases",

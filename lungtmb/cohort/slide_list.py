@@ -28,12 +28,8 @@ COLUMNS: dict[str, Sequence[str]] = {
     "mpp": ["mpp", "microns per pixel", "um per px", "mpp um px"],
     "split": COLUMN_NAMES["split"],
     "exclude": [
-        "exclude",
-        "excluded",
-        "exclusion",
-        "exclude reason",
-        "exclusion reason",
-        "reason for exclusion",
+        *("exclude", "excluded", "exclusion"),
+        *("exclude reason", "exclusion reason", "reason for exclusion"),
     ],
 }
 PLAIN_NAME = re.compile(r"\w[\w .-]*")

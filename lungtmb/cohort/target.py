@@ -49,9 +49,8 @@ class Target:
         if self.column:
             return cases.target.notna()
         sign, limit = _bounds(cases)
-        is_low = (sign == "<") & (limit <= self.threshold) | (sign == "<=") & (
-            limit < self.threshold
-        )
+        is_low = sign.isin(["<", "<="]) & (limit < self.threshold)
+        is_low |= (sign == "<") & (limit == self.threshold)
         return cases.burden.notna() | is_low | self.is_high(cases)
 
     def is_high(self, cases: pd.DataFrame) -> pd.Series:

@@ -89,10 +89,8 @@ def evaluate_table(
         metrics["tmb"], left_out = {"not_run": not_run}, left_out.fillna("no AUC can be measured")
     else:
         wanted = [case for case in listing.cases if pd.isna(left_out[case.case_id])]
-        # No image model would read the files of a model without any.
-        wanted = (
-            wanted if model.networks else [replace(c, slides=[], embeddings=[]) for c in wanted]
-        )
+        if not model.networks:  # then nothing would read the files
+            wanted = [replace(case, slides=[], embeddings=[]) for case in wanted]
         results = predict_cases(predictor.in_full(), wanted, output)
         scored = score_cohort(results, labels, left_out, model, outcome.targets)
         question, left_out = _question(model, scored, primary, baseline), scored.left_out
@@ -180,16 +178,13 @@ def _case_rows(
     cases = labels.assign(left_out=left_out)
     if scored:
         cases = cases.join(scored.unscored.dropna(axis=1, how="all").add_prefix("unscored_by_"))
-    for name, rows in (
-        scored.predictions.set_index("case_id").groupby("threshold") if scored else []
-    ):
-        columns = {"high": rows.high}
-        for model, saved in scored.fitted[name]["models"].items() if scored else []:
-            columns[f"probability_{model}"] = rows[model]
-            is_high = rows[model].dropna() >= saved["operating_point"]
-            columns[f"called_high_{model}"] = is_high
-        prefix = "" if name == PRIMARY else f"{name}_"
-        cases = cases.assign(**{prefix + column: values for column, values in columns.items()})
+        for name, rows in scored.predictions.set_index("case_id").groupby("threshold"):
+            prefix = "" if name == PRIMARY else f"{name}_"
+            cases[f"{prefix}high"] = rows.high
+            for model, saved in scored.fitted[name]["models"].items():
+                is_called = rows[model].dropna() >= saved["operating_point"]
+                cases[f"{prefix}probability_{model}"] = rows[model]
+                cases[f"{prefix}called_high_{model}"] = is_called
     cases = cases.reset_index().astype(object)
     return list(cases.where(cases.notna(), None).to_dict("records"))
 

@@ -25,7 +25,7 @@ from lungtmb.tables import tcga
 from lungtmb.tables.cases import read_cases
 from lungtmb.tables.settings import TableSettings
 
-EXOMES = TableSettings(unit="count", zero_is_unknown=True, columns={})
+EXOMES = TableSettings(unit="count", zero_is_unknown=True)
 
 ATLAS = "pancancer_atlas.tsv"
 CLINICAL = "gdc_clinical.tsv"

@@ -1,4 +1,4 @@
-"""Read one value of a case from a cell. Each parser raises ValueError with what it expected.
+"""Reads one value of a case from a cell. Each parser raises ValueError with what it expected.
 
 A parser returns None for a value that is understood, and says that nothing is known.
 """

@@ -9,13 +9,7 @@ from lungtmb.errors import InputError
 from lungtmb.tables.faults import Column, Faults
 from lungtmb.tables.grids import HEADER_SEARCH_ROWS
 from lungtmb.tables.names import MAF_NAMES
-from lungtmb.tables.records import (
-    CaseTable,
-    blank_records,
-    outcome_field,
-    set_aside_other_tumors,
-    warn,
-)
+from lungtmb.tables.records import CaseTable, blank_records, set_aside_other_tumors, warn
 from lungtmb.tables.register import Register, Row
 from lungtmb.tables.settings import Reading, TableSettings
 from lungtmb.tables.sheets import Cells, Sheet, locate
@@ -124,8 +118,6 @@ def count_by_case(
     for maf in mafs:
         if not maf.rows:
             warn(f"{maf.name} has no variants, so it names no case.")
-    if outcome_field(settings) == "mutation_count":
-        warn("Counts from MAF files need their own thresholds: 323 and 200 suit cBioPortal's.")
     name = mafs[0].name if len(mafs) == 1 else f"{len(mafs)} MAF files"
     headers = {**mafs[0].headers, "mutation_count": CLASS_HEADING}
     named = {row.case_id for row in rows if row.case_id}

@@ -1,4 +1,4 @@
-"""Read one clinical table into the known values of each case."""
+"""Reads one clinical table into the known values of each case."""
 
 import logging
 import re

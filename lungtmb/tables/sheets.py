@@ -1,4 +1,4 @@
-"""Find the header of a table, and the columns that hold the fields asked for."""
+"""Finds the header of a table, and the columns that hold the fields asked for."""
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -43,11 +43,6 @@ class Sheet:
     unread: dict[str, list[str]] = field(default_factory=dict)  # cells, by the other headings
 
 
-def read_sheets(path: Path, columns: Columns, key: str, reading: Reading) -> list[Sheet]:
-    """The table in a file, or each worksheet of it that the user named."""
-    return _sheets(path, columns, key, reading, ())
-
-
 def read_sheet(
     path: Path,
     columns: Columns,
@@ -60,7 +55,7 @@ def read_sheet(
     The header is the row that names the field `key`. Of several such worksheets, those `having`
     these fields come first. A value to which the user gave a meaning is replaced by that.
     """
-    first, *others = _sheets(path, columns, key, reading, having)
+    first, *others = read_sheets(path, columns, key, reading, having)
     if others:
         raise InputError(
             f"{first.name} and {others[0].name}: only one of these can be read here. "
@@ -95,9 +90,10 @@ def locate(header: list[str], columns: Columns) -> dict[str, list[int]]:
     return {field: positions[name] for field, name in best.items() if name}
 
 
-def _sheets(
-    path: Path, known: Columns, key: str, reading: Reading, having: Collection[str]
+def read_sheets(
+    path: Path, known: Columns, key: str, reading: Reading, having: Collection[str] = ()
 ) -> list[Sheet]:
+    """The table in a file, or each worksheet of it that the user named, as `read_sheet` reads."""
     columns = {**known, **{where_field(heading): [heading] for heading in reading.where}}
     columns |= {f: [name, *known[f]] for f, name in reading.headings.items() if f in known}
 

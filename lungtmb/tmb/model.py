@@ -22,9 +22,7 @@ class TmbModel:
     training_cases: int
     # From its training cases. A model that records neither takes every level and imputes nothing.
     levels: dict[str, list[str]] = field(default_factory=dict, kw_only=True)  # that it scores
-    gaps: dict[str, int] = field(
-        default_factory=dict, kw_only=True
-    )  # of each input that it imputes
+    gaps: dict[str, int] = field(default_factory=dict, kw_only=True)  # by input that it imputes
 
 
 def score_case(features: Mapping[str, Any], models: Mapping[str, TmbModel]) -> dict[str, float]:

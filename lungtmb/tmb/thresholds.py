@@ -47,7 +47,8 @@ def agreeing(
     for name, score in scores.items():
         if np.isnan(score) or np.isnan(given := primary_scores.get(name, np.nan)):
             continue
-        cut, is_high = own.models[name].operating_point, _is_high(given, primary.models[name])
+        cut = own.models[name].operating_point
+        is_high = given >= primary.models[name].operating_point
         if own.threshold < primary.threshold:
             agreed[name] = max(score, given, min(cut + MARGIN, 1) if is_high else 0)
         else:
@@ -65,7 +66,3 @@ def nested_in_order(rows: pd.DataFrame, thresholds: Mapping[str, float | None]) 
     steps = rows.threshold.map(thresholds) - thresholds[PRIMARY]
     bounded = rows.probability.clip(given.where(steps < 0), given.where(steps > 0))
     return rows.assign(probability=bounded)
-
-
-def _is_high(probability: float, model: TmbModel) -> bool:
-    return probability >= model.operating_point
