@@ -1,6 +1,8 @@
 """Stored tiles decoded directly, with OpenSlide and Pillow as the oracle."""
 
 import io
+import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import imagecodecs
@@ -13,6 +15,7 @@ from PIL import Image
 from lungtmb.errors import InputError
 from lungtmb.slides import Slide
 from lungtmb.slides.reading.codecs import Jpeg2000
+from lungtmb.slides.reading.reader import read_ahead
 
 TILE_PX = 128
 CODECS = ["jpeg rgb", "jpeg 420", "jpeg 422", "jpeg2000 rgb", "jpeg2000 ycbcr"]
@@ -201,6 +204,27 @@ def test_reads_in_any_order_from_many_threads_join_without_a_seam(tmp_path, pink
     inside[9 : 9 + slide.height, 9 : 9 + slide.width] = True
     assert (whole[~inside] == 255).all()
     assert whole[inside][:, 0].min() > 100  # the black that pads the last tiles never shows
+
+
+def test_a_read_that_threads_share_gives_the_pixels_of_one_thread(tmp_path, pink_noise):
+    slide = Slide(write_aperio(tmp_path / "a.svs", [pink_noise(128, 2600)], 0.4942, "jpeg rgb"))
+    place = 0, 0, slide.width, slide.height
+    (in_turn,) = read_ahead(lambda place: slide.read(*place), [place])  # from within the pool
+    assert (slide.read(*place) == in_turn).all()
+
+
+@pytest.mark.slow
+def test_a_forked_worker_can_read_after_its_parent_has(tmp_path, pink_noise):
+    path = write_aperio(tmp_path / "a.svs", [pink_noise(128, 2600)], 1, "jpeg rgb")
+    program = f"""
+import multiprocessing
+from lungtmb.slides import Slide
+def read(): return Slide({str(path)!r}).read(0, 0, 2600, 128).tobytes()
+pixels = read()
+with multiprocessing.get_context("fork").Pool(1) as workers:
+    assert workers.apply_async(read).get(timeout=60) == pixels
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def spoiled(data, rng):

@@ -4,17 +4,19 @@ Colours are the stored values, as OpenSlide gives them. No ICC profile is applie
 """
 
 import bisect
-import functools
 import math
 import operator
+import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor, wait
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
+from itertools import islice
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -47,7 +49,9 @@ MAX_FAILED_READS = 5000  # each costs a reopening; about a hundred corrupt tiles
 Part = TypeVar("Part")
 Read = TypeVar("Read")
 
-_pool = functools.cache(ThreadPoolExecutor)
+POOL_NAME = "slide reader"
+_pool = cache(ThreadPoolExecutor)
+os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,30 @@ class SlideFile:
     path: Path
     md5: str
     mpp: float
+
+
+class _Region(NamedTuple):
+    """Pixels to fill, and the place of their top left."""
+
+    pixels: NDArray[np.uint8]
+    x: int
+    y: int
+
+    def parts(self, longest_px: float, tallest_px: float) -> list["_Region"]:
+        """The region, halved until each part is within both limits or is one pixel."""
+        height, width, _ = self.pixels.shape
+        too_tall = height > max(1, tallest_px)
+        if max(width, height) <= max(1, longest_px) and not too_tall:
+            return [self]
+        halves = self.halves(side_by_side=width > height and not too_tall)
+        return [part for half in halves for part in half.parts(longest_px, tallest_px)]
+
+    def halves(self, *, side_by_side: bool) -> tuple["_Region", "_Region"]:
+        pixels, x, y = self
+        down, right = pixels.shape[0] // 2, pixels.shape[1] // 2
+        if side_by_side:
+            return _Region(pixels[:, :right], x, y), _Region(pixels[:, right:], x + right, y)
+        return _Region(pixels[:down], x, y), _Region(pixels[down:], x, y + down)
 
 
 class Slide:
@@ -128,7 +156,7 @@ class Slide:
         if scanned.size < pixels.size:
             pixels[:] = 255
         if scanned.size:
-            self._fill(scanned, left, top, um_per_px, skip_damage)
+            self._fill(_Region(scanned, left, top), um_per_px, skip_damage)
         return pixels
 
     def overview(self) -> NDArray[np.uint8]:
@@ -136,9 +164,8 @@ class Slide:
         pixels = np.empty((*self.patch_shape, 3), np.uint8)
 
         def fill_band(top: int) -> None:
-            self._fill(
-                pixels[top : top + OVERVIEW_BAND_PATCHES], 0, top, PATCH_PX, skip_damage=True
-            )
+            band = _Region(pixels[top : top + OVERVIEW_BAND_PATCHES], 0, top)
+            self._fill(band, PATCH_PX, skip_damage=True)
 
         on_all_cores(fill_band, range(0, len(pixels), OVERVIEW_BAND_PATCHES))
         return pixels
@@ -160,29 +187,29 @@ class Slide:
                 f"if {self.mpp:g} µm/px is wrong, {SCALE_REMEDY}"
             )
 
-    def _fill(
-        self, pixels: NDArray[np.uint8], x: int, y: int, um_per_px: float, skip_damage: bool
-    ) -> None:
-        """Halves a region until it is small enough to read, or to give up as damaged."""
-        height, width, _ = pixels.shape
+    def _fill(self, region: _Region, um_per_px: float, skip_damage: bool) -> None:
+        """Reads a region from the coarsest level that serves, in parts that threads share."""
         coarsest = um_per_px * LEVEL_TOLERANCE / self.mpp
         level = max(bisect.bisect(self._downsamples, coarsest) - 1, 0)
         scale = um_per_px / (self.mpp * self._downsamples[level])
         in_strips = bool(self._stored) and self._stored[level].has_wide_strips
-        too_tall = in_strips and height > max(1, STRIP_READ_ROWS / scale)
-        small = max(width, height) * scale <= LARGEST_READ_PX or width == height == 1
-        if small and not too_tall:
+        tallest_px = STRIP_READ_ROWS / scale if in_strips else math.inf
+
+        def fill(part: _Region) -> None:
             try:
-                self._resample(pixels, x, y, level, scale, quick=um_per_px < PATCH_PX)
+                self._resample(*part, level, scale, quick=um_per_px < PATCH_PX)
                 return
             except UNREADABLE as error:
                 self._tolerate(error, skip_damage)
+            height, width, _ = part.pixels.shape
             if max(width, height) <= max(1, SMALLEST_RETRY_PX / scale):
-                rows, columns = _patches(y, height, um_per_px), _patches(x, width, um_per_px)
-                self.missing[rows, columns], pixels[:] = True, 255
-                return
-        for half, right, down in _halves(pixels, side_by_side=width > height and not too_tall):
-            self._fill(half, x + right, y + down, um_per_px, skip_damage)
+                lost = _patches(part.y, height, um_per_px), _patches(part.x, width, um_per_px)
+                self.missing[lost], part.pixels[:] = True, 255
+            else:  # to close in on the damage
+                for half in part.halves(side_by_side=width > height):
+                    self._fill(half, um_per_px, skip_damage)
+
+        on_all_cores(fill, region.parts(LARGEST_READ_PX / scale, tallest_px))
 
     def _tolerate(self, error: Exception, skip_damage: bool) -> None:
         if not skip_damage or self._source.is_plain_image:
@@ -246,43 +273,25 @@ def slide_file(row: Any, inputs: Path) -> SlideFile:
     return SlideFile(inputs / row.path, row.md5, float(row.mpp))
 
 
-def on_all_cores(work: Callable[[Part], None], parts: Iterable[Part]) -> None:
-    """Calls `work` on each part, in threads.
-
-    Raises the first error, once no part is running. `work` must not call this in turn.
-    """
-    pool = _pool(min(thread_count(), MOST_THREADS))
-    futures = [pool.submit(work, part) for part in parts]
-    try:
-        for future in futures:
-            future.result()
-    finally:
-        wait([future for future in futures if not future.cancel()])
+def on_all_cores(work: Callable[[Part], None], parts: Sequence[Part]) -> None:
+    """Calls `work` on each part, in threads. Raises the first error, once no part is running."""
+    # A thread of the pool must not wait for the others, which may all be waiting too.
+    in_turn = len(parts) == 1 or threading.current_thread().name.startswith(POOL_NAME)
+    for _ in (map if in_turn else read_ahead)(work, parts):
+        pass
 
 
 def read_ahead(read: Callable[[Part], Read], parts: Iterable[Part]) -> Iterator[Read]:
     """What `read` gives for each part, in order, while threads read the next few."""
-    pool, coming = _pool(min(thread_count(), MOST_THREADS)), deque[Future[Read]]()
+    pool, parts = _pool(min(thread_count(), MOST_THREADS), POOL_NAME), iter(parts)
+    coming = deque(pool.submit(read, part) for part in islice(parts, PARTS_AHEAD))
     try:
-        for part in parts:
-            coming.append(pool.submit(read, part))
-            if len(coming) > PARTS_AHEAD:
-                yield coming.popleft().result()
         while coming:
-            yield coming.popleft().result()
+            coming.extend(pool.submit(read, part) for part in islice(parts, 1))
+            yield coming[0].result()
+            coming.popleft()
     finally:
         wait([future for future in coming if not future.cancel()])
-
-
-def _halves(
-    pixels: NDArray[np.uint8], *, side_by_side: bool
-) -> Iterator[tuple[NDArray[np.uint8], int, int]]:
-    """Views of both halves, each with its x and y."""
-    height, width, _ = pixels.shape
-    if side_by_side:
-        yield from ((pixels[:, : width // 2], 0, 0), (pixels[:, width // 2 :], width // 2, 0))
-    else:
-        yield from ((pixels[: height // 2], 0, 0), (pixels[height // 2 :], 0, height // 2))
 
 
 def _patches(start: int, length: int, um_per_px: float) -> slice:
