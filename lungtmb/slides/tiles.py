@@ -3,10 +3,9 @@
 import hashlib
 import itertools
 import math
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import imagecodecs
 import numpy as np
@@ -19,6 +18,7 @@ from lungtmb.pipeline.store import cached
 from lungtmb.slides.formats import companion_files
 from lungtmb.slides.reading.reader import Slide, SlideFile, on_all_cores, slide_file
 from lungtmb.slides.settings import PATCH_PX, TileSettings
+from lungtmb.slides.tissue.masks import Mask
 from lungtmb.slides.tissue.survey import in_sight_of, survey, without_damage
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ class SurveyedSlide:
     """A slide's tissue and overview in the work store. Its width and height are in microns."""
 
     folder: Path
+    survey_folder: Path  # which a tiled slide shares, for the overview and the ink
     key: str  # a digest of what was found, whichever code found it
     width: int
     height: int
@@ -47,26 +48,22 @@ class SurveyedSlide:
         """The work store that holds the slide, and so takes the results that come from it."""
         return self.folder.parents[1]
 
-    def tissue(self) -> NDArray[np.bool_]:
+    def tissue(self) -> Mask:
         """Whether each patch is tissue, as rows x columns."""
-        return self._mask("tissue.png")
+        return _read_mask(self.folder / "tissue.png")
 
-    def ink(self) -> NDArray[np.bool_]:
+    def ink(self) -> Mask:
         """Whether each patch lies under a pen mark or its halo, as rows x columns."""
-        return self._mask("ink.png")
+        return _read_mask(self.survey_folder / "ink.png")
 
-    def missing(self) -> NDArray[np.bool_]:
+    def missing(self) -> Mask:
         """Whether each patch is damaged in the file, as rows x columns."""
-        return self._mask("missing.png")
+        return _read_mask(self.folder / "missing.png")
 
     def overview(self) -> Image.Image:
         """The whole slide, small, for pictures."""
-        with Image.open(self.folder / OVERVIEW_FILE) as overview:
+        with Image.open(self.survey_folder / OVERVIEW_FILE) as overview:
             return overview.copy()
-
-    def _mask(self, name: str) -> NDArray[np.bool_]:
-        with Image.open(self.folder / name) as mask:
-            return np.asarray(mask)
 
 
 @dataclass(frozen=True)
@@ -86,35 +83,34 @@ def survey_slide(file: SlideFile, store: Path | None = None) -> SurveyedSlide:
         Image.fromarray(found.ink).save(folder / "ink.png")
         size = np.array([slide.width, slide.height])
         facts = {"key": array_digest([size, found.tissue, found.ink, slide.missing])}
-        facts |= _save_tissue(folder, slide, found.tissue, found.unusable)
-        write_json(folder / "survey.json", facts)
+        facts |= {"width": slide.width, "height": slide.height, "unusable": found.unusable}
+        write_json(folder / "survey.json", facts | _save_masks(folder, found.tissue, slide.missing))
         confirm_unchanged(file.path, file.md5, companion_files(file.path), store)
 
     folder = cached("tiles", (file.md5, file.mpp), write_survey, store)
-    return SurveyedSlide(folder, **read_json(folder / "survey.json"))
+    return SurveyedSlide(folder, folder, **read_json(folder / "survey.json"))
 
 
 def tile_slide(file: SlideFile, settings: TileSettings, store: Path | None = None) -> TiledSlide:
-    """The slide's tiles, decoded if the work store lacks them."""
+    """The slide's survey and its tiles, decoded if the work store lacks them."""
+    surveyed = survey_slide(file, store)
 
     def write_tiles(folder: Path) -> None:
-        surveyed, slide = survey_slide(file, store), Slide(file.path, file.mpp)
+        slide = Slide(file.path, file.mpp)
         slide.missing |= surveyed.missing()
         stored = tiles_near(tissue := surveyed.tissue(), slide, settings.size_px)
         digests = _store_tiles(slide, stored, folder, settings)
         (folder / STORED_FILE).write_bytes(stored.tobytes())
-        for name in (OVERVIEW_FILE, "ink.png"):
-            shutil.copyfile(surveyed.folder / name, folder / name)
         # The finer level may have damage that the overview's level has not.
         tissue = without_damage(tissue, slide)
         shape = np.array([slide.width, slide.height, settings.size_px])
         facts = {"key": array_digest([shape, tissue, stored, digests])}
-        facts |= _save_tissue(folder, slide, tissue, surveyed.unusable)
-        write_json(folder / "slide.json", facts)
+        write_json(folder / "slide.json", facts | _save_masks(folder, tissue, slide.missing))
         confirm_unchanged(file.path, file.md5, companion_files(file.path), store)
 
-    folder = cached("tiles", (file.md5, file.mpp, settings), write_tiles, store)
-    return TiledSlide(folder, tile_px=settings.size_px, **read_json(folder / "slide.json"))
+    folder = cached("tiles", (file.md5, file.mpp, surveyed.key, settings), write_tiles, store)
+    own = {"folder": folder, "tile_px": settings.size_px} | read_json(folder / "slide.json")
+    return TiledSlide(**vars(surveyed) | own)
 
 
 def tiled_slides(rows: "pd.DataFrame", inputs: Path, settings: TileSettings) -> list[TiledSlide]:
@@ -122,19 +118,16 @@ def tiled_slides(rows: "pd.DataFrame", inputs: Path, settings: TileSettings) -> 
     return [tile_slide(slide_file(row, inputs), settings) for row in rows.itertuples()]
 
 
-def _save_tissue(
-    folder: Path, slide: Slide, tissue: NDArray[np.bool_], unusable: str | None
-) -> dict[str, Any]:
-    """Saves the masks of tissue and of damage, and returns the facts that go with them."""
+def _save_masks(folder: Path, tissue: Mask, missing: Mask) -> dict[str, int]:
+    """Saves the masks of tissue and of damage, and returns how many patches each has."""
     Image.fromarray(tissue).save(folder / "tissue.png")
-    Image.fromarray(slide.missing).save(folder / "missing.png")
-    return {
-        "width": slide.width,
-        "height": slide.height,
-        "tissue_patches": int(tissue.sum()),
-        "missing_patches": int(slide.missing.sum()),
-        "unusable": unusable,
-    }
+    Image.fromarray(missing).save(folder / "missing.png")
+    return {"tissue_patches": int(tissue.sum()), "missing_patches": int(missing.sum())}
+
+
+def _read_mask(path: Path) -> Mask:
+    with Image.open(path) as mask:
+        return np.asarray(mask)
 
 
 def _thumbnail(overview: NDArray[np.uint8]) -> Image.Image:
@@ -144,7 +137,7 @@ def _thumbnail(overview: NDArray[np.uint8]) -> Image.Image:
 
 
 def _store_tiles(
-    slide: Slide, stored: NDArray[np.bool_], folder: Path, settings: TileSettings
+    slide: Slide, stored: Mask, folder: Path, settings: TileSettings
 ) -> NDArray[np.uint8]:
     """Writes the `stored` tiles, and returns the bytes of each one's digest."""
     size, (rows, columns) = settings.size_px, stored.shape
@@ -166,11 +159,12 @@ def _store_tiles(
                     (folder / f"{number}.jpg").write_bytes(jpeg)
                     digests[number] = list(hashlib.sha256(jpeg).digest())
 
-    on_all_cores(store_block, itertools.product(range(0, rows, block), range(0, columns, block)))
+    corners = itertools.product(range(0, rows, block), range(0, columns, block))
+    on_all_cores(store_block, list(corners))
     return digests
 
 
-def _column_runs(wanted: NDArray[np.bool_]) -> NDArray[np.intp]:
+def _column_runs(wanted: Mask) -> NDArray[np.intp]:
     """Where each run of columns that hold a True starts and ends."""
     return np.flatnonzero(np.diff(wanted.any(axis=0), prepend=False, append=False)).reshape(-1, 2)
 
@@ -182,7 +176,7 @@ def _read_padded(slide: Slide, x: int, y: int, width: int, height: int) -> NDArr
     return np.pad(pixels, ((0, below), (0, right), (0, 0)), "edge") if right or below else pixels
 
 
-def tiles_near(tissue: NDArray[np.bool_], slide: Slide, size: int) -> NDArray[np.bool_]:
+def tiles_near(tissue: Mask, slide: Slide, size: int) -> Mask:
     """The tiles that a network can see from some patch of tissue."""
     seen, patches = in_sight_of(tissue), size // PATCH_PX
     rows, columns = math.ceil(slide.height / size), math.ceil(slide.width / size)
