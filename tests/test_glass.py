@@ -66,6 +66,7 @@ def test_grey_yellowed_or_faintly_tinted_glass_is_glass(tiled, glass):
         (beside_unscanned(section((160, 200, 240))), "far from white"),
         (section((90, 90, 90)), "exposure"),
         (section((250, 200, 215)), "far from white"),
+        (section((250, 200, 215), height=240, width=376), "far from white"),  # 15% is glass
         (np.maximum(section((190, 245, 190)), np.uint8([184, 200, 182])), "far from white"),
     ],
 )
@@ -89,6 +90,13 @@ def test_real_pictures_are_refused_only_once_their_colour_space_is_wrong(real_da
         pixels = np.asarray(Image.open(path).convert("RGB").reduce(8))
         assert color_fault(pixels) is None
         assert "YCbCr but" in color_fault(ycbcr_read_as_rgb(pixels))
+
+
+def test_real_fields_that_have_faded_are_not_taken_for_pink_glass(real_data):
+    for path in real_data.glob("wsss4luad/*/img/*.png"):
+        light = np.asarray(Image.open(path).convert("RGB").reduce(8)) / 255
+        for dye in (0.4, 0.15):
+            assert color_fault((245 * light**dye).astype(np.uint8)) is None
 
 
 def test_a_real_conversion_with_the_wrong_colour_space_is_named(real_data):

@@ -9,6 +9,7 @@ DARKEST_GLASS, MAX_TINT = 120, 35  # and a picture's background within these
 MAX_YELLOWING = 70  # the blue that old mountant may absorb
 FADED_DARKEST = 160  # a pink this pale may be a field full of faded eosin
 WIDE_SHARE = 0.4  # of a picture; tissue is never of one even colour over so much
+EDGE_SHARE = 0.75  # nor along so much of one edge, as the glass around a section is
 LEAST_GLASS_SHARE, LEAST_BACKGROUND_SHARE, LEAST_SPECIMEN_SHARE = 0.02, 0.04, 0.001
 FEWEST_PIXELS = 100  # fewer could be alike by chance
 SPECIMEN_CONTRAST = 25
@@ -48,7 +49,8 @@ def color_fault(rgb: NDArray[np.uint8]) -> str | None:
         if min(red, blue) >= SATURATED and green < CLEAR_DARKEST:
             return _mislabelled(seen, "RGB", "YCbCr")
         faded = red > max(green, blue) and min(green, blue) >= FADED_DARKEST
-        if (sample.is_wide(background) or not faded) and not sample.may_be_stain(background):
+        is_bare = not faded or sample.is_wide(background) or sample.lines_an_edge(background)
+        if is_bare and not sample.may_be_stain(background):
             return (
                 f"{seen}, so its colour space, white balance or exposure is wrong; "
                 "export it again from the scanner's own file, or scan it again"
@@ -67,6 +69,7 @@ class _Sample:
         even = np.abs(pixels - rgb[::step, 1::step]).max(axis=-1) <= MAX_NOISE
         scanned = pixels.min(axis=-1) < 255
         self.pixels, self._even, self._count = pixels[scanned], pixels[scanned & even], even.size
+        self._edges = rgb[0], rgb[-1], rgb[:, 0], rgb[:, -1]
 
     def glass(self) -> Color | None:
         clear = self._even[_is_grey_or_yellowed(self._even, CLEAR_DARKEST, CLEAR_TINT)]
@@ -96,6 +99,9 @@ class _Sample:
     def is_wide(self, color: Color) -> bool:
         return _alike(self._even, color) > WIDE_SHARE * len(self.pixels)
 
+    def lines_an_edge(self, color: Color) -> bool:
+        return any(_alike(edge, color) > EDGE_SHARE * len(edge) for edge in self._edges)
+
     def may_be_stain(self, color: Color) -> bool:
         """Whether it is pink or purple, beside pure white that may itself be the glass."""
         red, green, blue = color
@@ -113,7 +119,7 @@ def _is_grey_or_yellowed(colors: ArrayLike, darkest: int, tint: int) -> NDArray[
     return np.asarray((as_new.min(axis=0) >= darkest) & (np.ptp(as_new, axis=0) <= tint))
 
 
-def _alike(pixels: Pixels, color: Color) -> int:
+def _alike(pixels: NDArray[np.integer], color: Color) -> int:
     return int((np.abs(pixels - color).max(axis=1) <= MAX_NOISE).sum())
 
 
