@@ -2,10 +2,10 @@
 
 import cv2
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lungtmb.slides.tissue.glass import glass_color
-from lungtmb.slides.tissue.ink import Absorbance, ink_mask, smooth_mask
+from lungtmb.slides.tissue.ink import ink_mask, smooth_mask
 from lungtmb.slides.tissue.masks import Mask, by_bands, pieces_holding, widened, without_gaps
 
 FINEST_UM_PER_PX = 4  # finer pictures are averaged down, so that the grain is that of cells
@@ -14,7 +14,7 @@ FAINT_STAIN, CLEAR_STAIN = 0.018, 0.036
 GREY_TINT = 0.08  # of its absorbance, the colour that a grey shadow may seem to have
 AIR_SPACE_UM = 80  # narrower gaps, such as lumens, belong to the tissue
 DEBRIS_UM2 = 5000
-USUAL_GLASS = 245  # grey levels
+USUAL_GLASS = 245, 245, 245
 
 Channel = NDArray[np.float32]
 
@@ -40,7 +40,11 @@ def tissue_mask(rgb: NDArray[np.uint8], um_per_px: float) -> Mask:
 
 def tissue_and_ink(rgb: NDArray[np.uint8], um_per_px: float) -> tuple[Mask, Mask]:
     """Where a picture of 4 µm/px or coarser shows tissue, and where pen marks with their halo."""
-    absorbance = _absorbance(rgb)
+    glass = glass_color(rgb) or USUAL_GLASS
+
+    def absorbance(rows: slice) -> NDArray[np.float32]:
+        return absorbance_against(glass, rgb[rows])
+
     smooth = smooth_mask(rgb[..., 1], um_per_px)
     ink = ink_mask(absorbance, smooth, um_per_px)
     tissue = by_bands(rgb.shape, lambda rows: _stained(*absorbance(rows)) & ~ink[rows])
@@ -54,6 +58,12 @@ def tissue_and_ink(rgb: NDArray[np.uint8], um_per_px: float) -> tuple[Mask, Mask
     return pieces_holding(tissue, proof, min(DEBRIS_UM2 / um_per_px**2, tissue.size / 10)), ink
 
 
+def absorbance_against(glass: ArrayLike, rgb: NDArray[np.uint8]) -> NDArray[np.float32]:
+    """Natural logarithms of the light through glass over that through each pixel, by channel."""
+    tables = np.log((np.reshape(glass, (3, 1)) + 1) / np.arange(1, 257)).astype(np.float32)
+    return np.stack([cv2.LUT(*pair) for pair in zip(cv2.split(rgb), tables, strict=True)])
+
+
 def _stain(red: Channel, green: Channel, blue: Channel) -> Channel:
     return np.asarray(green - (red + blue) / 2 - GREY_TINT * np.maximum(green, 0))
 
@@ -65,12 +75,3 @@ def _stained(red: Channel, green: Channel, blue: Channel) -> Mask:
 
 def _shows_eosin(red: Channel, green: Channel, blue: Channel) -> Mask:
     return (_stain(red, green, blue) > CLEAR_STAIN) & (green > 1.15 * red + CLEAR_STAIN)
-
-
-def _absorbance(rgb: NDArray[np.uint8]) -> Absorbance:
-    """Natural logarithms of the light through glass over that through each pixel, by channel."""
-    glass = np.array(glass_color(rgb) or [USUAL_GLASS] * 3)
-    tables = np.log((glass[:, None] + 1) / np.arange(1, 257)).astype(np.float32)
-    return lambda rows: np.stack(
-        [cv2.LUT(*pair) for pair in zip(cv2.split(rgb[rows]), tables, strict=True)]
-    )

@@ -57,13 +57,7 @@ def pieces_holding(mask: Mask, marks: Mask, at_least_px: float) -> Mask:
                 meeting.append(pairs[:, pairs.all(axis=0) & np.diff(pairs, prepend=0).any(axis=0)])
         above = bottom
         firsts.append(firsts[-1] + count)
-    lower, upper = np.hstack(meeting)
-    # Here, as they are slow to import.
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    links = coo_array((np.ones(len(lower), bool), (lower, upper)), shape=(firsts[-1],) * 2)
-    _, whole = connected_components(links, directed=False)
+    whole = _joined(firsts[-1], np.hstack(meeting))
     kept = (np.bincount(whole, np.concatenate(marked)) >= max(at_least_px, 1))[whole]
     holding = np.empty(mask.shape, bool)
     for rows, first in zip(bands, firsts, strict=False):
@@ -84,6 +78,20 @@ def _bands(shape: tuple[int, ...], fewest_rows: int = 1) -> list[slice]:
 def _numbered(mask: Mask) -> tuple[int, NDArray[np.int32]]:
     count, pieces = cv2.connectedComponents(mask.view(np.uint8))
     return count, np.asarray(pieces, np.int32)
+
+
+def _joined(count: int, pairs: NDArray[np.int32]) -> NDArray[np.intp]:
+    """For each of so many pieces, the lowest number among those that `pairs` link it to.
+
+    SciPy's graphs would take longer to import than a slide's tissue takes to find.
+    """
+    lowest = np.arange(count)
+    while (lowest[pairs[0]] != lowest[pairs[1]]).any():
+        low, high = np.sort(lowest[pairs], axis=0)
+        np.minimum.at(lowest, high, low)
+        while (lowest[lowest] != lowest).any():
+            lowest = lowest[lowest]
+    return lowest
 
 
 def _morph(mask: Mask, operation: int, diameter_px: float) -> Mask:

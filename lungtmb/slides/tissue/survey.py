@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from lungtmb.errors import InputError
 from lungtmb.slides.reading.reader import MAX_MISSING_SHARE, Slide
 from lungtmb.slides.settings import PATCH_PX, WIDEST_CONTEXT_PX
-from lungtmb.slides.tissue.detection import USUAL_GLASS, tissue_and_ink
+from lungtmb.slides.tissue.detection import USUAL_GLASS, absorbance_against, tissue_and_ink
 from lungtmb.slides.tissue.glass import color_fault, is_dark_field
 from lungtmb.slides.tissue.masks import Mask
 
@@ -27,7 +27,7 @@ MIN_PINK_SHARE = 0.5
 CLEAREST_SHARE = 0.02  # of the pixels, which show the colour of the mountant
 DARKEST_MOUNTANT = 150  # grey levels; what is darker is stain
 
-Pixels = NDArray[np.uint8]  # rows of red, green and blue
+Pixels = NDArray[np.uint8]  # fields x pixels x RGB
 
 
 @dataclass(frozen=True)
@@ -98,23 +98,22 @@ def _sampled_pixels(slide: Slide, tissue: Mask) -> Pixels:
     chosen = np.random.default_rng(0).choice(patches, fields, replace=False)
     corners = np.column_stack(np.unravel_index(chosen, tissue.shape)) * PATCH_PX - FIELD_PX // 2
     read = [slide.read(x, y, FIELD_PX, FIELD_PX, skip_damage=True) for y, x in corners.tolist()]
-    return np.array(read)[:, ::2, ::2].reshape(-1, 3)
+    return np.array([field[::2, ::2] for field in read]).reshape(fields, -1, 3)
 
 
 def _clearest_color(pixels: Pixels) -> NDArray[np.float64]:
     # Both dyes absorb green most. Pure white was never scanned.
-    green = pixels[:, 1] * (pixels.min(axis=1) < 255)
+    green = pixels[..., 1] * (pixels.min(axis=-1) < 255)
     clearest = pixels[green >= np.quantile(green, 1 - CLEAREST_SHARE)]
     return np.asarray(np.median(clearest, axis=0))
 
 
 def _fault(pixels: Pixels, white: ArrayLike) -> str | None:
-    absorbance = np.log(np.add(white, 1.0) / (pixels + 1.0))
-    stained = (absorbance.max(axis=1) > STAINED) & (np.ptp(absorbance, axis=1) > COLORED)
-    red, green, blue = absorbance[stained].T
+    red, green, blue = absorbance = absorbance_against(white, pixels)
+    stained = (absorbance.max(axis=0) > STAINED) & (np.ptp(absorbance, axis=0) > COLORED)
     # Blood can be orange, but it lets nearly all red through, which DAB does not.
-    brown = (blue > green) & (green > red) & (red > blue / 4)
-    pink = (green > red) & (green > blue)
-    if brown.sum() > MAX_BROWN_SHARE * len(red):
+    brown = stained & (blue > green) & (green > red) & (red > blue / 4)
+    pink = stained & (green > red) & (green > blue)
+    if brown.sum() > MAX_BROWN_SHARE * stained.sum():
         return BROWN
-    return None if pink.sum() > MIN_PINK_SHARE * len(red) else NOT_PINK
+    return None if pink.sum() > MIN_PINK_SHARE * stained.sum() else NOT_PINK
