@@ -7,11 +7,9 @@ or smear, which stands for nothing else, is seldom taken.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
-from sklearn.metrics import euclidean_distances
 
 from lungtmb.suggestion.squares import Numbers, Square
 
@@ -53,13 +51,15 @@ def choose(free: Sequence[Square], labelled: Labelled, count: int) -> list[Pick]
     shares = np.array([np.ones_like(by_class) if s.shares is None else s.shares for s in free])
 
     chosen: list[int] = []
+    uncovered = np.maximum(likeness - covered, 0)
     for _ in range(min(count, len(free))):
         need = doubt * (shares @ (1 / (1 + by_class)))
-        newly_covered = np.maximum(likeness - covered, 0) @ need.astype(np.float32)
+        newly_covered = uncovered @ need.astype(np.float32)
         worth = need * newly_covered / np.sqrt(1 + by_site[site_of])
         worth[chosen] = -1
         chosen.append(best := int(worth.argmax()))
-        covered = np.maximum(covered, likeness[best])
+        better = np.flatnonzero(uncovered[best])  # now covered by this square, and they are few
+        uncovered[:, better] = np.maximum(likeness[:, better] - likeness[best, better], 0)
         by_class += shares[best]
         by_site[site_of[best]] += 1
     doubtful = float(np.quantile(doubt - LEAST_DOUBT, DOUBTFUL_QUANTILE))
@@ -71,7 +71,7 @@ def _likeness(free: Sequence[Square], taken: Sequence[Square]) -> tuple[Numbers,
     squares = [*free, *taken]
     looks = np.array([square.look for square in squares])
     looks = ((looks - looks.mean(axis=0)) / (looks.std(axis=0) + 1e-6)).astype(np.float32)
-    likeness: NDArray[Any] = euclidean_distances(looks[: len(free)], looks, squared=True)
+    likeness = np.array([np.square(looks - look).sum(axis=1) for look in looks[: len(free)]])
     likeness /= -LIKENESS_WIDTH * np.median(likeness) - 1e-6
     np.exp(likeness, out=likeness)
     slide = np.unique([square.slide_id for square in squares], return_inverse=True)[1]

@@ -1,13 +1,13 @@
 """One round of suggestions: looks at some of a study's slides, chooses squares and writes them."""
 
 from collections import Counter
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import shapely
-from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
 from lungtmb.models.histology.model import LungCnnHisto
@@ -16,8 +16,7 @@ from lungtmb.slides.annotations.names import UNLABELLED
 from lungtmb.slides.annotations.outlines import patches_under
 from lungtmb.slides.reading.reader import Slide, slide_file
 from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX
-from lungtmb.slides.tiles import tile_slide
-from lungtmb.slides.tissue.survey import survey
+from lungtmb.slides.tiles import survey_slide, tile_slide
 from lungtmb.study.parameters import Parameters
 from lungtmb.suggestion.choice import Labelled, Pick, choose
 from lungtmb.suggestion.files import Suggestion, next_round, write_round
@@ -125,23 +124,15 @@ class _Search(NamedTuple):
     def squares(self, row: Any, side: int, is_offered: bool) -> tuple[list[Square], list[Square]]:
         """A slide's shortlist of free squares, and a sample of its taken ones."""
         file = slide_file(row, self.study.inputs)
-        slide = Slide(file.path, file.mpp)
-        if self.model:  # which needs the tiles
-            tiled = tile_slide(file, self.study.params.tiles)
-            tissue, damaged, unusable = tiled.tissue(), tiled.missing(), tiled.unusable
-        else:
-            overview = survey(slide)
-            tissue, damaged, unusable = overview.tissue, slide.missing, overview.unusable
-        if unusable:
+        found = tile_slide(file, self.study.params.tiles) if self.model else survey_slide(file)
+        if found.unusable:
             return [], []
+        slide, tissue, damaged = Slide(file.path, file.mpp), found.tissue(), found.missing()
         frames = shapely.transform(self.frames[row.slide_id], lambda xy: xy * file.mpp / PATCH_PX)
         taken = patches_under(frames, tissue.shape)
         if (labels := self.study.labels(row.slide_id)) is not None:
             taken |= labels != UNLABELLED
-
-        def read(x: int, y: int, width: int, height: int) -> NDArray[np.uint8]:
-            return slide.read(x, y, width, height, skip_damage=True)
-
+        read = partial(slide.read, skip_damage=True)
         grid = Grid(Ground(row.slide_id, row.site, tissue, damaged, taken, read), side, self.seed)
         free = grid.free_squares(self._guess(row)) if is_offered else []
         # Reading may have found damage that the overview did not show.
