@@ -87,14 +87,15 @@ READERS = {
 
 
 def timed(read: Read, places: list[list[int]]) -> dict[str, object]:
-    """Mpx per CPU second, over all threads, and a thumbnail that shows what was read last."""
+    """Mpx per CPU second over all threads, Mpx a second, and a thumbnail of the last read."""
     read(0, 0, places[0][2])  # glass, far from the places timed
-    start = time.process_time()
+    start_cpu_s, start_s = time.process_time(), time.perf_counter()
     for place in places:
         pixels = read(*place)
-    rate = sum(side**2 for *_, side in places) / 1e6 / (time.process_time() - start)
+    cpu_s, wall_s = time.process_time() - start_cpu_s, time.perf_counter() - start_s
+    mpx = sum(side**2 for *_, side in places) / 1e6
     thumbnail = cv2.resize(pixels, (THUMBNAIL_PX,) * 2, interpolation=cv2.INTER_AREA)
-    return {"rate": rate, "thumbnail": thumbnail.tolist()}
+    return {"rate": mpx / cpu_s, "wall_rate": mpx / wall_s, "thumbnail": thumbnail.tolist()}
 
 
 if __name__ == "__main__":

@@ -4,13 +4,15 @@
     python benchmarks/reading.py WSSS4LUAD_DIR PEERS/bin/python
 
 The slides are generated from real tissue, one at a time, in up to 2 GB of the temporary folder.
-Readers take turns on the same cores and places, with the file in the page cache.
+Readers take turns on the same cores and places, with the file in the page cache. To repeat one row
+quickly, add `--only "JPEG 40x" --keep SLIDES_DIR`.
 """
 
 import argparse
 import itertools
 import json
 import multiprocessing
+import os
 import resource
 import subprocess
 import sys
@@ -34,7 +36,9 @@ SCALES = {"40x": 0.2527, "20x": 0.5016}
 SIZES_PX = {"small": (31_600, 25_300), "large": (100_000, 80_000)}  # tenfold in area
 TISSUE_SHARE = 0.25
 SQUARE_UM = 2048  # in the middle of the slide, where all is tissue
-ROUNDS = {"JPEG": 2, "JPEG 2000": 1}  # the best counts
+ROUNDS = {"JPEG": 5, "JPEG 2000": 1}  # the best counts
+PEERS = [name for name in peers.READERS if name != "lungtmb"]
+CLOCKS = {"rate": "Mpx per CPU second", "wall_rate": "Mpx a second, with one read at a time,"}
 MOST_DIFFERENCE = 4  # grey levels between thumbnails; peers round places to whole pixels
 STORE = TileSettings(size_px=512, jpeg_quality=95)  # the paper profile's
 
@@ -53,17 +57,32 @@ def patterns(x: int, y: int) -> dict[str, list[tuple[int, int, int]]]:
     }
 
 
+def start_workers(peers_python: Path, release: Path | None) -> dict[str, tuple[str, Any]]:
+    """By the name of its column, each reader and the process that runs it."""
+
+    def worker(python: str | Path, **variables: str) -> Any:
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+        return subprocess.Popen([python, peers.__file__], env=os.environ | variables, **pipes)
+
+    workers = {"lungtmb": ("lungtmb", worker(sys.executable))}
+    if release:
+        workers[release.name] = "lungtmb", worker(sys.executable, PYTHONPATH=str(release))
+    return workers | {name: (name, worker(peers_python)) for name in PEERS}
+
+
 def side_by_side(
-    workers: dict[str, Any], path: Path, places: list, rounds: int
-) -> dict[str, float]:
-    rates, thumbnails = dict.fromkeys(workers, 0.0), {}
-    for _, (reader, worker) in itertools.product(range(rounds), workers.items()):
+    workers: dict[str, tuple[str, Any]], path: Path, places: list, rounds: int
+) -> dict[str, dict[str, float]]:
+    """The best rate of each reader, by each of `CLOCKS`."""
+    rates, thumbnails = {clock: dict.fromkeys(workers, 0.0) for clock in CLOCKS}, {}
+    for _, (name, (reader, worker)) in itertools.product(range(rounds), workers.items()):
         print(json.dumps([reader, str(path), places]), file=worker.stdin, flush=True)
-        result = json.loads(worker.stdout.readline() or sys.exit(f"{reader} failed"))
-        rates[reader] = max(rates[reader], result["rate"])
-        thumbnails[reader] = np.array(result["thumbnail"])
-        if abs(thumbnails[reader] - thumbnails["lungtmb"]).mean() > MOST_DIFFERENCE:
-            sys.exit(f"{reader} and lungtmb read different pictures from {path.name}")
+        result = json.loads(worker.stdout.readline() or sys.exit(f"{name} failed"))
+        for clock, best in rates.items():
+            best[name] = max(best[name], result[clock])
+        thumbnails[name] = np.array(result["thumbnail"])
+        if abs(thumbnails[name] - thumbnails["lungtmb"]).mean() > MOST_DIFFERENCE:
+            sys.exit(f"{name} and lungtmb read different pictures from {path.name}")
     return rates
 
 
@@ -72,9 +91,9 @@ def in_new_process(function: Callable[..., Any], *arguments: object) -> Any:
         return process.submit(function, *arguments).result()
 
 
-def tiling(path: Path, mpp: float) -> tuple[TiledSlide, list[str]]:
+def tiling(path: Path, mpp: float, store: Path) -> tuple[TiledSlide, list[str]]:
     started_s, started_cpu_s = time.perf_counter(), time.process_time()
-    slide = tile_slide(SlideFile(path, path.name, mpp), STORE, path.parent)
+    slide = tile_slide(SlideFile(path, path.name, mpp), STORE, store)
     wall_s, cpu_s = time.perf_counter() - started_s, time.process_time() - started_cpu_s
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak_mb = peak / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
@@ -107,48 +126,55 @@ def print_table(title: str, header: list[str], rows: list[list[str]]) -> None:
         print(f"| {' | '.join(row)} |")
 
 
-def main(tissue_dir: Path, peers_python: Path, folder: Path) -> None:
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-    workers = {
-        reader: subprocess.Popen(
-            [sys.executable if reader == "lungtmb" else peers_python, peers.__file__], **pipes
-        )
-        for reader in peers.READERS
-    }
-    reading, tilings, stored, fastest_peer = [], [], {}, {}
+def main(
+    tissue_dir: Path,
+    peers_python: Path,
+    only: str,
+    keep: Path | None,
+    release: Path | None,
+    folder: Path,
+) -> None:
+    workers, reading = start_workers(peers_python, release), {clock: [] for clock in CLOCKS}
+    tilings, stored, fastest_peer = [], {}, {}
     for codec, scale, size in itertools.product(CODECS, SCALES, SIZES_PX):
         name, mpp, sides = f"{codec} {scale}, {size}", SCALES[scale], SIZES_PX[size]
-        path = folder / f"{name}.svs"
-        write_slide(path, tissue_dir, *sides, mpp, CODECS[codec], TISSUE_SHARE)
+        if not name.startswith(only):
+            continue
+        if not (path := (keep or folder) / f"{name}.svs").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_slide(path, tissue_dir, *sides, mpp, CODECS[codec], TISSUE_SHARE)
         reads = patterns(*(round(side * mpp - SQUARE_UM) // 2 for side in sides))
         for pattern, places in reads.items():
-            rates = side_by_side(workers, path, places, ROUNDS[codec])
-            ours, *others = rates.values()
-            fastest_peer[name, pattern] = max(others)
-            figures = [f"{rate:.1f}" for rate in rates.values()]
-            reading.append([name, pattern, *figures, f"{ours / max(others):.2f}"])
+            for clock, rates in side_by_side(workers, path, places, ROUNDS[codec]).items():
+                best = fastest_peer[clock, name, pattern] = max(rates[peer] for peer in PEERS)
+                figures = [f"{rate:.1f}" for rate in rates.values()]
+                reading[clock].append([name, pattern, *figures, f"{rates['lungtmb'] / best:.2f}"])
         if codec == "JPEG" or size == "small":  # the large JPEG 2000 slides would take minutes
-            slide, figures = in_new_process(tiling, path, mpp)
+            slide, figures = in_new_process(tiling, path, mpp, folder)
             tilings.append([name, *figures])
             if codec == "JPEG 2000":
                 stored[name] = slide, reads
-        path.unlink()
-    for worker in workers.values():
+        if not keep:
+            path.unlink()
+    for _, worker in workers.values():
         worker.communicate()
 
     header = ["Slide", "Reads", *workers, "lungtmb / fastest peer"]
-    print_table("Mpx per CPU second at 1 µm/px:", header, reading)
+    for clock, unit in CLOCKS.items():
+        print_table(f"{unit} at 1 µm/px:", header, reading[clock])
+    header = ["Slide", "mm²", "Tissue mm²", "Seconds", "Tissue mm² per CPU second", "Peak MB"]
+    print_table("Filling the tile store:", [*header, "Stored MB per tissue mm²"], tilings)
+    if not stored:
+        return
     rows = [
-        [name, pattern, f"{rate:.1f}", f"{rate / fastest_peer[name, pattern]:.1f}"]
+        [name, pattern, f"{rate:.1f}", f"{rate / fastest_peer['rate', name, pattern]:.1f}"]
         for name, rates in zip(
             stored, in_new_process(from_the_store, [*stored.values()]), strict=True
         )
         for pattern, rate in rates.items()
     ]
     header = ["Slide", "Reads", "Store", "Store / fastest peer"]
-    print_table("The same from the tile store:", header, rows)
-    header = ["Slide", "mm²", "Tissue mm²", "Seconds", "Tissue mm² per CPU second", "Peak MB"]
-    print_table("Filling the tile store:", [*header, "Stored MB per tissue mm²"], tilings)
+    print_table("Mpx per CPU second from the tile store:", header, rows)
 
 
 if __name__ == "__main__":
@@ -157,5 +183,8 @@ if __name__ == "__main__":
     )
     parser.add_argument("tissue_dir", type=Path, metavar="WSSS4LUAD_DIR")
     parser.add_argument("peers_python", type=Path, metavar="PEERS_PYTHON")
+    parser.add_argument("--only", default="", help="the slides whose names start so")
+    parser.add_argument("--keep", type=Path, help="a folder that keeps the slides for another run")
+    parser.add_argument("--release", type=Path, help="a clone of another version, to time as well")
     with tempfile.TemporaryDirectory() as scratch:
         main(**vars(parser.parse_args()), folder=Path(scratch))
