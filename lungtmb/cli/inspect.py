@@ -44,13 +44,17 @@ def _examine(
 ) -> tuple[dict[str, Any], "Image.Image"]:
     from PIL import Image
 
-    from lungtmb.cohort.slide_table import open_given_slide
     from lungtmb.slides import drawing
+    from lungtmb.slides.reading.header import open_given_slide
     from lungtmb.slides.settings import area_mm2
     from lungtmb.slides.tissue.survey import survey
 
     slide = open_given_slide(path, mpp)
-    overlay = drawing.Overlay(annotations, slide, _study_classes()) if annotations else None
+    overlay = None
+    if annotations:
+        from lungtmb.slides.annotations.overlay import Overlay
+
+        overlay = Overlay(annotations, slide, _study_classes())
     found = survey(slide)
     tissue_patches, missing_patches = int(found.tissue.sum()), int(slide.missing.sum())
     facts = {

@@ -211,12 +211,10 @@ class Block(_Frozen):
         x = self.hidden[0](rows)
         if self.activation == "gelu":
             x = ops.gelu(x, approximate=False)
+        elif self.activation == "swiglu":
+            x = ops.silu(x)
         else:
-            x = (
-                ops.silu(x)
-                if self.activation == "swiglu"
-                else x * ops.sigmoid(QUICK_GELU_SLOPE * x)
-            )
+            x *= ops.sigmoid(QUICK_GELU_SLOPE * x)
         if self.headroom != 1:
             x /= self.headroom
         if self.activation == "swiglu":

@@ -23,6 +23,11 @@ Places = NDArray[np.intp]  # the column and row of each tile
 Tiles = NDArray[np.uint8]  # tiles x rows x columns x RGB
 
 
+def is_too_coarse(scan_mpp: float, tile_mpp: float) -> bool:
+    """Whether a scan lacks the detail for tiles of `tile_mpp` µm a pixel."""
+    return scan_mpp > tile_mpp * MOST_ENLARGEMENT
+
+
 class TileGrid:
     """Square tiles that start at the top left of a slide's scanned area and do not overlap.
 
@@ -33,7 +38,8 @@ class TileGrid:
     """
 
     def __init__(self, slide: Slide, tile_px: int, tile_um: float) -> None:
-        if (scanned_um := tile_px * slide.mpp) > tile_um * MOST_ENLARGEMENT:
+        scanned_um = tile_px * slide.mpp
+        if is_too_coarse(slide.mpp, tile_um / tile_px):
             raise InputError(
                 f"{slide.path.name}: {slide.mpp:g} µm/px is too coarse for an encoder that reads "
                 f"{tile_um / tile_px:.3g} µm/px. Use a finer scan, or tiles of "

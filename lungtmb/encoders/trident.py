@@ -15,7 +15,6 @@ import numpy as np
 from filelock import FileLock
 
 from lungtmb.cohort.inventory import parts_of, visible_files
-from lungtmb.cohort.slide_table import SCALE_DOUBT, open_given_slide
 from lungtmb.encoders.catalog import EncoderChoice, TileEncoder, resolve_encoder
 from lungtmb.encoders.encoding import DTYPE, described, encode_slide, magnification
 from lungtmb.errors import InputError, LungtmbError, each_or_all_faults
@@ -27,7 +26,8 @@ from lungtmb.slides.embeddings.encoder import HDF5_SUFFIX, embedding_name
 from lungtmb.slides.embeddings.files import BLOCK_NUMBERS, DIGEST_ATTRIBUTE, open_embeddings
 from lungtmb.slides.embeddings.store import Embeddings
 from lungtmb.slides.formats import SLIDE_SUFFIXES, one_file_per_slide, why_not_found
-from lungtmb.slides.reading.opening import open_file
+from lungtmb.slides.reading.header import open_given_slide
+from lungtmb.slides.reading.opening import SCALE_DOUBT, open_file
 from lungtmb.slides.reading.reader import Slide, SlideFile
 from lungtmb.slides.tiles import OVERVIEW_FILE, survey_slide
 

@@ -1,29 +1,23 @@
-"""Pictures for checking by eye: tissue, annotations and attention. None shows a slide's label."""
+"""Pictures for checking by eye: tissue and attention. None shows a slide's label."""
 
 import io
 import math
 import textwrap
-from collections import Counter
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import cv2
 import numpy as np
-import shapely
 from numpy.typing import NDArray
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
-from lungtmb.errors import InputError
-from lungtmb.slides.annotations.files import read_outlines
-from lungtmb.slides.annotations.labels import annotated_classes, glass_fault, placed, read_labels
-from lungtmb.slides.annotations.names import is_image
-from lungtmb.slides.embeddings.store import Embeddings
-from lungtmb.slides.formats import require_file
-from lungtmb.slides.reading.reader import Slide
-from lungtmb.slides.settings import PATCH_MM2, PATCH_PX, ClassSettings, area_mm2, class_color
+from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.slides.tissue.masks import Mask
+
+if TYPE_CHECKING:
+    from lungtmb.slides.embeddings.store import Embeddings
 
 SHORTEST_PX, LONGEST_PX = 320, 1536  # of a picture's longer side
 THUMBNAIL_PX, LINE_PX, FONT_PX = 192, 14, 11
@@ -32,84 +26,8 @@ ENTRY_SIZE = THUMBNAIL_PX, THUMBNAIL_PX + CAPTION_LINES * LINE_PX
 SHEET_SLIDES = 144
 TISSUE_COLOR, MISSING_COLOR = "#009600", "#FF8C00"
 
-NO_LABEL = "(no label)"
-TINT = 150  # of 255
-
 ATTENTION_TILE_PX, LONGEST_ATTENTION_PX = 8, 2000
 CLAM_DEFAULT_SIDE_PX = 256
-
-
-class Overlay:
-    """An annotation file, ready to be drawn over a picture of its slide.
-
-    Outlines go by their labels as written and, given `classes`, patches as a study labels them.
-    """
-
-    def __init__(self, path: Path, slide: Slide, classes: ClassSettings | None) -> None:
-        require_file(path)
-        self._slide, self._classes = slide, classes
-        self._outlines: list[tuple[str, shapely.Geometry]] = []
-        self._patches: dict[str, Image.Image] = {}
-        self.colors: dict[str, str] = {}
-        self.facts: dict[str, Any] = {"outlines": {}, "skipped": {}}
-        if not is_image(path):
-            self._read_outlines(path)
-        if classes:
-            self._read_classes(path, classes)
-        elif is_image(path):
-            raise InputError(
-                f"{path.name}: a label image needs the classes in params.yaml; "
-                "run this in a study's folder"
-            )
-
-    def fault(self, tissue: Mask) -> str | None:
-        """What a study would hold against labels that can still be drawn."""
-        if not self._classes:
-            return None
-        if not self._patches:
-            return (
-                "it labels no part of the slide; give the outlines a class, or give a label "
-                "image's colours in classes.colors"
-            )
-        return glass_fault(self._labels, tissue, self._classes)
-
-    def draw(self, picture: Image.Image) -> None:
-        """Draws onto a picture that shows the whole slide."""
-        for name, patches in self._patches.items():
-            picture.paste(
-                self.colors[name], mask=patches.resize(picture.size, Image.Resampling.BOX)
-            )
-        rows, columns = self._slide.patch_shape
-        scale = np.divide(picture.size, (columns, rows)) * self._slide.mpp / PATCH_PX
-        pen = ImageDraw.Draw(picture)
-        for label, area in self._outlines:
-            # With classes the tint has the colour, and a black line shows what was drawn.
-            color = "black" if self._patches else self.colors.get(label, "black")
-            for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(area))):
-                points = shapely.get_coordinates(ring) * scale
-                pen.line(points.ravel().tolist(), color, 1 if self._patches else 2)
-
-    def _read_outlines(self, path: Path) -> None:
-        outlines = read_outlines(path)
-        try:
-            areas = [region.geometry for region in placed(outlines, self._slide).regions]
-        except InputError as error:
-            raise InputError(f"{path.name}: {error}") from error
-        labels = [region.label or NO_LABEL for region in outlines.regions]
-        counts = dict(sorted(Counter(labels).items()))
-        self._outlines = list(zip(labels, areas, strict=True))
-        self.colors = {label: class_color(index) for index, label in enumerate(counts)}
-        self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
-
-    def _read_classes(self, path: Path, classes: ClassSettings) -> None:
-        self._labels, skipped = read_labels(path, self._slide, classes)
-        self.colors = {}
-        self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
-        for index in annotated_classes([self._labels]):
-            name, patches = classes.names[index], self._labels == index
-            self._patches[name] = Image.fromarray(patches * np.uint8(TINT))
-            self.colors[name] = class_color(index)
-            self.facts["class_mm2"][name] = area_mm2(int(patches.sum()))
 
 
 def outlined(
@@ -192,7 +110,7 @@ def save_jpeg(picture: Image.Image, path: Path) -> None:
     picture.save(path, quality=85, subsampling="4:4:4")  # or thin outlines lose their colour
 
 
-def tile_side(slide: Embeddings) -> float:
+def tile_side(slide: "Embeddings") -> float:
     """The side of an encoder's tile, in the unit of its corners.
 
     As stated, or else the usual distance between neighbours, since CLAM states none.
@@ -207,7 +125,7 @@ def tile_side(slide: Embeddings) -> float:
     return float(np.median(KDTree(corners).query(corners, [2], p=np.inf)[0]))
 
 
-def write_attention_map(path: Path, slide: Embeddings, values: NDArray[np.floating]) -> None:
+def write_attention_map(path: Path, slide: "Embeddings", values: NDArray[np.floating]) -> None:
     """Writes a PNG of one value a tile, in viridis from 0 to 1, from the slide's top left.
 
     Tiles without coordinates give no file.

@@ -4,10 +4,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import shapely
 
 from lungtmb.errors import InputError
@@ -33,8 +32,10 @@ from lungtmb.slides.settings import PATCH_PX, ClassSettings
 from lungtmb.slides.tissue.masks import Mask
 from lungtmb.slides.tissue.survey import in_sight_of
 
-MAX_OVERHANG = 0.05  # of the slide's size: a hand may stray over the edge, but not far
+if TYPE_CHECKING:
+    import pandas as pd
 
+MAX_OVERHANG = 0.05  # of the slide's size: a hand may stray over the edge, but not far
 MAX_GLASS_SHARE = 0.5
 
 
@@ -183,7 +184,7 @@ def annotation_file(row: Any, inputs: Path, classes: ClassSettings) -> Annotatio
 
 
 def annotated_slides(
-    rows: pd.DataFrame, inputs: Path, classes: ClassSettings, store: Path | None = None
+    rows: "pd.DataFrame", inputs: Path, classes: ClassSettings, store: Path | None = None
 ) -> Iterator[AnnotatedSlide]:
     """Each slide of `rows`, which has one row a file. A rater's files become one grid."""
 

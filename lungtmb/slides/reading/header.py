@@ -4,6 +4,8 @@ This is for a public archive's files, whose true scale their user cannot know. I
 own, which may be small fields on purpose.
 """
 
+import re
+from contextlib import suppress
 from pathlib import Path
 
 from lungtmb.errors import InputError
@@ -21,6 +23,10 @@ HEADER_FAULTS = (NO_SCALE, IMPOSSIBLE_SCALE, TOO_COARSE, TOO_FEW_PIXELS)
 # is an overview that kept its scanner's scale, or a single field.
 SHORTEST_SCAN_UM = 2000
 
+GDC_SLIDE_NAME = re.compile(  # <barcode>.<UUID>.svs
+    r"TCGA-[A-Z0-9-]+\.[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}\.svs", re.IGNORECASE
+)
+
 
 def header_fault(path: Path) -> str | None:
     """One of `HEADER_FAULTS`, or None for a usable scan. Raises `InputError` if it is damaged."""
@@ -35,3 +41,24 @@ def header_fault(path: Path) -> str | None:
     except InputError:  # the file opens, so the fault is its scale, or the size that this gives
         return IMPOSSIBLE_SCALE
     return TOO_FEW_PIXELS if max(slide.width, slide.height) < SHORTEST_SCAN_UM else None
+
+
+def gdc_header_fault(file: Path, given_mpp: float | None) -> str | None:
+    """Why a study would exclude this slide by its header, where there is no manifest to ask.
+
+    A file with the GDC's own name is taken for the GDC's. A scale that the user gives wins.
+    """
+    if given_mpp is None and GDC_SLIDE_NAME.fullmatch(file.name):
+        with suppress(InputError):  # whoever opens the slide reports damage
+            return header_fault(file)
+    return None
+
+
+def open_given_slide(file: Path, given_mpp: float | None) -> Slide:
+    """A slide that the user names. Raises `InputError`, also for one that a study would exclude."""
+    if fault := gdc_header_fault(file, given_mpp):
+        raise InputError(
+            f"{file.name}: is not a usable scan ({fault}), as is true of a few of TCGA's files; "
+            "use another diagnostic slide of this case, if it has one"
+        )
+    return Slide(file, given_mpp)

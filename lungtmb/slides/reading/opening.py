@@ -23,6 +23,7 @@ FINEST_MPP, COARSEST_MPP = 0.05, 1.25
 # A converter that takes millimetres for centimetres makes 20x scans as fine as the finest 100x.
 FINEST_USUAL_MPP, OIL_POWER, LOW_POWER = 0.06, 60, 10
 SQUARENESS_TOLERANCE = 0.02
+SCALE_DOUBT = 0.1  # a given scale contradicts a stated one if it differs by a larger share
 LARGEST_DECODE_MPX = 80  # of a plain image or one stored tile, which are decoded whole
 PLAIN_FORMATS = ("PNG", "JPEG", "TIFF")  # Pillow would also claim HDF5 and PostScript
 # Pillow reports some broken PNG files as a SyntaxError.
