@@ -17,7 +17,7 @@ def encode(stage: Stage) -> None:
 
     from lungtmb.encoders.encoding import encode_slide
     from lungtmb.encoders.study import ENCODERS_FILE, read_computed
-    from lungtmb.encoders.tiling import MOST_ENLARGEMENT
+    from lungtmb.encoders.tiling import is_too_coarse
     from lungtmb.models.embeddings.sources import ENCODED_FILE, of_scorable_cases
     from lungtmb.pipeline.frames import read_frame, write_frame
     from lungtmb.pipeline.parallel import map_inference
@@ -29,7 +29,7 @@ def encode(stage: Stage) -> None:
 
     def refuse_coarse_slides(name: str) -> None:
         mpp = encoders[name].network.mpp
-        if len(coarse := slides[slides.mpp > mpp * MOST_ENLARGEMENT]):
+        if len(coarse := slides[slides.mpp.map(lambda scan: is_too_coarse(scan, mpp))]):
             raise InputError(
                 *(f"{row.path}: {row.mpp:g} µm/px" for row in coarse.itertuples()),
                 f"These slides are too coarse for {name}, which reads {mpp:.3g} µm/px. Give finer "

@@ -27,8 +27,7 @@ def tiles(stage: Stage) -> None:
 
     def tile_and_draw(row: Any) -> tuple[SurveyedSlide, bytes, dict[str, float]]:
         file = slide_file(row, stage.inputs)
-        surveyed = survey_slide(file)  # even beside stored tiles, or pruning would find it unused
-        slide = tile_slide(file, settings) if decodes else surveyed
+        slide = tile_slide(file, settings) if decodes else survey_slide(file)
         layers = slide.overview(), slide.tissue(), slide.missing()
         picture = drawing.outlined(*layers)
         legend = drawing.legend(slide.tissue_patches, slide.missing_patches, slide.unusable)

@@ -14,6 +14,7 @@ from ruamel.yaml.comments import CommentedSeq
 
 from lungtmb.pipeline.code import CODE_ROOT, files_behind
 from lungtmb.pipeline.files import replacing
+from lungtmb.pipeline.process import tune_process
 
 MODELS = Path("lungtmb/models")
 LINE_LENGTH = 100
@@ -63,4 +64,5 @@ def _wrapped(deps: re.Match[str]) -> str:
 
 
 if __name__ == "__main__":
+    tune_process()
     update_deps(CODE_ROOT / "dvc.yaml")
