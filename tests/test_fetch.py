@@ -5,7 +5,7 @@ import pytest
 from filelock import FileLock
 from typer.testing import CliRunner
 
-from lungtmb.cli.app import app
+from lungtmb.cli.app import app, main
 from lungtmb.cohort.inventory import take_inventory
 from lungtmb.errors import InputError
 from lungtmb.fetch import services
@@ -180,10 +180,11 @@ def test_annotations_added_to_a_fetch_survive_the_next():
     assert params().inputs.annotations == "masks"
 
 
-def test_it_needs_a_study_to_itself(portals):
+def test_it_needs_a_study_to_itself(portals, monkeypatch, tmp_path_factory):
     with FileLock(TCGA / ".lock"), pytest.raises(InputError, match="Another"):
         fetch()
-    PARAMS_FILE.unlink()
-    with pytest.raises(InputError, match="lungtmb init"):
-        fetch()
+    monkeypatch.chdir(tmp_path_factory.mktemp("elsewhere"))
+    monkeypatch.setattr("sys.argv", ["lungtmb", "fetch"])
+    with pytest.raises(SystemExit, match="lungtmb init"):
+        main()
     assert not portals.requests

@@ -63,8 +63,6 @@ def fetch_into_study(
     connections: int,
 ) -> None:
     """Fetches TCGA-LUAD into the study in the working directory, and names it in its params."""
-    if not PARAMS_FILE.is_file():
-        raise InputError(f"{Path.cwd()} is not a study. Make one with `lungtmb init`, and go there")
     parse(Parameters, read_yaml(PARAMS_FILE))  # a fault there must not wait for the download
     with _exclusive(inputs_folder(SOURCE) / SOURCE) as root:
         pin_tables(root, gdc, cbioportal, refresh)

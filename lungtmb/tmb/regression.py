@@ -150,7 +150,7 @@ def solve_quickly(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: fl
     if values.size * values.shape[1] > SMALL_FIT:
         return solve(values, labels, inverse_penalty)
     with suppress(np.linalg.LinAlgError):
-        (found,) = refit(values, labels[None] * 1.0, np.ones(1), inverse_penalty)
+        (found,) = refit(values, labels[None].astype(float), np.ones(1), inverse_penalty)
         if np.isfinite(found).all():
             return np.asarray(found)
     return solve(values, labels, inverse_penalty)
