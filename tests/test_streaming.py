@@ -92,6 +92,7 @@ def test_an_edited_network_streams_with_each_replicas_own_weights():
         (lambda: layers.Conv2D(3, 3, padding="same", name="padded"), "padded cannot map"),
         (lambda: keras.Sequential([layers.Conv2D(3, 3)], name="nested"), "nested cannot map"),
         (lambda: layers.MaxPooling2D(2), "multiply to 8"),
+        (lambda: lambda x: x * layers.GlobalAvgPool2D(keepdims=True)(x), "pools the whole"),
     ],
 )
 def test_a_network_whose_map_would_depend_on_the_bands_is_refused(last, message):

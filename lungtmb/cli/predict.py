@@ -97,12 +97,10 @@ def predict(
 
     from rich.console import Console
 
-    from lungtmb.learning.startup import skip_keras_extras
     from lungtmb.prediction.batch import SUMMARY_CSV, predict_table
     from lungtmb.prediction.predictor import PAGE_FILE, Predictor
 
     unwind_on_sigterm()
-    skip_keras_extras()
     predictor = Predictor(model, weights or [], full=full)
     if cases:
         with resumable():

@@ -22,6 +22,8 @@ USES_FOLDER = "uses"  # for each stage, an empty file for every entry that its l
 QUIET_WAIT_S = 2
 FLUSHING_THREADS = 16  # they only wait, and the file system serves them in one go
 
+_temporary_stores: set[Path] = set()
+
 
 def cached(
     kind: str, key: object, compute: Callable[[Path], None], store: Path | None = None
@@ -34,8 +36,12 @@ def cached(
     """
     from pydantic_core import to_json
 
-    made_from = to_json((key, code_digest(compute)))
-    entry = (store or work_folder()) / kind / hashlib.sha256(made_from).hexdigest()[:32]
+    store = store or work_folder()
+    is_lasting = not any(map(store.is_relative_to, [*_temporary_stores]))
+    # Within one run the code cannot change, so a function's name is enough to tell it by.
+    name = None if is_lasting else getattr(compute, "__qualname__", None)
+    made_from = to_json((key, name or code_digest(compute)))
+    entry = store / kind / hashlib.sha256(made_from).hexdigest()[:32]
     if (stage := os.environ.get(STAGE_VARIABLE)) and entry.parents[1] == work_folder():
         _note_use(stage, f"{kind}.{entry.name}")
     if entry.exists():
@@ -48,11 +54,23 @@ def cached(
             unfinished = entry.with_suffix(".partial")
             unfinished.mkdir(exist_ok=True)
             compute(unfinished)
-            # Or a power cut could leave damaged files under the name of a finished result.
-            with ThreadPoolExecutor(FLUSHING_THREADS) as threads:
-                list(threads.map(flush, [*unfinished.rglob("*"), unfinished]))
+            if is_lasting:  # or a power cut could leave damaged files in a finished result
+                with ThreadPoolExecutor(FLUSHING_THREADS) as threads:
+                    list(threads.map(flush, [*unfinished.rglob("*"), unfinished]))
             unfinished.rename(entry)
     return entry
+
+
+@contextmanager
+def temporary_store(folder: Path) -> Iterator[None]:
+    """A context in which `folder` is a store for this run alone: emptied before and after."""
+    shutil.rmtree(folder, ignore_errors=True)
+    _temporary_stores.add(folder)
+    try:
+        yield
+    finally:
+        _temporary_stores.discard(folder)
+        shutil.rmtree(folder, ignore_errors=True)
 
 
 @contextmanager

@@ -74,7 +74,7 @@ def examine_embeddings(
     return list(_scored(list(zip(files, stored, strict=True)), networks))
 
 
-def encode_slides(
+def embed_slides(
     slides: Sequence[OpenedSlide], model: Description, networks: Networks, store: Path
 ) -> list[EmbeddedSlide]:
     """Runs the model's own encoders over a case's slides, into `store`, and scores their tiles.

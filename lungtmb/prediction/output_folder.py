@@ -11,6 +11,7 @@ from pydantic import BaseModel, ValidationError
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_md5, hide_from_git, write_json
+from lungtmb.pipeline.store import temporary_store
 
 SCRATCH_FOLDER, LOCK_FILE = ".lungtmb-work", ".lungtmb-lock"
 # For a folder that also holds the user's files. No pattern may name a slide.
@@ -102,7 +103,7 @@ def claimed(folder: Path) -> Iterator[None]:
             folder.mkdir(parents=True, exist_ok=True)
             hide_from_git(folder, patterns, "Predictions name and show patients.")
             held.enter_context(FileLock(folder / LOCK_FILE, timeout=0))
-        held.callback(shutil.rmtree, scratch_folder(folder), ignore_errors=True)
+        held.enter_context(temporary_store(scratch_folder(folder)))
         yield
 
 

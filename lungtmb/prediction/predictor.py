@@ -24,8 +24,8 @@ from lungtmb.prediction.case import (
 )
 from lungtmb.prediction.embedded import (
     EmbeddedSlide,
+    embed_slides,
     embedded_layers,
-    encode_slides,
     examine_embeddings,
 )
 from lungtmb.prediction.embedding_files import (
@@ -159,7 +159,7 @@ class Predictor:
         embedded = examine_embeddings(files, networks, store)
         examined = [examine_slide(slide, model, networks, store) for slide in slides]
         if not any(unfit_inputs(case, examined, embedded, model)):  # encoding is the costly part
-            embedded += encode_slides(slides, model, networks, store)
+            embedded += embed_slides(slides, model, networks, store)
         result = assess(case, examined, embedded, self.model, networks)
         layers: list[list[TileScores]] = [[] for _ in examined]
         if result.targets:  # a tile's score is a TMB score too, so a refused case has none

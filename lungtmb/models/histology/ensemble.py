@@ -2,6 +2,7 @@
 
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
@@ -136,9 +137,11 @@ class Ensemble:
         def write_map(folder: Path) -> None:
             tissue = slide.tissue()
             classes, certainty = _blank_map(tissue)
-            for box, replica in self._dealt(tissue):
+            dealt = list(self._dealt(tissue))
+            windows = self._windows(slide, [box for box, _ in dealt])
+            for (box, replica), pixels in zip(dealt, windows, strict=True):
                 own, alone = tissue[box], slice(replica, replica + 1)
-                probabilities = self._classify(slide, box, own, block_cells, alone)
+                probabilities = self._classify(pixels, own, block_cells, alone)
                 classes[box][own], certainty[box][own] = _best(probabilities[:, 1])
             counts = np.bincount(classes[tissue], minlength=len(self.classes))
             _save_map(folder, classes, certainty, counts[None])
@@ -162,12 +165,28 @@ class Ensemble:
 
         `block_cells` sets the size of a block, and changes only speed and memory.
         """
-        for box in blocks_of(wanted, block_cells):
+        boxes = list(blocks_of(wanted, block_cells))
+        for box, pixels in zip(boxes, self._windows(slide, boxes), strict=True):
             turn = _ONE_LARGE_BLOCK if wanted[box].size > WIDEST_BLOCK**2 / 4 else nullcontext()
             with turn:
-                probabilities = self._classify(slide, box, wanted[box], block_cells)
+                probabilities = self._classify(pixels, wanted[box], block_cells)
             yield box, probabilities
             del probabilities  # before the next block needs the memory
+
+    def _windows(self, slide: TiledSlide, boxes: Sequence[Box]) -> Iterator[Grid]:
+        """The pixels of each box with its margins. The next box is decoded while one is in use."""
+
+        def read(box: Box) -> Grid:
+            corner_px = [span.start * PATCH_PX - margin_px(self._widest_px) for span in box]
+            shape_px = [window_px(span.stop - span.start, self._widest_px) for span in box]
+            return read_block(slide, corner_px, shape_px)
+
+        with ThreadPoolExecutor(1) as reader:
+            coming = [reader.submit(read, box) for box in boxes[:1]]
+            for number in range(1, 1 + len(boxes)):
+                pixels = coming.pop().result()
+                coming += [reader.submit(read, box) for box in boxes[number : number + 1]]
+                yield pixels
 
     def _dealt(self, tissue: Mask) -> Iterator[tuple[Box, int]]:
         return dealt_blocks(tissue, reach_of(self._widest_px), self.replicas)
@@ -179,11 +198,9 @@ class Ensemble:
 
     @explaining_memory_errors("Mapping with LungCNN-Histo", LESS_MEMORY)
     def _classify(
-        self, slide: TiledSlide, box: Box, wanted: Mask, block_cells: int, replicas: slice = ALL
+        self, pixels: Grid, wanted: Mask, block_cells: int, replicas: slice = ALL
     ) -> Probabilities:
         widest_px, members = self._widest_px, [0, *range(1, 1 + self.replicas)[replicas]]
-        corner_px = [span.start * PATCH_PX - margin_px(widest_px) for span in box]
-        pixels = read_block(slide, corner_px, [window_px(n, widest_px) for n in wanted.shape])
 
         def window(stream: Stream) -> NDArray[np.uint8]:
             start_px = margin_px(widest_px) - margin_px(stream.context_px)

@@ -126,6 +126,8 @@ def _compiled(steps: Sequence[Step], pitches_px: Sequence[int]) -> tuple[Any, Te
         moved = {pitch_px: moved_px[::pitch_px] // pitch_px for pitch_px in set(pitches_px)}
 
         def under_kept_rows(step: Step, inputs: Tensors) -> Tensors:
+            if any(len(each.shape) != 4 or each.shape[1] for each in inputs):
+                raise LungtmbError("A network that pools the whole image cannot map a slide.")
             if not (rows := _kept_rows(step)):
                 return inputs
             (new,) = inputs
