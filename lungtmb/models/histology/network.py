@@ -9,6 +9,7 @@ import keras
 import numpy as np
 from keras import KerasTensor, layers, ops
 
+from lungtmb.models.histology.mobilenet import build_mobilenet
 from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.slides.settings import PATCH_PX
 
@@ -32,6 +33,8 @@ def margin_px(context_px: int) -> int:
 
 def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
     """One replica, from RGB in 0 to 255 to logits for every patch. Layers have timm's names."""
+    if settings.backbone == "MobileNetV2":
+        return build_mobilenet(settings, classes)
 
     def convs(x: KerasTensor, name: str, *chain: Conv, strides: int = 1) -> KerasTensor:
         for number, (filters, kernel) in enumerate(chain, start=1):

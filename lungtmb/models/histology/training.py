@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from lungtmb.learning.batches import Sampler, random_indices
 from lungtmb.learning.fit import Task, fit
-from lungtmb.learning.pretrained import start_inception, weights_file
+from lungtmb.learning.pretrained import start_inception, start_mobilenet, weights_file
 from lungtmb.learning.runtime import fits_at_once, numeric_environment, restart_layer_names
 from lungtmb.learning.settings import WEIGHTS_FILE
 from lungtmb.learning.windows import read_squares, sources, unpacked
@@ -103,7 +103,8 @@ def untrained_replica(
     classes = annotated_classes(labels)
     network = build_network(settings, len(classes))
     if not start:
-        return start_inception(network, settings.pretrained)
+        started = start_mobilenet if settings.backbone == "MobileNetV2" else start_inception
+        return started(network, settings.pretrained)
     borrowed = build_network(settings, len(start.classes))
     borrowed.load_weights(start.replicas[member % len(start.replicas)])
     *body, kernel, bias = borrowed.get_weights()
