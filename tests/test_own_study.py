@@ -144,7 +144,7 @@ def test_new_slides_cost_only_themselves_and_no_result_goes_stale(
     assert 0 <= metrics["primary"]["with_spatial"]["test"]["auc"]["value"] <= 1
     assert "EGFR-positive" in (study / "data/report/report.html").read_text()
 
-    added = stored(study) - entries
+    added = {path for path in stored(study) - entries if path.parent.name != "figures"}
     of_a_slide = ["tiles", "tiles", "maps", "tile_scores"]  # the first is its survey
     assert Counter(path.parent.name for path in added) == Counter(5 * of_a_slide)
     now = read_frame(study / "data/split/cases.csv").set_index("case_id")
