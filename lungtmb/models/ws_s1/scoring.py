@@ -95,7 +95,7 @@ class TileScorer:
                     scored[batch, member] = found.numpy()[: len(batch)]
 
         order, step = np.lexsort(_pieces(places).T[::-1]), self._batch_tiles
-        on_all_cores(score, (order[at : at + step] for at in range(0, len(order), step)))
+        on_all_cores(score, [order[at : at + step] for at in range(0, len(order), step)])
         return scored
 
 
