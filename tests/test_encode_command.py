@@ -177,6 +177,7 @@ def test_an_interruption_leaves_vectors_to_go_on_from_and_no_picture(scan, tiny,
     ("options", "message"),
     [
         (["--encoder", "nonesuch"], "No encoder is called nonesuch"),
+        (["--encoder", "dino-vit16"], "Is it dino-vits16"),
         (["--encoder", "absent.safetensors"], "absent.safetensors is neither a file"),
         (["--encoder", "models/uni"], "opens no PyTorch checkpoint"),
         (["--tile-um", "-3"], "--tile-um: Input should be greater"),

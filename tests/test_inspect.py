@@ -135,7 +135,12 @@ def test_nothing_shows_the_label_or_the_scanners_notes(pink_noise):
     assert (blue - red).max() < 100
 
 
-def test_the_command_line_starts_without_heavy_imports():
-    heavy = "{'numpy', 'cv2', 'openslide', 'PIL', 'shapely'}"
-    code = f"import sys, lungtmb.cli.app; print({heavy} & set(sys.modules))"
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+def test_the_command_line_starts_without_heavy_imports_and_inspects_without_tables():
+    code = """
+import sys
+from lungtmb.cli.app import app
+assert not {"numpy", "cv2", "openslide", "PIL", "shapely"} & set(sys.modules)
+app(["inspect", "a.svs", "-o", "out"], standalone_mode=False)
+assert not {"pandas", "scipy", "h5py", "shapely"} & set(sys.modules)
+"""
+    assert b"Tissue: " in subprocess.check_output([sys.executable, "-c", code])

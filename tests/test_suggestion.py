@@ -226,6 +226,7 @@ def test_a_study_of_slides_alone_gets_varied_squares(
 
     listing = suggested(study, out, squares=4)
     assert Counter(listing.slide_id) == {"a": 2, "b": 2} and set(listing.side_px) == {64}
+    assert len(list(study.glob("local/work/tiles/*/survey.json"))) == 2  # kept for the next round
     assert (study / listing.slide[0]).samefile(inputs / f"slides/{listing.slide_id[0]}.png")
     features = json.loads((out / listing.file[0]).read_text())["features"]
     assert {each["properties"]["classification"]["name"] for each in features} == {

@@ -6,6 +6,7 @@ Nothing here imports TensorFlow.
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Self
 
@@ -176,8 +177,9 @@ def _identify(given: str) -> tuple[str, str | None]:
     if re.fullmatch(r"(vit|deit3?)_\w+\.[\w.-]+", given):  # timm's name, with its tag
         given = f"timm/{given}"
     if not re.fullmatch(REPOSITORY, given):
+        near = "".join(f" Is it {name}?" for name in get_close_matches(given, PUBLISHED, 1))
         raise InputError(
-            f"No encoder is called {given}. Give a Hugging Face repository as owner/name, a "
+            f"No encoder is called {given}.{near} Give a Hugging Face repository as owner/name, a "
             f"safetensors file, or one of: {', '.join(PUBLISHED)}."
         )
     return given, given
