@@ -4,6 +4,7 @@ import re
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from importlib.metadata import requires
 from pathlib import Path
@@ -116,11 +117,14 @@ def test_mapping_and_scoring_out_of_memory_name_a_setting(profile, tiled, pink_n
     image = keras.Input((64, 64, 3))
     pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
     scorer = TileScorer(keras.Model(image, keras.layers.GlobalAveragePooling2D()(pixels)))
-    with pytest.raises(LungtmbError, match=r"Scoring .* out of memory .* LUNGTMB_THREADS=1"):
-        scorer.outputs([slide], np.zeros((2, 3), np.int32))
     image = keras.Input((None, None, 3))
     pixels = keras.layers.Lambda(greedy, output_shape=lambda shape: shape)(image)
     pixels = keras.layers.Conv2D(3, 9, 8)(pixels)
     model = Ensemble([keras.Model(image, pixels)], list("abc"), settings)
+    with ThreadPoolExecutor() as pool:  # at once, since the allocator tries again for ten seconds
+        scoring = pool.submit(scorer.outputs, [slide], np.zeros((2, 3), np.int32))
+        mapping = pool.submit(model.map_slide, slide, 8)
+    with pytest.raises(LungtmbError, match=r"Scoring .* out of memory .* LUNGTMB_THREADS=1"):
+        scoring.result()
     with pytest.raises(LungtmbError, match=r"Mapping .* out of memory .* `map_slides.block_cells`"):
-        model.map_slide(slide, 8)
+        mapping.result()

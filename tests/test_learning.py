@@ -1,4 +1,6 @@
 import random
+import subprocess
+import sys
 from itertools import product
 
 import keras
@@ -16,7 +18,7 @@ from lungtmb.learning.optimizer import Optimizer
 from lungtmb.learning.runtime import seed_keras
 from lungtmb.learning.settings import Augmentation
 from lungtmb.learning.transforms import recolor
-from lungtmb.learning.windows import GLASS, read_block, read_squares, read_window, sources, unpacked
+from lungtmb.learning.windows import GLASS, read_block, read_squares, sources, unpacked
 from lungtmb.pipeline.frames import read_frame
 
 pytestmark = pytest.mark.slow
@@ -48,13 +50,14 @@ def test_a_block_has_the_pixels_of_a_window(tiled, pink_noise):
     near = unpacked(slide, slide.tissue(), 8)
     boxes = [((-250, -3), (527, 300)), ((5, 70), (60, 9)), ((-9, -100), (150, 1700))]
     for each, (corner, shape) in product((slide, near), boxes):
-        expected = read_window(sources([each]).take(0), corner, shape)
+        square = read_squares(sources([each]), tf.constant([[0, *corner]]), max(shape))
+        expected = square[0, : shape[0], : shape[1]]
         np.testing.assert_array_equal(read_block(each, corner, shape), expected)
 
 
 def test_tiles_that_were_not_stored_read_as_glass(tiled):
     slide = tiled(np.full((100, 100, 3), 235, np.uint8))
-    assert (read_window(sources([slide]).take(0), (0, 0), (80, 80)).numpy() == GLASS).all()
+    assert (read_squares(sources([slide]), tf.zeros((1, 3), "int32"), 80).numpy() == GLASS).all()
 
 
 def test_batches_run_no_python(tiled, pink_noise):
@@ -232,6 +235,18 @@ def test_other_users_of_pythons_generator_do_not_change_the_starting_weights():
     np.testing.assert_array_equal(start(random.random), start(int))
 
 
+def test_keras_starts_without_its_extras_which_can_be_imported_afterwards():
+    code = """
+import sys
+from lungtmb.learning.startup import KERAS_EXTRAS, start_tensorflow
+start_tensorflow()
+import keras
+assert not sys.modules.keys() & KERAS_EXTRAS
+import matplotlib
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
 def test_members_differ(train):
     assert (train("first")[0] != train("second", member=1)[0]).any()
 
@@ -243,8 +258,9 @@ def test_divergence_fails_loudly(train):
 
 def test_running_out_of_memory_names_the_setting_and_other_errors_pass(train):
     def greedy(targets, outputs):
-        count = 2**50 + tf.cast(0 * targets[0], tf.int64)
-        return squared_error(targets, outputs) + tf.random.stateless_uniform([count], [0, 0])[0]
+        # TensorFlow's own allocator would try again for ten seconds.
+        hoard = tf.numpy_function(lambda: np.empty(2**50, np.float32), [], tf.float32)
+        return squared_error(targets, outputs) + tf.reduce_sum(hoard)
 
     def faulty(targets, outputs):
         return tf.debugging.check_numerics(squared_error(targets, outputs) / 0, "no number")

@@ -28,10 +28,6 @@ class _WithoutExtras:
             raise ModuleNotFoundError(name)
 
 
-def skip_keras_extras() -> None:
-    """Nothing: `start_tensorflow` always skips them."""
-
-
 def start_tensorflow() -> None:
     """Sets TensorFlow's environment variables, and imports it without its banners.
 

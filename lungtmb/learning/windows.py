@@ -34,11 +34,6 @@ class Source(NamedTuple):
     shape_px: tf.Tensor
     tile_px: tf.Tensor
 
-    def take(self, index: tf.Tensor | int) -> "Source":
-        """The source of one slide among many."""
-        with tf.device("CPU"):
-            return Source(*(tf.gather(field, index) for field in self))
-
 
 def sources(slides: Sequence[TiledSlide]) -> Source:
     """Where the tiles of these slides are, as tensors."""
@@ -49,16 +44,10 @@ def sources(slides: Sequence[TiledSlide]) -> Source:
     )
 
 
-def read_window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
-    """A window of uint8 RGB from `corner_px`. Beyond its edges the slide is mirrored."""
-    with tf.device("CPU"):  # or the pixels would pass to a GPU and back between operations
-        return _window(source, corner_px, shape_px)
-
-
 def read_block(
     slide: TiledSlide, corner_px: Sequence[int], shape_px: Sequence[int]
 ) -> NDArray[np.uint8]:
-    """The pixels of `read_window` for a window whose centre is on the slide, outside a graph.
+    """The pixels of `read_squares` for a window whose centre is on the slide, outside a graph.
 
     It suits windows of many tiles, as it makes fewer copies and needs no tracing.
     """
@@ -76,17 +65,19 @@ def read_block(
 
 
 def read_squares(source: Source, places: tf.Tensor, side_px: int) -> tf.Tensor:
-    """A batch of windows from many slides. Each row of `places` is slide, y and x."""
-    with tf.device("CPU"):
+    """Windows of uint8 RGB, for rows of slide, y and x. Beyond its edges a slide is mirrored."""
+
+    def read(place: tf.Tensor) -> tf.Tensor:
+        return _window(Source(*(tf.gather(each, place[0]) for each in source)), place[1:], side_px)
+
+    with tf.device("CPU"):  # or the pixels would pass to a GPU and back between operations
         return tf.map_fn(
-            lambda place: _window(source.take(place[0]), place[1:], (side_px, side_px)),
-            places,
-            fn_output_signature=tf.TensorSpec([side_px, side_px, 3], tf.uint8),
+            read, places, fn_output_signature=tf.TensorSpec([side_px, side_px, 3], tf.uint8)
         )
 
 
 def unpacked(slide: TiledSlide, patches: NDArray[np.bool_], reach_px: int) -> TiledSlide:
-    """The slide with its tiles within `reach_px` of `patches` decoded, for `read_window` alone.
+    """The slide with its tiles within `reach_px` of `patches` decoded, for reading alone.
 
     `patches` is a mask on the slide's grid of patches. Tiles further away read as glass.
     """
@@ -118,11 +109,10 @@ def _tile(slide: TiledSlide, number: int, kind: int = 1) -> NDArray[np.uint8]:
     return np.asarray(imagecodecs.jpeg8_decode((slide.folder / f"{number}.jpg").read_bytes()))
 
 
-def _window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Tensor:
+def _window(source: Source, corner_px: tf.Tensor, side_px: int) -> tf.Tensor:
     tile_px = source.tile_px
     ys, xs = (
-        _mirrored(corner_px[axis] + tf.range(shape_px[axis]), source.shape_px[axis])
-        for axis in (0, 1)
+        _mirrored(corner_px[axis] + tf.range(side_px), source.shape_px[axis]) for axis in (0, 1)
     )
     rows, columns = (
         tf.range(tf.reduce_min(at) // tile_px, tf.reduce_max(at) // tile_px + 1) for at in (ys, xs)
@@ -136,11 +126,11 @@ def _window(source: Source, corner_px: tf.Tensor, shape_px: tf.Tensor) -> tf.Ten
     lines = tf.gather(
         tf.reshape(tiles, [-1, tile_px * 3]), tile_of_line * tile_px + (ys % tile_px)[:, None]
     )
-    band = tf.reshape(lines, [shape_px[0], -1, 3])
+    band = tf.reshape(lines, [side_px, -1, 3])
     xs -= columns[0] * tile_px
     return tf.cond(
-        xs[-1] - xs[0] == shape_px[1] - 1,  # nothing is mirrored, and a slice is far quicker
-        lambda: tf.slice(band, [0, xs[0], 0], [-1, shape_px[1], 3]),
+        xs[-1] - xs[0] == side_px - 1,  # nothing is mirrored, and a slice is far quicker
+        lambda: tf.slice(band, [0, xs[0], 0], [-1, side_px, 3]),
         lambda: tf.gather(band, xs, axis=1),
     )
 

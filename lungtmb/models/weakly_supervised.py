@@ -252,8 +252,9 @@ class WeaklySupervised(ImageModel):
         if not sets or why_untrainable(sets):
             return scores
         architecture = cls.describe(1, settings, sets[0][0])
-        for (first, second), member in zip(pairs, cls.train_members(sets, settings), strict=True):
-            task = f"{cls.title}, scores without folds {first} and {second}"
+        members = zip(pairs, cls.train_members(sets, settings), strict=True)
+        for number, ((first, second), member) in enumerate(members, start=1):
+            task = f"{cls.title}, scores from member {number} of {len(pairs)}"
             unseen = {name: case for name, case in cases.items() if case.fold in (first, second)}
             slides = [case.slides for case in unseen.values()]
             logits = map_inference(cls([member], architecture)._checked_logits, slides, task)

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.learning.bags import Bags, fit_network, standardize_scores
+from lungtmb.learning.bags import MOST_HELD_BYTES, Bags, fit_network, standardize_scores
 from lungtmb.learning.pooling import Outputs
 from lungtmb.learning.pretrained import start_mobilenet
 from lungtmb.learning.runtime import restart_layer_names
@@ -22,8 +22,6 @@ from lungtmb.models.ws_s1.model import WsS1Network, WsS1Settings, tile_corners
 from lungtmb.models.ws_s1.network import build_network
 from lungtmb.models.ws_s1.scoring import TileScorer, read_tiles
 from lungtmb.slides.tiles import TiledSlide
-
-MOST_HELD_BYTES = 200 * 10**6  # of a network's training tiles, which are then decoded only once
 
 
 def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights: Path) -> None:
