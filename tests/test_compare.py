@@ -6,6 +6,7 @@ import json
 import runpy
 import shutil
 from contextlib import chdir
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -319,8 +320,24 @@ def test_a_model_on_one_side_only_is_not_passed_off_as_no_change(study):
     whole = json.loads(command("main", "--format=json").stdout)["conclusion"]
     assert whole == "The compared predictions are identical."
     save(study, "fewer", {"stage_two.models": {"clinical": ["clinical"]}}, ["stage_two"])
-    partial = json.loads(command("main", "--format=json").stdout)["conclusion"]
-    assert partial == f"{whole} Some results were not compared."
+    fewer = json.loads(command("main", "--format=json").stdout)["conclusion"]
+    assert fewer == f"{whole} Some results were not compared."
+
+
+def test_an_encoder_is_compared_with_the_one_that_it_replaces(study):
+    def rename(name, data):
+        for file in [*data.glob("features/*.csv"), *data.glob("stage_two/*")]:
+            file.write_text(file.read_text().replace("ws_s1", name))
+
+    save(study, "old", {}, edit=partial(rename, "uni"))
+    expected = saved_aucs(study, "tmb_train")["uni"]
+    save(study, "new", {"train_weak.skill": 0.1}, edit=partial(rename, "virchow"))
+    found = compare_revisions(study, "old", "new")
+    (row,) = (row for row in found.rows if row.name == "uni to virchow")
+    assert row.verdict == "worse" and not found.notes
+    assert (row.auc_a, row.auc_b) == pytest.approx(
+        (expected, saved_aucs(study, "tmb_train")["virchow"])
+    )
 
 
 def test_models_of_different_targets_are_not_compared(study):

@@ -12,13 +12,14 @@ from lungtmb.errors import InputError, LungtmbError
 
 REGRESSED, FAILED = 1, 2  # exit statuses
 PIPED_WIDTH = 120  # characters
-STALE_ADVICE = "These stages are stale. Run `make repro`, and commit dvc.lock and metrics."
+STALE_ADVICE = "These stages are stale. Run `dvc repro`, and commit dvc.lock and metrics."
 LEFT_OVER_ADVICE = (
-    "These outputs are left from another branch or experiment, or were changed. "
-    "Run `dvc checkout`, or `dvc pull` if this machine has never had this revision's."
+    "These outputs are left from another branch or experiment, or from a stage that failed, or "
+    "were changed. To have this revision's, run `dvc checkout`, or `dvc pull` if this machine has "
+    "never had them. After a failure, mend its cause and run `dvc repro`."
 )
 NO_RESULTS_ADVICE = (
-    "This revision has no results, so these outputs are left from another one. Run `make repro`."
+    "This revision has no results, so these outputs are left from another one. Run `dvc repro`."
 )
 
 

@@ -1,6 +1,6 @@
 """Compares the stage-two models of two revisions, case by case."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 
 import pandas as pd
@@ -15,6 +15,7 @@ from lungtmb.comparison.result import (
     sameness,
 )
 from lungtmb.comparison.revision import Revision
+from lungtmb.evaluation.question import Models, encoders_alone
 from lungtmb.evaluation.tmb import compared_cases, core_models
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import ImageModel
@@ -25,7 +26,7 @@ from lungtmb.tmb.blocks import Feature, Kind, fold_columns
 from lungtmb.tmb.levels import has_inputs
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import CrossValidation
-from lungtmb.tmb.settings import SELECTED_MODEL
+from lungtmb.tmb.settings import SELECTED_MODEL, WITH_CLINICAL
 
 THRESHOLD = "primary"
 SECONDARY = "thresholds.secondary"
@@ -58,9 +59,8 @@ class _Predictions:
     def by_member(self, image_model: type[ImageModel], model: str) -> list[pd.Series]:
         """The model's predictions, had the image model been only one of its replicas or folds."""
         columns = self.inputs_from(image_model, model)
-        members = (self._replicas if image_model.member == "replica" else self._fold_models)(
-            columns
-        )
+        read = self._replicas if image_model.member == "replica" else self._fold_models
+        members = read(columns)
         if len(members) < 2:
             too_few = f"training noise needs two {image_model.member}s"
             raise UnmeasuredError(too_few if members else NOISE_NOT_SAVED)
@@ -130,11 +130,15 @@ def compare_models(
     if not before.target and a.parameters.get(SECONDARY) != b.parameters.get(SECONDARY):
         text = "Only the primary threshold is compared, so this does not judge the change to"
         found.notes.append(Note(text, [SECONDARY]))
-    for side, own, other in ((a.side, before, after), (b.side, after, before)):
-        if unpaired := [model for model in own.models if model not in other.models]:
-            found.notes.append(Note(f"Not compared, as only {side} has them:", unpaired))
-    for model in filter(after.models.__contains__, before.models):
-        scores = pd.concat([side.scored[model][kept] for side in sides], axis=1, keys=["a", "b"])
+    pairs = paired_models(before.models, after.models)
+    for side, paired in ((before, pairs.keys()), (after, pairs.values())):
+        if unpaired := [model for model in side.models if model not in paired]:
+            text = f"Not compared, as only {side.revision.side} has them:"
+            found.notes.append(Note(text, unpaired))
+    for pair in pairs.items():
+        model, models = " to ".join(dict.fromkeys(pair)), dict(zip(sides, pair, strict=True))
+        columns = [side.scored[name][kept] for side, name in models.items()]
+        scores = pd.concat(columns, axis=1, keys=["a", "b"])
         if gaps := int(scores.isna().sum(axis=1).eq(1).sum()):
             text = f"Cases differ: {gaps} are left out, having a score in only one revision from"
             found.warnings.append(Note(text, [model]))
@@ -142,9 +146,22 @@ def compare_models(
         high = before.scored.high[scores.index]
         aucs = PairedAucs(_auc(high, scores.a), _auc(high, scores.b))
         same = sameness(scores.a.to_numpy(), scores.b.to_numpy())
-        noise = partial(_training_noise, sides, model, high, aucs, retrained, test)
+        noise = partial(_training_noise, models, high, aucs, retrained, test)
         found.measured.append(measure(section, model, aucs, same, noise))
     return found
+
+
+def paired_models(before: Models, after: Models) -> dict[str, str]:
+    """For each model of A that can be compared, its counterpart in B: that of the same name.
+
+    If one encoder gave way to one other, their regressions are also counterparts.
+    """
+    pairs = {name: name for name in before if name in after}
+    old, new = ([n for n in encoders_alone(side) if n not in pairs] for side in (before, after))
+    for end in ("", WITH_CLINICAL) if len(old) == len(new) == 1 else ():
+        if old[0] + end in before.keys() - after and new[0] + end in after.keys() - before:
+            pairs[old[0] + end] = new[0] + end
+    return pairs
 
 
 def _case_warnings(
@@ -172,8 +189,7 @@ def _case_warnings(
 
 
 def _training_noise(
-    sides: Sequence[_Predictions],
-    model: str,
+    models: Mapping[_Predictions, str],
     high: pd.Series,
     aucs: PairedAucs,
     retrained: Sequence[type[ImageModel]],
@@ -182,16 +198,16 @@ def _training_noise(
     variances: list[Variance] = []
     partitions: dict[tuple[int, ...], pd.Series] = {}  # one if the sides share their folds
     for image_model in retrained:
-        users = [side for side in sides if side.inputs_from(image_model, model)]
+        users = [side for side, model in models.items() if side.inputs_from(image_model, model)]
         if image_model is LungCnnHisto:
             users = [side for side in users if side.revision.trains_histology]
         if image_model.member == "fold" and not test:
             # Only one fold model may score a development case; the others trained on it.
             partitions |= {tuple(folds := side.folds(high.index)): folds for side in users}
         else:
-            members = [side.by_member(image_model, model) for side in users]
+            members = [side.by_member(image_model, models[side]) for side in users]
             if users and image_model is LungCnnHisto:
-                require_probe_spread(*(side.revision for side in sides))
+                require_probe_spread(*(side.revision for side in models))
             variances += variance_among_members(
                 *([_auc(high, scores).value() for scores in each] for each in members),
                 # Replicas are averaged. The final member is one more like those of the folds.

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dvc.dependency import ParamsDependency
 from dvc.exceptions import DvcException, NotDvcRepoError
 from dvc.fs import GitFileSystem
 from dvc.repo import Repo
@@ -90,11 +91,16 @@ def stale_stages(repo: Any) -> list[str] | None:
 def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:
     """The stale ones among these DVC stages, which may be of any revision."""
     checked: dict[tuple[str, str], list[str]] = {}  # most stages share most of their code
+    files: dict[str, dict[str, Any]] = {}  # and DVC would parse params.yaml again for each
     for stage in stages:
         if not any(out.hash_info for out in stage.outs):
             yield Stale(stage.name, [], ["dvc.lock has no record of it"])
             continue
-        written = {key: value for file in stage.params for key, value in file.read_params().items()}
+        written = {}
+        for file in stage.params:
+            if file.fs_path not in files:
+                files[file.fs_path] = ParamsDependency(stage, file.def_path).read_params()
+            written |= _declared(files[file.fs_path], file.params)
         keys = [change.key for change in changes(recorded_parameters([stage]), written)]
         causes = ["its command has changed"] if stage.changed_stage() else []
         for dep in stage.deps:
@@ -133,6 +139,12 @@ def recorded_parameters(stages: Iterable[Any]) -> dict[str, Any]:
     """
     values = (dependency.hash_info.value or {} for stage in stages for dependency in stage.params)
     return {key: value for each in values for key, value in flattened(each).items()}
+
+
+def _declared(params: Mapping[str, Any], keys: Sequence[str]) -> dict[str, Any]:
+    """The values at or under these dotted keys. No keys stand for a whole file."""
+    starts = tuple(f"{key}." for key in keys) or ""
+    return {key: value for key, value in flattened(params).items() if f"{key}.".startswith(starts)}
 
 
 def _commit(git: Any, name: str) -> str:

@@ -151,7 +151,7 @@ def _footnotes(comparison: Comparison) -> list[Note]:
     if same := [*dict.fromkeys(row.section for row in comparison.rows if row.section not in shown)]:
         notes.append(Note("Identical throughout:", same))
     if any(row.allows_for_training for row in comparison.rows):
-        text = f"{TRAINING_MARK} Allows for the spread among replicas or folds. Retrained: "
+        text = f"{TRAINING_MARK} Allows for the spread among replicas or folds. Retrained or new: "
         notes.append(Note(text + ", ".join(comparison.retrained) + "."))
     if (tests := sum(row.p is not None for row in comparison.rows)) > 1:
         notes.append(Note(f"Holm p, intervals and verdicts allow for {tests} comparisons."))

@@ -139,10 +139,14 @@ def settle(settings: QuestionSettings, fitted: Mapping[str, Any]) -> Question:
     return Question(model=model, baseline=baseline, planned_tests=planned)
 
 
+def encoders_alone(models: Models) -> list[str]:
+    """The encoders that have a regression without clinical values, which bears their name."""
+    return encoder_scores(n for n, saved in models.items() if saved["regression"]["inputs"] == [n])
+
+
 def encoder_pairs(models: Models) -> list[tuple[str, str]]:
-    """Every pair of encoders, by their regressions without clinical values. The later is first."""
-    alone = [name for name, saved in models.items() if saved["regression"]["inputs"] == [name]]
-    return [pair[::-1] for pair in combinations(encoder_scores(alone), 2)]
+    """Every pair of `encoders_alone`. The later is first."""
+    return [pair[::-1] for pair in combinations(encoders_alone(models), 2)]
 
 
 def refuse_conflicting_sides(question: Question) -> None:

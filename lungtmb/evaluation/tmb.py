@@ -12,6 +12,7 @@ from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import case_auc, guarded, has_enough
 from lungtmb.evaluation.question import EXPLORATORY, Question, QuestionSettings, settle
+from lungtmb.models.registry import added_models
 from lungtmb.stats.estimate import ALPHA, Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc_over_cases
 from lungtmb.stats.scores import rank_correlation, sensitivity_specificity
@@ -81,12 +82,13 @@ def compared_cases(predictions: pd.DataFrame, models: list[str], subset: str) ->
 def core_models(models: Mapping[str, Any]) -> list[str]:
     """The built-in models, whose shared cases are those that every model is judged on.
 
-    Gaps in a declared table or in one encoder's files must not move the other results. `selected`
-    is trained on the cases of every table that it may pick from, even if it picks none.
+    Gaps in a declared table, in one encoder's files or in an added model's scores must not move the
+    other results. `selected` is trained on the cases of every table that it may pick from, even if
+    it picks none.
     """
     inputs = {name: saved["regression"]["inputs"] for name, saved in models.items()}
     columns = {column for own in inputs.values() for column in own}
-    with_gaps = set(of_kind(Kind.DECLARED, columns))
+    with_gaps = {*of_kind(Kind.DECLARED, columns), *added_models()}
     if (encoders := encoder_scores(columns)) != [EMBEDDINGS]:  # which alone has every case
         with_gaps.update(encoders)
     return [n for n, own in inputs.items() if n != SELECTED_MODEL and with_gaps.isdisjoint(own)]

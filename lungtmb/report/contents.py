@@ -96,7 +96,7 @@ def uses_slides(results: Results) -> bool:
 def _tmb(results: Results) -> Iterator[Block]:
     target = results.target
     yield from attempt(f"{target.name} models", _at_threshold(results, "primary"))
-    if results.has_embeddings:
+    if results.encoders:
         yield from attempt("Encoders", encoder_table(results))
     for name in _of_tiles(results):
         yield folded(f"Attention maps of {target.model_label(name)}", attention_maps(results, name))

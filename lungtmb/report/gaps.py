@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from lungtmb.pipeline.files import read_json
 from lungtmb.report.blocks import Block, Table, folded
 from lungtmb.report.levels import subgroup_cells
 from lungtmb.report.results import Results, TmbResults
@@ -23,9 +22,9 @@ def case_rules(results: Results) -> Iterator[Block]:
             )
     yield from _losses(metrics["complete_cases"], results.target)
     if not results.stage.why_not_run("stage_two"):
-        fitted = read_json(results.stage.output_of("stage_two") / "models.json")
-        yield from _imputed(fitted["primary"]["models"])
-        yield from _rare_levels(fitted["primary"]["rare_levels"], results.target)
+        fitted = results.fitted("primary")
+        yield from _imputed(fitted["models"])
+        yield from _rare_levels(fitted["rare_levels"], results.target)
 
 
 def rare_level_losses(tmb: TmbResults) -> Iterator[str]:

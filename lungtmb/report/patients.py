@@ -51,7 +51,7 @@ def characteristics(results: Results, split_names: Mapping[str, str]) -> Iterato
         yield from table(
             "characteristics", "Patient characteristics", [*COMPARED, "unseen_sites"], remark
         )
-    if results.has_embeddings or not results.stage.why_not_run("tiles"):
+    if results.encoders or not results.stage.why_not_run("tiles"):
         splits = ["histo_train", "histo_calibration", "histo_test", "ws_train"]
         yield from table(
             "characteristics_image_splits", "Patients of the image models' splits", splits

@@ -26,7 +26,6 @@ from lungtmb.report.wording import (
     estimate_and_cases,
     estimate_of_test,
     holm_result,
-    inputs_in_words,
     interval,
     listed,
     number,
@@ -49,7 +48,7 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
         raise NotRun("no held-out AUC has an interval")
     values = values[values.ci_low < values.ci_high]
     inputs = [
-        f"{target.model_label(model)} uses {inputs_in_words(saved['regression']['inputs'])}"
+        target.uses(model, saved["regression"]["inputs"])
         for model, saved in tmb.models.items()
         if model != CLINICAL_MODEL and saved["regression"]["inputs"] != [model]
     ]
@@ -57,13 +56,8 @@ def forest_plot(tmb: TmbResults) -> Iterator[Block]:
     for model in map(image_model, sorted(of_kind(Kind.SCORE, tmb.inputs))):
         titles[model.summary].append(model.title)
     sentences = [f"{', '.join(same)}: {summary}" for summary, same in titles.items()]
-    caption = " ".join(
-        [
-            "As the paper's Figure 4B.",
-            *([f"{'; '.join(inputs)}."] if inputs else []),
-            *sentences,
-        ]
-    )
+    uses = [f"{'; '.join(inputs)}."] if inputs else []
+    caption = " ".join(["As the paper's Figure 4B.", *uses, *sentences])
     if values.groupby("subset").cases.nunique().max() > 1:
         caption += " AUCs on different cases cannot be compared; the paired tests use shared ones."
     title = f"How well each model tells {target.high} from {target.low} cases"

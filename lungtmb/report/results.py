@@ -64,11 +64,6 @@ class Results:
         return any(map(tcga.case_of, names))
 
     @property
-    def has_embeddings(self) -> bool:
-        """Whether the study has any encoder."""
-        return bool(self.encoders)
-
-    @property
     def image_models(self) -> dict[str, type[ImageModel]]:
         """The study's image models by their names, whether or not they ran."""
         models = image_models(self.encoders)
@@ -88,22 +83,17 @@ class Results:
 
     def cut_off(self, threshold: str) -> str:
         """The `primary` or `secondary` threshold in words."""
-        return self.target.outcome(
-            self.fitted(threshold)["threshold"], self.params["tables"]["unit"]
-        )
+        value, unit = self.fitted(threshold)["threshold"], self.params["tables"]["unit"]
+        return self.target.outcome(value, unit)
 
     def definition(self, threshold: str) -> str:
         """What a positive case is, as a sentence for a figure that must stand alone."""
-        return (
-            f"{'Outcome' if self.target.column else self.target.high}: {self.cut_off(threshold)}."
-        )
+        subject = "Outcome" if self.target.column else self.target.high
+        return f"{subject}: {self.cut_off(threshold)}."
 
     def fitted(self, threshold: str) -> dict[str, Any]:
         """What stage two's `models.json` holds at the `primary` or `secondary` threshold."""
-        fitted: dict[str, Any] = read_json(self.stage.output_of("stage_two") / "models.json")[
-            threshold
-        ]
-        return fitted
+        return dict(read_json(self.stage.output_of("stage_two") / "models.json")[threshold])
 
     def metrics(self, name: str) -> dict[str, Any]:
         """The content of `metrics/<name>.json`, without its `source`."""

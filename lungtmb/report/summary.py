@@ -21,7 +21,6 @@ from lungtmb.report.wording import (
     counted,
     estimate,
     estimate_of_test,
-    inputs_in_words,
     p_value,
 )
 from lungtmb.stats.estimate import ALPHA
@@ -97,7 +96,8 @@ def _obstacle(metrics: Row, target: NamedTarget, test: PlannedTest) -> str | Non
 
 
 def _evidence(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
-    result, cases = _result(metrics, test), _cases(_result(metrics, test), target)
+    result = _result(metrics, test)
+    cases = _cases(result, target)
     p = f"{'one' if test.sides == 1 else 'two'}-sided p = {p_value(result['p'], '')}"
     if not test.baseline:
         return (
@@ -180,7 +180,7 @@ def terms(tmb: TmbResults) -> str:
     if target.column:
         meaning = "a positive value in that column of the study's tables"
     uses = "".join(
-        f"{target.model_label(model)} uses {inputs_in_words(saved['regression']['inputs'])}. "
+        f"{target.uses(model, saved['regression']['inputs'])}. "
         for model, saved in tmb.models.items()
         if model in (*tmb.featured, tmb.headline) and model != CLINICAL_MODEL
     )

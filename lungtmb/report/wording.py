@@ -80,6 +80,10 @@ class NamedTarget(Target):
         """How a model is named inside a sentence."""
         return "the clinical model" if name == CLINICAL_MODEL else self.model_label(name)
 
+    def uses(self, model: str, inputs: Iterable[str]) -> str:
+        """A clause on a model's inputs, such as "Hybrid uses tissue patterns and clinical data"."""
+        return f"{self.model_label(model)} uses {inputs_in_words(inputs)}"
+
     def outcome(self, threshold: float | None, unit: str | None) -> str:
         """What a probability is of, such as "323 mutations or more"."""
         if self.column or not unit:

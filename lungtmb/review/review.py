@@ -60,7 +60,7 @@ class Review:
                 f"`lungtmb review` on your machine writes them to `{LOG_FILE.as_posix()}`."
             )
         if self.stale:
-            parts.append("**Committed results are stale.** Run `make repro`, and commit.")
+            parts.append("**Committed results are stale.** Run `dvc repro`, and commit.")
             parts.append(_block("\n".join(self.stale)))
         elif self.stale is not None:
             parts.append("The committed metrics and `dvc.lock` match the code and parameters.")

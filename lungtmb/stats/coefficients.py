@@ -6,13 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lungtmb.stats.arrays import Bools, Floats
+from lungtmb.stats.arrays import Bools, Floats, Integers
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import batch_sizes, bootstrap_weights, percentile_estimate
 from lungtmb.stats.significance import holm, holm_level, inverted_test, monte_carlo_p
 
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
+LEAST_BATCH = 50  # draws; with fewer, the products of matrices wait on memory
 MAX_LOG_ODDS = 27  # so that no case has a variance of 0
 
 
@@ -44,10 +45,11 @@ def coefficient_inference(
     contrasts = np.insert(contrasts, 0, 0, axis=1)
 
     fitted = fits.fit(observed)
-    weights = bootstrap_weights(cases, draws, seed)
+    weights = bootstrap_weights(cases, draws, seed, LEAST_BATCH)
     resampled = np.vstack([fits.fit(observed, each, start=fitted) for each in weights])
     rng, chances = np.random.default_rng(seed), fits.chances(fitted)
-    outcomes = (rng.random((size, cases)) < chances for size in batch_sizes(draws, cases))
+    sizes = batch_sizes(draws, cases, LEAST_BATCH)
+    outcomes = (rng.random((size, cases)) < chances for size in sizes)
     simulated = np.vstack([fits.fit(1.0 * each, start=fitted) for each in outcomes])
     simulated = simulated[~np.isnan(simulated).any(axis=1)]
 
@@ -126,8 +128,13 @@ class LogisticFits:
         terms = len(self._penalty)
         if len(variances) < terms:  # too few to repay the products, which could fill the memory
             return np.asarray((self._x.T * variances[:, None]) @ self._x)
-        return (variances @ self._products).reshape(-1, terms, terms)
+        products, pair_at = self._products
+        return (variances @ products).take(pair_at, axis=1)
 
     @cached_property
-    def _products(self) -> Floats:
-        return (self._x[:, :, None] * self._x[:, None]).reshape(len(self._x), -1)
+    def _products(self) -> tuple[Floats, Integers]:
+        """Each case's product of each pair of terms, and where a matrix has that pair."""
+        first, second = np.triu_indices(len(self._penalty))
+        pair_at = np.empty(self._penalty.shape, np.intp)
+        pair_at[first, second] = pair_at[second, first] = np.arange(len(first))
+        return self._x[:, first] * self._x[:, second], pair_at

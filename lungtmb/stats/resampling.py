@@ -57,10 +57,13 @@ def with_interval(statistic: Statistic, draws: int, seed: int, if_undefined: str
     )
 
 
-def bootstrap_weights(units: int, draws: int, seed: int) -> Iterator[Floats]:
-    """Batches of draws x units: how often each unit is picked when sampling with replacement."""
+def bootstrap_weights(units: int, draws: int, seed: int, least: int = 1) -> Iterator[Floats]:
+    """Batches of draws x units: how often each unit is picked when sampling with replacement.
+
+    The draws are the same whatever the `least` size of a batch.
+    """
     counts = _kept_counts if units * draws <= MOST_KEPT_WEIGHTS else _counts
-    return (batch.astype(float) for batch in counts(units, draws, seed))
+    return (batch.astype(float) for batch in counts(units, draws, seed, least))
 
 
 def percentile_estimate(value: float, drawn: Floats) -> Estimate:
@@ -73,11 +76,11 @@ def percentile_estimate(value: float, drawn: Floats) -> Estimate:
     return Estimate(value, low, high, degenerate_draws=degenerate)
 
 
-def batch_sizes(draws: int, units: int) -> list[int]:
+def batch_sizes(draws: int, units: int, least: int = 1) -> list[int]:
     """The number of draws in each batch, so that a batch of draws x units stays small."""
     if draws < 1:
         raise ValueError(f"draws must be at least 1, not {draws}")
-    size = max(1, BATCH_ELEMENTS // units)
+    size = max(least, BATCH_ELEMENTS // units)
     return [min(size, draws - done) for done in range(0, draws, size)]
 
 
@@ -95,16 +98,16 @@ def ratio(numerator: Numbers, denominator: Numbers) -> Floats:
     return quotient
 
 
-def _counts(units: int, draws: int, seed: int) -> Iterator[Numbers]:
+def _counts(units: int, draws: int, seed: int, least: int) -> Iterator[Numbers]:
     rng = np.random.default_rng(seed)
-    for size in batch_sizes(draws, units):
+    for size in batch_sizes(draws, units, least):
         yield count_by_row(rng.integers(units, size=(size, units)), units).astype(np.uint8)
 
 
 @lru_cache(maxsize=64)
-def _kept_counts(units: int, draws: int, seed: int) -> list[Numbers]:
+def _kept_counts(units: int, draws: int, seed: int, least: int) -> list[Numbers]:
     """Every model and measure of a subset draws the same cases, which costs more than an AUC."""
-    return list(_counts(units, draws, seed))
+    return list(_counts(units, draws, seed, least))
 
 
 def _jackknife_estimate(value: float, statistic: Statistic) -> Estimate:

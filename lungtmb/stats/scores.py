@@ -199,8 +199,10 @@ def _ranker(values: Numbers) -> Callable[[Floats], Floats]:
     below, below_or_tied = (values[order].searchsorted(values, side) for side in ("left", "right"))
 
     def centred_ranks(weights: Floats) -> Floats:
-        running = np.insert(weights[:, order].cumsum(axis=1), 0, 0, axis=1)
-        return np.asarray((running[:, below] + running[:, below_or_tied] - running[:, -1:]) / 2)
+        running = np.zeros((len(weights), len(values) + 1))
+        np.cumsum(weights.take(order, axis=1), axis=1, out=running[:, 1:])
+        doubled = running.take(below, axis=1) + running.take(below_or_tied, axis=1)
+        return np.asarray((doubled - running[:, -1:]) / 2)
 
     return centred_ranks
 
