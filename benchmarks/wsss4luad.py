@@ -1,7 +1,8 @@
 """LungCNN-Histo on real lung adenocarcinoma tissue: the fields of WSSS4LUAD (Han et al. 2022).
 
 Makes a study in which TRAIN_DIR is development and TEST_DIR is held out, runs it with DVC, and
-prints JSON as the last line. Each folder has `img/NAME.png` and `mask/NAME.png`.
+prints JSON as the last line. Each folder has `img/NAME.png` and `mask/NAME.png`. The `improved`
+profile was chosen on the 65 fields that docs/results.md names, so only others can test it.
 """
 
 import argparse
@@ -26,6 +27,15 @@ PARAMS = {
     "classes.aliases": {},
     "classes.colors": COLORS,
     "tiles.size_px": 128,  # the fields are small
+}
+PROBE = {
+    "pretrained": {
+        "name": "timm/inception_v3.tv_in1k",
+        "sha256": "9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+    },
+    "radii_cells": [0, 4, 12, 48],
+    "windows": 200,
+    "penalty": 0.1,
 }
 
 
