@@ -1,5 +1,7 @@
 """Fits every logistic regression at both thresholds, and predicts the cases."""
 
+from threadpoolctl import threadpool_limits
+
 from lungtmb.cohort.target import read_targets
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.frames import read_frame, write_frame
@@ -20,14 +22,15 @@ def stage_two(stage: Stage) -> None:
         outcome = "target" if targets[PRIMARY].column else "TMB"
         raise NotRun(f"no development case has a {outcome} value")
     settings = stage.settings("stage_two", StageTwoSettings)
-    fitted, predictions = fit_at_thresholds(cases, blocks, targets, settings)
+    scored, dealt = cases[cases.unscored.isna()], read_frame(features / "nested.csv")
+    with threadpool_limits(1):  # on a busy machine, threads slow such small products twentyfold
+        fitted, predictions = fit_at_thresholds(cases, blocks, targets, settings)
+        nested = nested_at_thresholds(scored, dealt, blocks, fitted, settings)
     for model, categories in fitted[PRIMARY]["rare_levels"].items():
         for name, counts in categories.items():
             print(f"Cases that {model} does not score (rare {name}): {sum(counts.values())}.")
     write_json(stage.folder / "models.json", fitted)
     write_frame(stage.folder / "predictions.csv", predictions)
-    scored, dealt = cases[cases.unscored.isna()], read_frame(features / "nested.csv")
-    nested = nested_at_thresholds(scored, dealt, blocks, fitted, settings)
     thresholds = {name: target.threshold for name, target in targets.items()}
     write_frame(stage.folder / "nested.csv", nested_in_order(nested, thresholds))
 
