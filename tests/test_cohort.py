@@ -344,6 +344,15 @@ assert {"scipy.stats", "altair"} <= sys.modules.keys()
     run(tmp_path, sys.executable, "-c", program)
 
 
+def test_a_table_may_be_a_folder_of_maf_files_and_needs_no_brackets(tmp_path):
+    for case in "AB":
+        (tmp_path / "mafs" / case).mkdir(parents=True)
+        text = f"Tumor_Sample_Barcode\tVariant_Classification\n{case}\tSplice_Site\n"
+        (tmp_path / "mafs" / case / "calls.maf").write_text(text)
+    found = inventory.take_inventory(tmp_path, named(tables="mafs", slides=None))
+    assert list(found["tables"]) == ["mafs/A/calls.maf", "mafs/B/calls.maf"]
+
+
 def test_a_slide_of_several_files_changes_with_any_of_them(tmp_path):
     (tmp_path / "slides/a").mkdir(parents=True)
     (tmp_path / "slides/a.mrxs").write_text("header")

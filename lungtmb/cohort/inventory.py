@@ -50,11 +50,13 @@ def take_inventory(
 ) -> dict[str, Digests]:
     """The MD5 of every input file, under `tables`, `slides`, `annotations` and `embeddings`."""
     features = [table.file for table in inputs.features.values()]
-    tables = [*inputs.tables, *features, *filter(None, [inputs.manifest, inputs.slide_list])]
-    files = {"tables": [root / name for name in tables]} | {kind: list[Path]() for kind in SUFFIXES}
+    others = [*features, *filter(None, [inputs.manifest, inputs.slide_list])]
+    tables = [file for name in inputs.tables for file in _table_files(root / name)]
+    files = {"tables": tables + [root / name for name in others]}
+    files |= {kind: [] for kind in SUFFIXES}
     folders = _folders(inputs, imported)
     if inputs.source == SYNTHETIC:
-        _refuse_own_files([*tables, *(folder for _, folder in folders)])
+        _refuse_own_files([*inputs.tables, *others, *(folder for _, folder in folders)])
     problems = [why_not_found(path, "a file") for path in files["tables"] if not path.is_file()]
     for kind, folder in folders:
         found = visible_files(root / folder)
@@ -188,6 +190,15 @@ def _outside_manifest(root: Path, inputs: InputSettings, files: list[Path]) -> s
 
     manifest = Manifest(root / inputs.manifest)
     return {file for file in files if manifest.leaves_out(file.name)}
+
+
+def _table_files(path: Path) -> list[Path]:
+    """A table's file, or the MAF files in a folder."""
+    if not path.is_dir():
+        return [path]
+    from lungtmb.tables.maf import maf_files  # pandas is slow to import
+
+    return maf_files(path)
 
 
 def _listed_slides(slide_list: Path, reading: Reading) -> list[Path]:

@@ -41,11 +41,15 @@ class FeatureTable(Settings):
         return self
 
 
+def _one_as_a_list(names: object) -> object:
+    return [names] if isinstance(names, str) else names
+
+
 class InputSettings(Settings):
     """The `inputs` section of `params.yaml`: names inside the inputs folder."""
 
     source: str = Field(pattern=r"^[A-Za-z][\w-]*$")
-    tables: list[InputName]
+    tables: Annotated[list[InputName], BeforeValidator(_one_as_a_list)]
     manifest: InputName | None
     slides: InputName | None
     slide_list: InputName | None
