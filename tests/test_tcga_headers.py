@@ -16,6 +16,7 @@ from lungtmb.prediction import Predictor, predict_table
 from lungtmb.prediction.case import open_slides, single_case
 from lungtmb.report.cohort import _flow
 from lungtmb.report.wording import NamedTarget
+from lungtmb.slides.reading.header import GDC_SLIDE_NAME
 from lungtmb.tables import tcga
 
 NO_SCALE, TOO_FEW = "no scale in the file", "too few pixels for a whole slide"
@@ -167,5 +168,5 @@ def test_predict_keeps_a_cases_usable_slide_a_given_scale_and_a_users_field(tmp_
 
 def test_every_real_slide_is_known_by_its_name(real_data):
     md5s = tcga.read_manifest(real_data / "tables/gdc_manifest_luad_dx.txt")
-    assert len(md5s) > 500 and all(map(tcga.is_gdc_slide, md5s))
+    assert len(md5s) > 500 and all(map(GDC_SLIDE_NAME.fullmatch, md5s))
     assert {len(md5) for md5 in md5s.values()} == {32}

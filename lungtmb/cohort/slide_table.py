@@ -15,13 +15,13 @@ from lungtmb.pipeline.deferring import UNREAD
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.formats import bare_name
 from lungtmb.slides.reading.header import header_fault
+from lungtmb.slides.reading.opening import SCALE_DOUBT
 from lungtmb.slides.reading.reader import Slide
 from lungtmb.tables import tcga
 from lungtmb.tables.faults import capped, composed, lookalikes, loose_name
 from lungtmb.tables.register import NOT_SELECTED, Register
 
 COLUMNS = ["slide_id", "case_id", "source", "split", "path", "md5", "mpp", "place", "excluded"]
-SCALE_DOUBT = 0.1
 
 
 class SlideIndex:
@@ -123,27 +123,6 @@ def overridden_mpp(file: Path, given_mpp: float | None) -> float | None:
             if abs(given_mpp / (stated := Slide(file).mpp) - 1) > SCALE_DOUBT:
                 return stated
     return None
-
-
-def gdc_header_fault(file: Path, given_mpp: float | None) -> str | None:
-    """Why a study would exclude this slide by its header, where there is no manifest to ask.
-
-    A file with the GDC's own name is taken for the GDC's. A scale that the user gives wins.
-    """
-    if given_mpp is None and tcga.is_gdc_slide(file.name):
-        with suppress(InputError):  # whoever opens the slide reports damage
-            return header_fault(file)
-    return None
-
-
-def open_given_slide(file: Path, given_mpp: float | None) -> Slide:
-    """A slide that the user names. Raises `InputError`, also for one that a study would exclude."""
-    if fault := gdc_header_fault(file, given_mpp):
-        raise InputError(
-            f"{file.name}: is not a usable scan ({fault}), as is true of a few of TCGA's files; "
-            "use another diagnostic slide of this case, if it has one"
-        )
-    return Slide(file, given_mpp)
 
 
 def _scale_or_fault(

@@ -7,18 +7,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from lungtmb.cohort.inventory import parts_of
-from lungtmb.cohort.slide_table import (
-    check_barcode,
-    gdc_header_fault,
-    open_given_slide,
-    overridden_mpp,
-)
+from lungtmb.cohort.slide_table import check_barcode, overridden_mpp
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.pipeline.checksums import joined_md5
 from lungtmb.pipeline.files import distinct, file_md5, safe_name
 from lungtmb.report.quoting import printable
 from lungtmb.slides.embeddings.encoder import embedding_name, is_embedding_file
 from lungtmb.slides.formats import one_file_per_slide
+from lungtmb.slides.reading.header import gdc_header_fault, open_given_slide
 from lungtmb.slides.reading.opening import open_file
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.synthetic.scanner import MARK

@@ -10,9 +10,6 @@ BARCODE = re.compile(
     r"(-(?P<sample_type>\d\d)[A-Z]?(-[A-Z0-9]{2}-(?P<slide_type>[A-Z]{2}))?)?",
     re.IGNORECASE,
 )
-GDC_SLIDE_NAME = re.compile(
-    r"TCGA-[A-Z0-9-]+\.[0-9A-F]{8}(-[0-9A-F]{4}){3}-[0-9A-F]{12}\.svs", re.IGNORECASE
-)
 PRIMARY_TUMOUR = "01"
 FROZEN_SECTIONS = {"TS", "BS", "MS"}
 
@@ -44,11 +41,6 @@ def slide_exclusion(file_name: str) -> str | None:
     if slide_type is None or slide_type.upper() == "DX":
         return None
     return "frozen section" if slide_type.upper() in FROZEN_SECTIONS else "not a diagnostic slide"
-
-
-def is_gdc_slide(file_name: str) -> bool:
-    """Whether a file is named as the GDC names a TCGA slide: `<barcode>.<UUID>.svs`."""
-    return bool(GDC_SLIDE_NAME.fullmatch(file_name))
 
 
 def read_manifest(path: Path) -> dict[str, str]:
