@@ -96,7 +96,7 @@ def find_stale(stages: Sequence[Any]) -> Iterator[Stale]:
         if not any(out.hash_info for out in stage.outs):
             yield Stale(stage.name, [], ["dvc.lock has no record of it"])
             continue
-        written = {}
+        written: dict[str, Any] = {}
         for file in stage.params:
             if file.fs_path not in files:
                 files[file.fs_path] = ParamsDependency(stage, file.def_path).read_params()

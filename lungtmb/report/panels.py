@@ -96,7 +96,7 @@ class Panels:
         self.figure.savefig(file, format=format, bbox_inches=bounds, **FORMATS[format])
         for each in around:
             each.remove()
-        return Drawing(file.getvalue(), format, bounds.size.tolist())
+        return Drawing(file.getvalue(), format, (bounds.width, bounds.height))
 
     @cached_property
     def _margins(self) -> NDArray[np.float64]:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lungtmb.stats.arrays import Bools, Floats, Integers
+from lungtmb.stats.arrays import Bools, Floats, Integers, Numbers
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import batch_sizes, bootstrap_weights, percentile_estimate
 from lungtmb.stats.significance import holm, holm_level, inverted_test, monte_carlo_p
@@ -41,7 +41,7 @@ def coefficient_inference(
     95% of those strays, so the two agree. The paper's interval, from refitting on bootstrap
     samples of cases, is beside it.
     """
-    cases, observed, fits = len(labels), 1.0 * labels[None], LogisticFits(features, inverse_penalty)
+    cases, observed, fits = len(labels), labels[None], LogisticFits(features, inverse_penalty)
     contrasts = np.insert(contrasts, 0, 0, axis=1)
 
     fitted = fits.fit(observed)
@@ -50,7 +50,7 @@ def coefficient_inference(
     rng, chances = np.random.default_rng(seed), fits.chances(fitted)
     sizes = batch_sizes(draws, cases, LEAST_BATCH)
     outcomes = (rng.random((size, cases)) < chances for size in sizes)
-    simulated = np.vstack([fits.fit(1.0 * each, start=fitted) for each in outcomes])
+    simulated = np.vstack([fits.fit(each, start=fitted) for each in outcomes])
     simulated = simulated[~np.isnan(simulated).any(axis=1)]
 
     strays = abs((simulated - simulated.mean(axis=0)) @ contrasts.T)
@@ -71,7 +71,7 @@ def coefficient_inference(
     return results
 
 
-def refit(features: Floats, outcomes: Floats, weights: Floats, inverse_penalty: float) -> Floats:
+def refit(features: Floats, outcomes: Numbers, weights: Floats, inverse_penalty: float) -> Floats:
     """The result of `LogisticFits.fit`, for features that are fitted only once."""
     return LogisticFits(features, inverse_penalty).fit(outcomes, weights)
 
@@ -87,7 +87,7 @@ class LogisticFits:
         self._penalty = np.diag([0, *[1 / inverse_penalty] * features.shape[1]])
 
     def fit(
-        self, outcomes: Floats, weights: Floats | float = 1.0, start: Floats | float = 0.0
+        self, outcomes: Numbers, weights: Floats | float = 1.0, start: Floats | float = 0.0
     ) -> Floats:
         """A fit for each draw by Newton's method, or NaN if it has one class or does not converge.
 
@@ -114,7 +114,8 @@ class LogisticFits:
 
     def chances(self, fits: Floats) -> Floats:
         """Each case's probability under each fit. SciPy's `expit` takes three times as long."""
-        return 1 / (1 + np.exp((-fits @ self._x.T).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)))
+        odds_against: Floats = np.exp((-fits @ self._x.T).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS))
+        return 1 / (1 + odds_against)
 
     def standard_errors(self, fits: Floats, contrasts: Floats) -> Floats:
         """The standard error of each contrast under each fit, allowing for the penalty."""

@@ -132,7 +132,7 @@ def calibration_intercept(labels: ArrayLike, probabilities: ArrayLike) -> Estima
         shift -= step * np.sign(_chances(log_odds + shift).sum() - positives)
         step /= 2
     chances = _chances(log_odds + shift)
-    return _wald(shift, information=chances @ (1 - chances))
+    return _wald(shift, information=float(chances @ (1 - chances)))
 
 
 def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
@@ -149,13 +149,13 @@ def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
     if high.min() >= low.max() or low.min() >= high.max():
         return Estimate.undefined("the classes do not overlap, so the slope is unbounded")
     standardised = (log_odds - log_odds.mean()) / log_odds.std()
-    ((intercept, slope),) = refit(standardised[:, None], 1.0 * positive[None], np.ones(1), np.inf)
+    ((intercept, slope),) = refit(standardised[:, None], positive[None], np.ones(1), np.inf)
     if np.isnan(slope):
         return Estimate.undefined("the classes hardly overlap, so the slope cannot be fitted")
     chances = _chances(intercept + slope * standardised)
     variances = chances * (1 - chances)
     information = variances @ (log_odds - np.average(log_odds, weights=variances)) ** 2
-    return _wald(slope / log_odds.std(), information)
+    return _wald(slope / log_odds.std(), float(information))
 
 
 def net_benefits(
