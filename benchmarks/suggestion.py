@@ -24,8 +24,10 @@ from sklearn.model_selection import StratifiedKFold
 from studies import profile_parameters
 from threadpoolctl import threadpool_limits
 from wsss4luad import COLORS, PARAMS, fields
+from wsss4luad import PROBE as WIDE_PROBE
 
 from lungtmb.learning.startup import start_tensorflow
+from lungtmb.models.histology.settings import ProbeSettings
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.locations import WORK_VARIABLE
 from lungtmb.slides.annotations.labels import UNLABELLED, annotated_classes, read_labels
@@ -37,8 +39,7 @@ from lungtmb.suggestion.choice import Labelled, choose
 from lungtmb.suggestion.squares import Grid, Ground, Guess, Square
 
 SETTINGS = profile_parameters("improved", PARAMS)
-# The profile's widest blur is wider than these fields.
-PROBE = SETTINGS.train_histology.network.probe.model_copy(update={"radii_cells": [0, 4, 12]})
+PROBE = ProbeSettings(**WIDE_PROBE | {"radii_cells": [0, 4, 12]})  # 48 is wider than a field
 SIDE = 8  # patches, so 64 µm: the fields are only 200 to 500 µm wide
 BUDGETS = [4, 8, 12, 16, 24, 32, 48, 64]  # squares labelled after each round
 NETWORK_SQUARES = 16

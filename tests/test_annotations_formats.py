@@ -235,14 +235,14 @@ def test_ndpa_is_placed_by_the_slides_offsets(tmp_path, pink_noise):
     center_nm, path = (12_538_720, -4_096_063), tmp_path / "a.ndpi.ndpa"
     slide = Slide(write_ndpi(tmp_path / "a.ndpi", pink_noise(320, 640), center_nm))
     path.write_text(ndpa(center_nm), "utf-8-sig")
-    labels, skipped = read_labels(path, slide, CLASSES)
+    found = read_labels(path, slide, CLASSES)
     y, x = np.indices((20, 40)) * 8 + 4
     expected = np.full((20, 40), -1)
     expected[1:5, 2:10] = 1
     expected[(y > 80) & (x + y < 163)] = 2
     expected[np.hypot(x - 240, y - 96) < 48] = 0
-    assert (labels == expected).all()
-    assert skipped == {"lines": 2, "points": 1, "outlines without a class": 1}
+    assert (found.labels == expected).all()
+    assert found.skipped == {"lines": 2, "points": 1, "outlines without a class": 1}
 
     # A corrected scale moves no outline off its pixels.
     assert (read_labels(path, Slide(slide.path, 1), CLASSES).labels[2:10, 4:20] == 1).all()

@@ -56,9 +56,9 @@ def read(tmp_path, slide):
 
     def read(*features):
         (tmp_path / "any name.json").write_text(json.dumps(features))
-        labels, skipped = read_labels(tmp_path / "any name.json", slide, CLASSES)
-        assert (labels == labels[0]).all()
-        return as_text(labels), skipped
+        found = read_labels(tmp_path / "any name.json", slide, CLASSES)
+        assert (found.labels == found.labels[0]).all()
+        return as_text(found.labels), found.skipped
 
     return read
 

@@ -81,9 +81,9 @@ def survey_slide(file: SlideFile, store: Path | None = None) -> SurveyedSlide:
         found = survey(slide)
         _thumbnail(found.overview).save(folder / OVERVIEW_FILE, quality=90, subsampling="4:4:4")
         Image.fromarray(found.ink).save(folder / "ink.png")
-        size = np.array([slide.width, slide.height])
-        facts = {"key": array_digest([size, found.tissue, found.ink, slide.missing])}
-        facts |= {"width": slide.width, "height": slide.height, "unusable": found.unusable}
+        size = {"width": slide.width, "height": slide.height}
+        key = array_digest([np.array([*size.values()]), found.tissue, found.ink, slide.missing])
+        facts = {"key": key, "unusable": found.unusable, **size}
         write_json(folder / "survey.json", facts | _save_masks(folder, found.tissue, slide.missing))
         confirm_unchanged(file.path, file.md5, companion_files(file.path), store)
 

@@ -35,8 +35,6 @@ class Study:
     """
 
     def __init__(self) -> None:
-        if not (PARAMS_FILE.exists() and Path("dvc.yaml").exists()):
-            raise InputError("Run this in a study's folder, which `lungtmb init` makes.")
         self.params = params = parse(Parameters, read_yaml(PARAMS_FILE))
         self.inputs = inputs_folder(params.inputs.source)
         if not (self._ran("cohort") and self._ran("validate")):

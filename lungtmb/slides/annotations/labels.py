@@ -48,20 +48,13 @@ class AnnotationFile:
     mask_class: int | None = None  # for the mask of one class, its index
 
 
-class FileLabels(NamedTuple):
-    """The labels that one file gives, and how many objects of each kind it skipped."""
-
-    labels: Labels
-    skipped: Counter[str]
-
-
 class Layers(NamedTuple):
     """One file's labels in two layers, as what a person drew lies over what they only confirmed."""
 
     drawn: Labels
     confirmed: Labels
     drawn_over: Mask  # also where an ignored class or a dispute leaves `drawn` unlabelled
-    skipped: Counter[str]
+    skipped: Counter[str]  # how many objects of each kind
 
     @property
     def labels(self) -> Labels:
@@ -80,16 +73,15 @@ class AnnotatedSlide:
     raters: list[Labels]
 
 
-def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> FileLabels:
-    """The class at the centre of each patch, or `UNLABELLED`."""
-    layers = _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
-    return FileLabels(layers.labels, layers.skipped)
+def read_labels(path: Path, slide: Slide, classes: ClassSettings) -> Layers:
+    """One file's class at the centre of each patch, or `UNLABELLED`."""
+    return _read(path, mask_class(path, slide_names(slide.path), classes), slide, classes)
 
 
 def stored_labels(
     file: SlideFile, annotation: AnnotationFile, classes: ClassSettings, store: Path | None = None
 ) -> Layers:
-    """The layers of the labels that `read_labels` gives, kept in the work store."""
+    """What `read_labels` gives, kept in the work store."""
 
     def write_labels(folder: Path) -> None:
         slide = Slide(file.path, file.mpp)

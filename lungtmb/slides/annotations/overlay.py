@@ -84,9 +84,9 @@ class Overlay:
         self.facts = {"outlines": counts, "skipped": dict(outlines.skipped)}
 
     def _read_classes(self, path: Path, classes: ClassSettings) -> None:
-        self._labels, skipped = read_labels(path, self._slide, classes)
-        self.colors = {}
-        self.facts |= {"skipped": dict(skipped), "class_mm2": {}}
+        found = read_labels(path, self._slide, classes)
+        self._labels, self.colors = found.labels, {}
+        self.facts |= {"skipped": dict(found.skipped), "class_mm2": {}}
         for index in annotated_classes([self._labels]):
             name, patches = classes.names[index], self._labels == index
             self._patches[name] = Image.fromarray(patches * np.uint8(TINT))
