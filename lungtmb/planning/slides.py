@@ -80,9 +80,13 @@ def settle_checksums(slide_ids: list[str], params: Parameters) -> None:
     """Puts these slides' checksums, for which the split's tables have stand-ins, into them."""
     rows, inputs = split_rows("slides"), inputs_folder(params.inputs.source)
     tables = {path: path.read_bytes() for path in output_folder("split").glob("*.csv")}
-    for row in rows[rows.slide_id.isin(slide_ids)].itertuples():
-        md5 = joined_md5(remembered_md5s(parts_of(inputs / str(row.path))).values())
-        tables = {p: t.replace(str(row.md5).encode(), md5.encode()) for p, t in tables.items()}
+    chosen = rows[rows.slide_id.isin(slide_ids)]
+    parts = {row.md5: parts_of(inputs / str(row.path)) for row in chosen.itertuples()}
+    # All at once, as the inventory reads them, since its time is estimated from this.
+    md5s = remembered_md5s([part for own in parts.values() for part in own])
+    for stand_in, own in parts.items():
+        md5 = joined_md5(md5s[part] for part in own)
+        tables = {p: t.replace(str(stand_in).encode(), md5.encode()) for p, t in tables.items()}
     for path, table in tables.items():
         with replacing(path) as scratch:
             scratch.write_bytes(table)
