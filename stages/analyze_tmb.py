@@ -1,5 +1,7 @@
 """Coefficients, calibration, decision curves, triage, subgroups and single features, as tables."""
 
+from threadpoolctl import threadpool_limits
+
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.question import QuestionSettings, settle
 from lungtmb.pipeline.files import read_json
@@ -12,15 +14,16 @@ from lungtmb.tmb.settings import AnalysisSettings
 def analyze_tmb(stage: Stage) -> None:
     stage_two = stage.output_of("stage_two")
     fitted = read_json(stage_two / "models.json")
-    tables = analyse(
-        read_frame(stage.output_of("features") / "cases.csv"),
-        read_frame(stage_two / "predictions.csv"),
-        fitted,
-        stage.settings("classes.tumor", list[str]),
-        stage.settings("analyze_tmb", AnalysisSettings),
-        stage.settings("statistics", StatisticsSettings),
-        settle(stage.settings("question", QuestionSettings), fitted),
-    )
+    with threadpool_limits(1):  # the products are too small to share among threads
+        tables = analyse(
+            read_frame(stage.output_of("features") / "cases.csv"),
+            read_frame(stage_two / "predictions.csv"),
+            fitted,
+            stage.settings("classes.tumor", list[str]),
+            stage.settings("analyze_tmb", AnalysisSettings),
+            stage.settings("statistics", StatisticsSettings),
+            settle(stage.settings("question", QuestionSettings), fitted),
+        )
     for name, table in tables.items():
         write_frame(stage.folder / f"{name}.csv", table.assign(source=stage.source))
 

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from lungtmb.comparison.histology import compare_histology
 from lungtmb.comparison.regressions import compare_models
 from lungtmb.comparison.result import Comparison, Note, Side, judge
@@ -26,8 +28,9 @@ def compare_revisions(study: Path, a: str, b: str = WORKSPACE, test: bool = Fals
     with _opened(study, "A", a) as before, _opened(study, "B", b) as after:
         models = image_models([*before.encoders, *after.encoders]).values()
         retrained = [model for model in models if _was_retrained(model, before, after)]
-        found = compare_models(before, after, retrained, test)
-        found += compare_histology(before, after, LungCnnHisto in retrained, test)
+        with threadpool_limits(1):  # the products are too small to share among threads
+            found = compare_models(before, after, retrained, test)
+            found += compare_histology(before, after, LungCnnHisto in retrained, test)
         rows, confidence = judge(found.measured)
         return Comparison(
             _side(before),

@@ -24,6 +24,7 @@ from lungtmb.evaluation.estimates import (
 )
 from lungtmb.evaluation.question import Question, QuestionSettings, settle
 from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models
+from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.scores import (
     average_precision,
@@ -70,14 +71,12 @@ def analyse(
         scored = rows.join(features[subgroup_columns(features)])
         core = core_models(saved)
 
-        # An external cohort has no training cases to resample.
-        for model, regression in models.items() if described.tmb_train.any() else []:
-            training = described[described.tmb_train & rows[model].notna()]
-            obstacle = None if has_enough(training.high) else f"no interval: {TOO_FEW}"
-            if model == SELECTED_MODEL:  # chosen on the same cases, which flatters intervals and p
-                obstacle = "no inference after selection"
-            terms = coefficient_rows(regression, training, tumor_classes, statistics, obstacle)
-            add("coefficients", terms, threshold=threshold, model=model)
+        if described.tmb_train.any():  # which no case of an external cohort is
+            training = {
+                name: described[described.tmb_train & rows[name].notna()] for name in models
+            }
+            terms = _coefficient_rows(models, training, tumor_classes, statistics)
+            add("coefficients", terms, threshold=threshold)
         development = {m: compared_cases(scored, [*core, m], "development") for m in models}
         for subset in SUBSETS if models else []:
             keys = {"threshold": threshold, "subset": subset}
@@ -91,9 +90,8 @@ def analyse(
                 keys["model"] = model
                 cases = compared_cases(scored, [*core, model], subset)
                 add("scores", _score_rows(cases, model, statistics), **keys)
-                add(
-                    "calibration", calibration_rows(cases, model, settings.calibration_bins), **keys
-                )
+                bins = calibration_rows(cases, model, settings.calibration_bins)
+                add("calibration", bins, **keys)
                 add("calibration_line", calibration_line_rows(cases, model), **keys)
                 wanted = settings.triage_sensitivities
                 add("triage", triage_rows(cases, development[model], model, wanted), **keys)
@@ -230,6 +228,26 @@ def subgroup_rows(
             else:  # without the count, which could tell one patient's status
                 undefined = Estimate.undefined(f"under {fewest} cases of a class")
                 yield {**row, "high": None, **estimate_columns(undefined)}
+
+
+def _coefficient_rows(
+    models: Mapping[str, Regression],
+    training: Mapping[str, pd.DataFrame],
+    tumor_classes: list[str],
+    statistics: StatisticsSettings,
+) -> list[Row]:
+    """Every model's `coefficient_rows`, from its own `training` cases. They share the cores."""
+
+    def rows_of(model: str) -> list[Row]:
+        cases = training[model]
+        obstacle = None if has_enough(cases.high) else f"no interval: {TOO_FEW}"
+        if model == SELECTED_MODEL:  # chosen on the same cases, which flatters intervals and p
+            obstacle = "no inference after selection"
+        rows = coefficient_rows(models[model], cases, tumor_classes, statistics, obstacle)
+        return [{"model": model, **row} for row in rows]
+
+    found = map_with_progress(rows_of, list(models), "Coefficients")
+    return [row for rows in found for row in rows]
 
 
 def _score_rows(cases: pd.DataFrame, model: str, statistics: StatisticsSettings) -> Iterator[Row]:
