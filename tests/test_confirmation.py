@@ -220,3 +220,27 @@ def test_a_predictions_map_is_no_label(suggested, read, slide, tmp_path):
     write_ome_tiff(tmp_path / "s.tif", view)
     with pytest.raises(InputError, match="map is no annotation"):
         read_labels(tmp_path / "s.tif", slide, CLASSES)
+
+
+@pytest.mark.parametrize("mpp", [0.5, 0.2527])
+def test_a_map_that_qupath_merged_is_still_no_label(mpp, tmp_path):
+    size_px, file = (int(200 / mpp),) * 2, tmp_path / "merged.json"
+    Image.new("RGB", size_px).save(tmp_path / "s.png")
+    classes = np.random.default_rng(0).integers(2, size=(20, 20), dtype=np.uint8)
+    classes[-1, -1] = 2  # too small to be known for a map by itself
+    colors = dict.fromkeys(NAMES, "#CC6677")
+    write_regions(file, SlideView("s", None, (160, 160), mpp, size_px, classes, colors))
+    features = json.loads(file.read_text())["features"]
+    merged = without(features, ["name", "measurements", "metadata", "isLocked"])
+
+    def by_hand(name, *corners_um):
+        area = shapely.box(*np.divide(corners_um, mpp))
+        return classed({"geometry": shapely.geometry.mapping(area), "properties": {}}, name)
+
+    def labels(*others):
+        file.write_text(json.dumps([*merged, *others]))
+        return read_labels(file, Slide(tmp_path / "s.png", mpp), CLASSES).labels[:20, :20]
+
+    assert (labels() == -1).all()
+    assert np.count_nonzero(labels(by_hand("other", 1, 1, 23, 15)) != -1) == 3 * 2
+    np.testing.assert_array_equal(labels(by_hand("confirmed square", 0, 0, 160, 160)), classes)

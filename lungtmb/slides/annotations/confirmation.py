@@ -12,7 +12,9 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+import numpy as np
 import shapely
+from numpy.typing import NDArray
 
 from lungtmb.slides.annotations.names import UNCONFIRMED
 from lungtmb.slides.annotations.outlines import Region
@@ -24,6 +26,8 @@ OPEN_SQUARE, CONFIRMED_SQUARE = f"{UNCONFIRMED} square", "confirmed square"
 SQUARE_TAG, MAP_TAG = "lungtmb square", "lungtmb map"
 SLIDE_SIZE_TAG = re.compile(rf"{SQUARE_TAG} on (\d+) x (\d+) px")  # a frame's measurement
 MAP_NOTICE = "For research only. Not for diagnosis"  # the only tag of an older model's map
+LEAST_MAP_STEPS = 20  # edges of one patch in one object, which no hand would draw
+GRID_TOLERANCE_PX = 0.02  # QuPath keeps two decimals
 
 # What is counted among a file's skipped objects.
 OPEN_SQUARES, OPEN_OUTLINES = f"{UNCONFIRMED} squares", f"{UNCONFIRMED} outlines"
@@ -48,6 +52,22 @@ def slide_sizes(regions: list[Region]) -> set[tuple[int, int]]:
     """The width and height in pixels of each slide for which these frames were suggested."""
     found = (SLIDE_SIZE_TAG.search(region.tags) for region in regions)
     return {(int(each[1]), int(each[2])) for each in found if each}
+
+
+def with_maps_tagged(regions: list[Region], patch_px: float) -> list[Region]:
+    """The regions, with its tag given back to a prediction's map that QuPath merged or split.
+
+    Such a map is known by its staircase along the patches, whose side is `patch_px` of the file.
+    """
+    lengths = [_along_patches(region.geometry, patch_px) for region in regions]
+    if not any(np.count_nonzero(each == 1) >= LEAST_MAP_STEPS for each in lengths):
+        return regions
+    return [
+        replace(region, tags=f"{region.tags} {MAP_TAG}")
+        if np.count_nonzero(each) > len(each) / 2  # a brush may have been over the rest
+        else region
+        for region, each in zip(regions, lengths, strict=True)
+    ]
 
 
 def advice(skipped: Counter[str]) -> Iterator[str]:
@@ -107,6 +127,18 @@ def vetted(regions: list[Region]) -> Vetted:
 
 def _is(region: Region, label: str) -> bool:
     return plain_spelling(region.label or "") == plain_spelling(label)
+
+
+def _along_patches(area: shapely.Geometry, patch_px: float) -> NDArray[np.float64]:
+    """For each edge of an area, its length in patches if it runs along their sides, or else 0."""
+    corners_px, ring = shapely.get_coordinates(
+        shapely.get_rings(shapely.get_parts(area)), return_index=True
+    )
+    corners = np.rint(corners_px / patch_px)
+    on_grid = (np.abs(corners * patch_px - corners_px) < GRID_TOLERANCE_PX).all(axis=1)
+    spans = np.abs(np.diff(corners, axis=0))
+    is_along = on_grid[:-1] & on_grid[1:] & (spans.min(axis=1) == 0)
+    return np.asarray((spans.max(axis=1) * is_along)[ring[:-1] == ring[1:]])
 
 
 def _covered(regions: list[Region]) -> shapely.Geometry:

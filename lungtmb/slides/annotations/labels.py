@@ -13,7 +13,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import read_json, write_json
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.annotations.confirmation import slide_sizes
+from lungtmb.slides.annotations.confirmation import slide_sizes, with_maps_tagged
 from lungtmb.slides.annotations.files import classify, read_outlines
 from lungtmb.slides.annotations.label_images import read_label_image, read_mask
 from lungtmb.slides.annotations.names import UNLABELLED as UNLABELLED
@@ -211,6 +211,7 @@ def _from_outlines(path: Path, slide: Slide, classes: ClassSettings) -> Layers:
         outlines = placed(outlines, slide)
     except InputError as error:
         misplaced += error.problems
+    outlines = replace(outlines, regions=with_maps_tagged(outlines.regions, PATCH_PX / slide.mpp))
     indices, areas, suggested, skipped, faults = classify(outlines, classes)
     if faults or misplaced:
         raise InputError(*(f"{path.name}: {fault}" for fault in faults + misplaced))
