@@ -137,6 +137,16 @@ def test_attention_lies_over_the_slide(predictor, files, write_svs, pink_noise, 
     assert shown / 255 == pytest.approx(colormaps["viridis"](tiles.attention)[:, :3], abs=0.03)
 
 
+def test_a_table_opens_the_slides_that_are_at_hand(predictor, files, write_svs, tmp_path):
+    write_svs(tmp_path / "s1.0.svs", np.full((512, 512, 3), 243, np.uint8), 0.5)
+    (tmp_path / "cases.csv").write_text("case_id,slide\nglass,s1.0.svs\naway,s2.0.svs\n")
+    glass, away = predict_table(
+        predictor, tmp_path / "cases.csv", tmp_path / "out", embeddings=files
+    )
+    assert glass.status == "no_score" and "no H&E tissue" in glass.reason
+    assert away.status == "scored" and "Without the slides" in " ".join(away.notices)
+
+
 def test_predict_refuses_the_wrong_files(predictor, files, write_svs, pink_noise, tmp_path):
     good, out = files / "s1.0.h5", tmp_path / "out"
     write_bag(tmp_path / "wide.h5", True, 0, TILES, TELLING, 48)

@@ -271,7 +271,9 @@ def test_slides_that_cannot_be_scored_say_why(real_predictor, field, glass, tmp_
         result = predict(tmp_path / name)
         assert cause in result.reason and result.next_step, name
         assert (result.tmb_high_probability, result.targets, result.fractions) == (None, {}, None)
+        assert (result.tumor_mm2 is None) == (name != "crumb.png")
     both = predict(field, glass)
+    assert both.tumor_mm2 is None and both.tissue_mm2
     assert "glass.png: no H&E tissue" in both.reason and not both.targets
     assert "give only those" in both.next_step
 
@@ -531,7 +533,10 @@ def test_the_command_tells_of_failures_without_a_traceback(smoke, tmp_path, monk
     options = ["--cases", "cases.csv", "--model", str(smoke / "data/model"), "-o", "out"]
     monkeypatch.setattr("sys.argv", ["lungtmb", "predict", *options])
     monkeypatch.setattr("signal.signal", lambda *_: None)  # or pytest would keep the handler
-    with chdir(tmp_path), pytest.raises(SystemExit, match=r"Case A: absent\.svs: no such file"):
+    with (
+        chdir(tmp_path),
+        pytest.raises(SystemExit, match=r"(?s)A: absent\.svs: no such.*`--slides`"),
+    ):
         main()
 
 

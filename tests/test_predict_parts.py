@@ -1,6 +1,7 @@
 """The parts of `predict` that need no trained model."""
 
 import csv
+import shutil
 from itertools import product
 from types import SimpleNamespace
 
@@ -10,9 +11,16 @@ from filelock import FileLock
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.files import distinct, safe_name
+from lungtmb.pipeline.store import cached
 from lungtmb.prediction.assessment import percent_steps
 from lungtmb.prediction.case import parse_values, single_case
-from lungtmb.prediction.output_folder import LOCK_FILE, SCRATCH_FOLDER, publish
+from lungtmb.prediction.output_folder import (
+    LOCK_FILE,
+    SCRATCH_FOLDER,
+    claimed,
+    publish,
+    scratch_folder,
+)
 from lungtmb.prediction.result import write_sheet
 from lungtmb.prediction.table import CaseFiles, read_case_table
 from lungtmb.tables.settings import Reading
@@ -64,6 +72,20 @@ def writing(**files):
 
 def contents(folder):
     return {p.name: p.read_text() for p in folder.rglob("[!.]*") if p.is_file()}
+
+
+def test_what_a_killed_run_stored_is_never_taken_for_a_result(tmp_path):
+    def stored(text):
+        entry = cached("kind", "key", lambda folder: (folder / "file").write_text(text), scratch)
+        return (entry / "file").read_text()
+
+    scratch = scratch_folder(tmp_path / "out")
+    with claimed(tmp_path / "out"):
+        assert stored("old") == stored("same key") == "old"
+        shutil.copytree(scratch, tmp_path / "left")
+    (tmp_path / "left").rename(scratch)
+    with claimed(tmp_path / "out"):
+        assert stored("new") == "new"
 
 
 def test_only_a_runs_own_unchanged_files_are_replaced(tmp_path):

@@ -77,6 +77,13 @@ def test_any_changed_or_missing_file_is_refused_by_name(model):
 
 
 @slow
+def test_a_path_near_the_model_is_answered_with_its_folder(smoke):
+    for near in (smoke, smoke / "data/model/model.json"):
+        with pytest.raises(InputError, match=r"not a saved model.* Give the folder .*data/model$"):
+            Predictor(near)
+
+
+@slow
 def test_weights_that_the_checksums_leave_out_are_refused(model):
     checksums = read_json(model / "checksums.json")
     del checksums["histology/1.weights.h5"]

@@ -11,7 +11,7 @@ from lungtmb.learning.steps import run_steps, steps_of, weights_of
 from lungtmb.models.histology.blocks import blocks_of, patches_computed
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, build_probe, margin_px, window_px
-from lungtmb.models.histology.settings import HistologyNetwork
+from lungtmb.models.histology.settings import HistologyNetwork, ProbeSettings
 from lungtmb.models.histology.streaming import Stream
 from lungtmb.models.ws_s1 import network as ws_s1
 
@@ -122,11 +122,8 @@ def test_the_steps_of_ws_s1_give_its_outputs_with_no_padded_copy(tile_px, pretra
 
 
 @pytest.mark.slow
-def test_turned_replicas_and_a_wider_probe_map_scattered_tissue(
-    profile, tiled, pink_noise, stored_pixels
-):
-    of_probe = profile("improved").train_histology.network.probe
-    of_probe = of_probe.model_copy(update={"radii_cells": [0, 3, 10]})
+def test_turned_replicas_and_a_wider_probe_map_scattered_tissue(tiled, pink_noise, stored_pixels):
+    of_probe = ProbeSettings.model_construct(radii_cells=[0, 3, 10])
     settings = HistologyNetwork(context_px=143, width=0.05, dropout=0, orientations=8)
     replica, probe = lively(build_network(settings, 3)), lively(build_probe(of_probe, 3))
     slide, wanted = tiled(pink_noise(8 * 21, 8 * 53)), scattered(21, 53)

@@ -114,7 +114,7 @@ def predict(
                 embeddings=embeddings,
                 reading=reading,
             )
-        _report_batch(results, output / SUMMARY_CSV)
+        _report_batch(results, output / SUMMARY_CSV, slides or cases.parent)
         return
     with Console(stderr=True).status("Mapping and scoring"):
         result = predictor.predict(
@@ -156,7 +156,7 @@ def _report_case(result: "Prediction", page: Path) -> None:
     print(*filter(None, lines), RESEARCH_ONLY, f"Page: {page}", sep="\n")
 
 
-def _report_batch(results: list["Prediction"], summary: Path) -> None:
+def _report_batch(results: list["Prediction"], summary: Path, slides: Path) -> None:
     counts = Counter(result.status for result in results)
     for marking in dict.fromkeys(result.marking for result in results if result.marking):
         print(marking)
@@ -169,4 +169,8 @@ def _report_batch(results: list["Prediction"], summary: Path) -> None:
     elif any(result.route for result in results):
         print("Every map is from the full route.")
     if failures := [f"Case {r.case_id}: {r.reason}" for r in results if r.status == "failed"]:
+        if any("no such file" in failure for failure in failures):
+            failures.append(
+                f"The table's paths start at {slides.absolute()}. `--slides` sets that."
+            )
         raise InputError(*failures, "Put these right and run again: finished cases are kept.")

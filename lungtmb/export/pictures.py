@@ -5,9 +5,8 @@ import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import cv2
 import numpy as np
-from matplotlib import colormaps
-from matplotlib.colors import to_hex
 from numpy.typing import NDArray
 from PIL import Image, ImageStat
 
@@ -21,7 +20,11 @@ GALLERY_BYTES, OVERVIEW_BYTES = 6_500_000, 1_500_000
 PATTERN_BYTES, SCORE_BYTES = 1_800_000, 500_000
 SCORE_STEPS = 100
 # Viridis has neither pink nor white, so it stands out from H&E and from glass.
-SCORE_COLORS = [to_hex(colormaps["viridis"](step / SCORE_STEPS)) for step in range(SCORE_STEPS + 1)]
+VIRIDIS = cv2.applyColorMap(np.arange(256, dtype=np.uint8)[None], cv2.COLORMAP_VIRIDIS)[0, :, ::-1]
+SCORE_COLORS = [
+    "#" + bytes(VIRIDIS[min(256 * step // SCORE_STEPS, 255)]).hex()
+    for step in range(SCORE_STEPS + 1)
+]
 
 Patches = NDArray[np.uint8]  # for each patch, an index into some colours, or NOT_TISSUE
 

@@ -79,7 +79,9 @@ def assess(
 
     patches = pooled(each.patches for each in maps)
     tumor = {name: count for name, count in patches.items() if name in model.tumor_classes}
-    tumor_area = area_mm2(sum(tumor.values())) if maps else None
+    # The map of a refused slide can be looked at, but its figures mean nothing.
+    is_measured = maps and not any(slide.facts.refusal for slide in slides)
+    tumor_area = area_mm2(sum(tumor.values())) if is_measured else None
     names_pattern = maps and not reasons  # a synthetic model names no real tumour's pattern
 
     scores: dict[str, TargetScores] = {}

@@ -89,8 +89,8 @@ class _Batch:
         """An earlier run's results come first, so that none is pending behind a new case."""
         for each in opened:
             with self._failing_alone(each[0]):
-                key = self._predictor.result_key(*each)
-                if is_published(self._output / _folder_of(each[0].case_id), JSON_FILE, key):
+                folder = self._output / _folder_of(each[0].case_id)
+                if is_published(folder, JSON_FILE, self._predictor.result_key(*each, folder)):
                     self._predict(*each)
         self._summarise()
         waiting = [each for each in opened if self._is_pending(each[0].case_id)]

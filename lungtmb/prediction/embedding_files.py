@@ -114,9 +114,11 @@ def with_embeddings(
             for (path, encoder), file in found.items()
             if not file
         ]
+        # Slides that no model reads need not be at hand. If they are, they can refuse the case.
+        is_opened = model.reads_pixels or model.computed or all(s.path.exists() for s in slides)
         return replace(
             case,
-            slides=slides if model.reads_pixels or model.computed else [],  # or need not be at hand
+            slides=slides if is_opened else [],
             embeddings=list(files),
             encoder_of=files,
             notices=[*case.notices, *notices],

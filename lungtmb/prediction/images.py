@@ -86,9 +86,8 @@ def examine_slide(
     slide: OpenedSlide, model: Description, networks: Networks, store: Path
 ) -> ExaminedSlide:
     """Decodes and maps a slide. Its tiles and its map go into the work store `store`."""
-    tiled: Any = survey_slide(slide.file, store)
-    if model.reads_pixels:
-        tiled = tile_slide(slide.file, model.preprocessing.tiles, store)
+    file, tiles = slide.file, model.preprocessing.tiles
+    tiled: Any = tile_slide(file, tiles, store) if model.reads_pixels else survey_slide(file, store)
     is_mapped = model.draws_maps and not tiled.unusable
     pattern_map = networks.of(LungCnnHisto).pattern_map(tiled) if is_mapped else None
     color, reference = tissue_color(tiled.overview(), tiled.tissue()), model.training_color

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
@@ -11,6 +12,7 @@ from pydantic_core import to_json
 from lungtmb.errors import InputError
 from lungtmb.export.page import write_page
 from lungtmb.export.qupath import write_ome_tiff, write_regions
+from lungtmb.learning.startup import start_tensorflow
 from lungtmb.models.interface import CaseImages, TileScores
 from lungtmb.pipeline.code import CODE_ROOT, LIBRARY_DIGEST
 from lungtmb.pipeline.files import file_md5, read_json, write_json
@@ -46,6 +48,7 @@ from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 JSON_FILE, CSV_FILE, PAGE_FILE = "prediction.json", "prediction.csv", "prediction.html"
 MAY_BE_QUICK = "-or-quick"  # ends the key of a result for which either route would do
+SLOW_OPENING_S = 0.5
 TEMPLATES = "lungtmb/*/templates/[!.]*.*"
 
 Given = str | float | None
@@ -101,20 +104,30 @@ class Predictor:
         model, given = self.model.description, {**clinical, **(features or {})}
         values = parse_values(given, model.declared_features, reading, model.declared_categories)
         case = single_case(paths, mpp, case_id, values, named_paths(embeddings))
-        opened = open_slides(case, {}), open_embedding_files(case, self.model.description, {})
+        with ThreadPoolExecutor(1) as thread:
+            opening = thread.submit(open_slides, case, {})
+            if model.reads_pixels and wait([opening], SLOW_OPENING_S).not_done:
+                start_tensorflow()  # while one core works out a large slide's checksum
+        opened = opening.result(), open_embedding_files(case, model, {})
         return self.predict_opened(case, *opened, Path(output))
 
     def result_key(
-        self, case: Case, slides: Sequence[OpenedSlide], files: Sequence[OpenedEmbeddings]
+        self,
+        case: Case,
+        slides: Sequence[OpenedSlide],
+        files: Sequence[OpenedEmbeddings],
+        output: Path,
     ) -> str:
-        """A digest of all that the case's result depends on."""
+        """A digest of all that the case's result in `output` depends on."""
         content = [asdict(slide) | {"file": (slide.file.md5, slide.file.mpp)} for slide in slides]
         content += [asdict(file) | {"path": None} for file in files]
         inputs = (case.case_id, sorted(case.values.items()), case.notices, case.refusal, content)
         code = LIBRARY_DIGEST, [file_md5(file) for file in sorted(CODE_ROOT.glob(TEMPLATES))]
-        key = hashlib.sha256(to_json((inputs, self.model.sha256, code)))
+        key = hashlib.sha256(to_json((inputs, self.model.sha256, code))).hexdigest()
         may_be_quick = self.model.description.quick_route and not self._full
-        return key.hexdigest() + (MAY_BE_QUICK if may_be_quick else "")
+        # A result from the full route is kept, as it may have taken hours.
+        is_settled = not may_be_quick or is_published(output, JSON_FILE, key)
+        return key if is_settled else key + MAY_BE_QUICK
 
     def predict_opened(
         self,
@@ -136,12 +149,7 @@ class Predictor:
             _refuse_another_case(output, case, md5s)
             self._write(case, slides, files, staged, scratch_folder(output))
 
-        key = self.result_key(case, slides, files)
-        if key.endswith(MAY_BE_QUICK) and is_published(
-            output, JSON_FILE, key[: -len(MAY_BE_QUICK)]
-        ):
-            key = key.removesuffix(MAY_BE_QUICK)  # the full route's result may have taken hours
-        publish(output, names, key, write)
+        publish(output, names, self.result_key(case, slides, files, output), write)
         return Prediction.model_validate_json((output / JSON_FILE).read_bytes())
 
     def _write(

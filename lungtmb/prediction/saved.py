@@ -202,9 +202,11 @@ def _study_of(folder: Path) -> Path | None:
 
 def _check_version(folder: Path) -> None:
     if not (folder / DESCRIPTION_FILE).is_file():
+        meant = folder.parent if folder.is_file() else folder / IN_A_STUDY
+        remedy = f"A study has its model in {IN_A_STUDY} after `dvc repro` or `dvc pull`"
         raise InputError(
-            f"{folder}: not a saved model, as it has no {DESCRIPTION_FILE}. "
-            "A study has its model in data/model after `dvc repro` or `dvc pull`"
+            f"{folder}: not a saved model, which is a folder with a {DESCRIPTION_FILE}. "
+            + (f"Give the folder {meant}" if (meant / DESCRIPTION_FILE).is_file() else remedy)
         )
     version = _read(folder, DESCRIPTION_FILE, dict[str, Any]).get("format_version")
     if isinstance(version, int) and version > FORMAT_VERSION:
