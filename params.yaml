@@ -4,7 +4,7 @@
 # Names inside local/inputs, where you link your files. The source `synthetic` generates them.
 inputs:
   source: synthetic # the cohort's name; slides of any other source are an external test set
-  tables: [clinical.csv] # joined by case; where they disagree, the first wins
+  tables: [clinical.csv] # or folders of MAFs; joined by case, and where they disagree the first wins
   manifest: null # a GDC manifest, which limits the cohort to cases with a diagnostic slide
   slides: slides # a folder; or null, if the slide list gives the paths or there are no slides
   slide_list: slide_list.csv # case, source and scale of each slide; TCGA names need none
