@@ -90,9 +90,9 @@ def _image_models(tmb: TmbResults) -> Iterator[str]:
         built = LungCnnHisto.read_architecture(study.stage.output_of(LungCnnHisto.trained_in))
         yield (
             f"{LungCnnHisto.title}, an ensemble of {counted(built.members, 'network')} after "
-            f"{built.network.backbone} at {built.network.width:g} times its width, gave each 8 µm patch of "
-            f"tissue one of {len(built.classes)} classes from {built.network.context_px} µm of "
-            "context. A case's tissue patterns were the fractions of these classes."
+            f"{built.network.backbone} at {built.network.width:g} times its width, gave each 8 µm "
+            f"patch of tissue one of {len(built.classes)} classes from {built.network.context_px} "
+            "µm of context. A case's tissue patterns were the fractions of these classes."
         )
         if study.borrowed:
             yield study.borrowed.statement
