@@ -1,8 +1,10 @@
-"""A model of format 1 keeps its results in every later release.
+"""Models of formats 1 and 2 keep their results in every later release.
 
-One archive holds a smoke study's model and one of its synthetic test slides. The figures are that
-study's own for the case. The other holds a model on generated embeddings, a case's two files, and
-the attention that release 0.3.0 gave them. Never remake either to pass: users' models cannot be.
+Of format 1, one archive holds a smoke study's model and one of its synthetic test slides. The
+figures are that study's own for the case. The other holds a model on generated embeddings, a case's
+two files, and the attention that release 0.3.0 gave them. Of format 2, one has a quick route and
+one has named encoders, each with a generated case and what release 0.5.0 predicted for it.
+Never remake one to pass: users' models cannot be.
 """
 
 import shutil
@@ -13,6 +15,7 @@ import pytest
 from scipy.special import logit
 
 from lungtmb.cohort.settings import LEVELS
+from lungtmb.pipeline.files import read_json
 from lungtmb.prediction import Predictor
 from lungtmb.tmb.model import score_case
 
@@ -42,8 +45,9 @@ OTHER_PROCESSOR = 0.01  # its rounding may flip a few of the slide's cells
 
 
 def released(name, folder):
-    shutil.unpack_archive(Path(__file__).parent / f"fixtures/{name}_format_1.zip", folder)
-    return Predictor(folder / "model")
+    (archive,) = (Path(__file__).parent / "fixtures").glob(f"{name}_format_?.zip")
+    shutil.unpack_archive(archive, folder)
+    return Predictor(folder / "model", folder.glob("weights/*"))
 
 
 @pytest.fixture
@@ -86,6 +90,21 @@ def test_a_model_on_embeddings_keeps_its_probabilities_and_attention(tmp_path):
     for name in ("s3.0.attention.csv", "s3.1.attention.csv"):
         found, expected = (pd.read_csv(tmp_path / folder / name) for folder in ("out", "expected"))
         pd.testing.assert_frame_equal(found, expected, atol=1e-5)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "route"), [("quick", "quick"), ("encoders", None)])
+def test_a_model_of_format_2_keeps_its_features_and_probabilities(name, route, tmp_path):
+    predictor, expected = released(name, tmp_path), read_json(tmp_path / "expected.json")
+    given = expected["values"] | {"mpp": expected["slides"][0]["mpp"]}
+    result = predictor.predict(sorted(tmp_path.glob("slide.*")), tmp_path / "out", **given)
+    assert predictor.model.description.format_version == 2
+    assert (result.status, result.route) == ("scored", route)
+    assert result.image_features == pytest.approx(expected["image_features"], abs=OTHER_PROCESSOR)
+    for target, scores in expected["targets"].items():
+        found = {model: each.probability for model, each in result.targets[target].models.items()}
+        earlier = {model: each["probability"] for model, each in scores["models"].items()}
+        assert found == pytest.approx(earlier, abs=OTHER_PROCESSOR)
 
 
 def test_a_model_in_use_needs_its_folder_no_more(tmp_path):
