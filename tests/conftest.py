@@ -45,7 +45,8 @@ SLOW_FIXTURES = {"smoke", "real_data"}
 # none until that is ready. Short files come last, so that the two finish together.
 FIRST_FILES = [
     *("own_study", "histology", "predict", "weak", "learning", "pretrained", "attention"),
-    *("embedding_study", "encoder_study", "compare", "package", "study", "review"),
+    *("embedding_study", "encoder_study", "package", "plan", "study", "adding_a_model", "review"),
+    *("evaluate", "gpu", "docs", "report_browser", "compare", "store_keys_study", "nested"),
 ]
 
 tune_process()

@@ -14,6 +14,7 @@ from lungtmb.learning import device, runtime
 from lungtmb.learning.memory import lean, work_of_step
 from lungtmb.models.histology import network as histology
 from lungtmb.models.histology.ensemble import Ensemble
+from lungtmb.models.histology.settings import ProbeSettings
 from lungtmb.models.ws_s1 import network as ws_s1
 from lungtmb.models.ws_s1.scoring import TileScorer
 
@@ -132,8 +133,9 @@ def test_a_gpu_has_every_kernel_of_mapping(has_extras, profile, as_on_a_gpu):
     as_on_a_gpu("mixed_float16")
     settings, probe = profile("smoke", SMALL).train_histology.network, None
     if has_extras:
-        of_probe = profile("improved").train_histology.network.probe
-        settings = settings.model_copy(update={"orientations": 8, "probe": of_probe})
+        of_probe = ProbeSettings.model_construct(radii_cells=[0, 4])
+        extras = {"context_px": 123, "orientations": 8, "probe": of_probe}  # with MobileNet
+        settings = settings.model_copy(update=extras)
         probe = histology.build_probe(of_probe, 2)
     replicas = [histology.build_network(settings, 2)]
     for stream in Ensemble(replicas, ["a", "b"], settings, probe=probe)._streams:
