@@ -87,7 +87,7 @@ class EmbeddedTiles:
         self._cases, self._width = cases, cases[0].slides[0].encoder.width
         self.counts = np.array([sum(s.tiles for s in case.slides) for case in cases], np.int32)
         self._scorer = cache(lambda network: _vector_scorer([network]))
-        self._held = []
+        self._held: list[NDArray[np.float32]] = []
         if self.counts.sum(dtype=np.int64) * self._width * np.float32().nbytes <= MOST_HELD_BYTES:
             self._held = [np.vstack([s.read(slice(None)) for s in case.slides]) for case in cases]
 
