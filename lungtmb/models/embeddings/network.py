@@ -112,7 +112,7 @@ class EmbeddedTiles:
         """In the order of the files, which a bag does not mind and a disk prefers."""
         parts, tiles = [], np.sort(tiles)
         if self._held:
-            return self._held[case][tiles]
+            return self._held[case].take(tiles, axis=0)
         for slide in self._cases[case].slides:
             parts.append(slide.read(tiles[tiles < slide.tiles]))
             tiles = tiles[tiles >= slide.tiles] - slide.tiles
