@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy.special import expit, logit
 
 from lungtmb.cohort.settings import GAP, LEVELS
-from lungtmb.stats.coefficients import refit
+from lungtmb.stats.coefficients import LogisticFits
 from lungtmb.tmb.blocks import Feature, Kind, input_of, level_column, level_of
 from lungtmb.tmb.levels import least_cases
 
@@ -150,7 +150,7 @@ def solve_quickly(values: Matrix, labels: NDArray[np.bool_], inverse_penalty: fl
     if values.size * values.shape[1] > SMALL_FIT:
         return solve(values, labels, inverse_penalty)
     with suppress(np.linalg.LinAlgError):
-        (found,) = refit(values, labels[None].astype(float), np.ones(1), inverse_penalty)
+        (found,) = LogisticFits(values, inverse_penalty).fit(labels[None])
         if np.isfinite(found).all():
             return np.asarray(found)
     return solve(values, labels, inverse_penalty)
