@@ -20,7 +20,7 @@ from lungtmb.learning.bags import balanced_bags
 from lungtmb.learning.batches import batches
 from lungtmb.learning.device import explaining_memory_errors, require_gpu
 from lungtmb.learning.fit import Task, Trainer
-from lungtmb.learning.pretrained import start_inception, start_mobilenet
+from lungtmb.learning.pretrained import start_mobilenet
 from lungtmb.learning.runtime import configure
 from lungtmb.learning.saved import load_network
 from lungtmb.learning.settings import WEIGHTS_FILE, FitSettings
@@ -28,7 +28,7 @@ from lungtmb.learning.windows import tiles_within_reach
 from lungtmb.models.histology import network as histology
 from lungtmb.models.histology.blocks import Box, block_side, blocks_of
 from lungtmb.models.histology.ensemble import Ensemble
-from lungtmb.models.histology.training import Windows, window_sampler
+from lungtmb.models.histology.training import Windows, untrained_replica, window_sampler
 from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.models.ws_s1 import network as ws_s1
 from lungtmb.models.ws_s1.model import WsS1, tile_corners
@@ -77,10 +77,7 @@ def train_histology(params: Parameters, slides: pd.DataFrame) -> Figures:
         wanted = tiles_within_reach(labelled, windows.reach_px, shape_px, tile_px)
         unpacked_tiles += int(np.count_nonzero(wanted & row.tile_mask if row.seen else wanted))
 
-    def build() -> keras.Model:
-        network = histology.build_network(settings.network, len(params.classes.names))
-        return start_inception(network, settings.network.pretrained)
-
+    build = partial(untrained_replica, settings.network, list(labels.values()), None, 0)
     tiled = dict(list(_usable("histo_train", params).items())[:MOST_TRAINING_SLIDES])
     with timed() as sampling:
         sample = window_sampler(list(tiled.values()), [labels[name] for name in tiled], windows)
