@@ -17,10 +17,16 @@ from lungtmb.errors import InputError
 # Excel's "CSV UTF-8", "Unicode Text" and plain "CSV".
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MOST_CHAOS = 0.2  # the library's own limit. Other alphabets read as Windows-1252 exceed it
-# Mac Roman's accents are signs and rare letters in Windows-1252, where Zürich becomes ZŸrich. Three
-# become an apostrophe and dashes, which prove nothing.
+# In Windows-1252, Mac Roman's accents become what no word holds. Those that become quotation marks,
+# dashes, a bullet or ž prove nothing.
 MAC_ACCENT = re.compile(
-    rb"[A-Za-z][\x87-\x91\x93-\x95\x98-\x9f\xa7\xbf][a-z]|[a-z][\x88\x8a\x8c\x8e\x9a\x9f\xbf]"
+    rb"""
+    [A-Za-z][\x87-\x8c\x8e\x98\x99\x9b\x9f\xa7\xbf][a-z]  # a sign or capital within a word
+    | [a-z][\x88\x8a\x8c\x8e\x9f\xbf]                     # or at its end
+    | (?i: [b-df-hj-np-tv-xz] \x9a (?![aeiouy]) )         # s with a caron, and no vowel beside it
+    | [A-Za-z] \x9c [a-hj-tv-z]                           # the ligature oe, and no i or u after it
+    """,
+    re.VERBOSE,
 )
 WINDOWS_ACCENT = re.compile(rb"[\xe0-\xff]")
 GZIP_MAGIC = b"\x1f\x8b"
