@@ -95,6 +95,14 @@ def test_a_maf_is_counted_however_a_spreadsheet_saved_it(tmp_path):
         assert counts(tmp_path / name, settings=own) == {"A": 3}
 
 
+def test_a_folders_links_are_followed_and_its_hidden_folders_are_not(tmp_path):
+    for folder, case in {"mafs/own": "A", "elsewhere": "B", "mafs/.trash": "C"}.items():
+        (tmp_path / folder).mkdir(parents=True)
+        (tmp_path / folder / "calls.maf").write_text(HEADER + variants(case, 2))
+    (tmp_path / "mafs/linked").symlink_to(tmp_path / "elsewhere")
+    assert counts(tmp_path / "mafs") == {"A": 2, "B": 2}
+
+
 def test_truncated_and_oversized_archives_and_empty_folders(write, tmp_path, monkeypatch):
     with pytest.raises(InputError, match=r"holds no \.maf"):
         counts(tmp_path)
