@@ -244,3 +244,16 @@ def test_a_map_that_qupath_merged_is_still_no_label(mpp, tmp_path):
     assert (labels() == -1).all()
     assert np.count_nonzero(labels(by_hand("other", 1, 1, 23, 15)) != -1) == 3 * 2
     np.testing.assert_array_equal(labels(by_hand("confirmed square", 0, 0, 160, 160)), classes)
+
+
+def test_a_map_in_the_same_file_takes_nothing_from_a_confirmed_square(suggested, tmp_path):
+    size_px, file = (20 * PATCH,) * 2, tmp_path / "both.json"
+    Image.new("RGB", size_px).save(tmp_path / "large.png")
+    classes = np.random.default_rng(0).integers(2, size=(20, 20), dtype=np.uint8)
+    colors = dict.fromkeys(NAMES, "#CC6677")
+    write_regions(file, SlideView("s", None, (160, 160), MPP, size_px, classes, colors))
+    frame, *halves = without(suggested[:3], ["measurements"])
+    features = json.loads(file.read_text())["features"]
+    file.write_text(json.dumps([*features, classed(frame, "confirmed square"), *halves]))
+    labels = read_labels(file, Slide(tmp_path / "large.png", MPP), CLASSES).labels
+    np.testing.assert_array_equal(labels, np.pad(HALVES.astype(int), (0, 16), constant_values=-1))

@@ -58,13 +58,15 @@ def with_maps_tagged(regions: list[Region], patch_px: float) -> list[Region]:
     """The regions, with its tag given back to a prediction's map that QuPath merged or split.
 
     Such a map is known by its staircase along the patches, whose side is `patch_px` of the file.
+    A suggested outline may follow them too, but its class shows that it is no part of a map.
     """
     lengths = [_along_patches(region.geometry, patch_px) for region in regions]
     if not any(np.count_nonzero(each == 1) >= LEAST_MAP_STEPS for each in lengths):
         return regions
     return [
         replace(region, tags=f"{region.tags} {MAP_TAG}")
-        if np.count_nonzero(each) > len(each) / 2  # a brush may have been over the rest
+        # Half is enough, as a brush may have been over the rest.
+        if np.count_nonzero(each) > len(each) / 2 and not _is_suggested(region)
         else region
         for region, each in zip(regions, lengths, strict=True)
     ]
@@ -102,8 +104,7 @@ def vetted(regions: list[Region]) -> Vetted:
     found = Vetted([], [], Counter())
     for region in (region for region in regions if not is_square(region)):
         is_map = MAP_TAG in region.tags or MAP_NOTICE in region.tags
-        written = " ".join([region.label or "", *region.notes])
-        if not is_map and UNCONFIRMED not in plain_spelling(written):
+        if not (is_map or _is_suggested(region)):
             found.drawn.append(region)
             continue
         parts = shapely.get_parts(region.geometry & (checked_on_map if is_map else checked))
@@ -127,6 +128,10 @@ def vetted(regions: list[Region]) -> Vetted:
 
 def _is(region: Region, label: str) -> bool:
     return plain_spelling(region.label or "") == plain_spelling(label)
+
+
+def _is_suggested(region: Region) -> bool:
+    return UNCONFIRMED in plain_spelling(" ".join([region.label or "", *region.notes]))
 
 
 def _along_patches(area: shapely.Geometry, patch_px: float) -> NDArray[np.float64]:
