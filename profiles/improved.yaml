@@ -1,5 +1,5 @@
-# For whole slides, with ImageNet weights in WS-S1 and in LungCNN-Histo's probe. LungCNN-Histo has the
-# settings that did best on real tissue; the other sizes are the paper's. See docs/reference.md.
+# For whole slides, with ImageNet weights in both networks. LungCNN-Histo has the settings that did
+# best on real tissue; the other sizes are the paper's. See docs/reference.md.
 synthesize.cases: 480
 synthesize.annotated_cases: 116
 synthesize.external_cases: 50
@@ -8,24 +8,20 @@ synthesize.slide_um: 3000
 split.calibration_share: 0.0
 split.weak_folds: 5
 tiles.size_px: 512
-train_histology.network.context_px: 143
-train_histology.network.width: 0.1
-train_histology.network.pretrained: null
+train_histology.network.context_px: 123
+train_histology.network.width: 1.0
+train_histology.network.pretrained:
+  name: timm/mobilenetv2_100.ra_in1k
+  sha256: 55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e
 train_histology.network.orientations: 1
-train_histology.network.probe:
-  pretrained:
-    name: timm/inception_v3.tv_in1k
-    sha256: 9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb
-  radii_cells: [0, 4, 12, 48]
-  windows: 200
-  penalty: 0.1
-train_histology.replicas: 4
+train_histology.network.probe: null
+train_histology.replicas: 2
 train_histology.window_cells: 16
 train_histology.class_balance: 1.0
-train_histology.fit.rounds: 7
+train_histology.fit.rounds: 5
 train_histology.fit.steps_per_round: 100
 train_histology.fit.batch_size: 8
-train_histology.fit.learning_rate: 0.01
+train_histology.fit.learning_rate: 0.002
 train_histology.fit.normalization_batches: 20
 map_slides.block_cells: 256
 train_weak.network.tile_px: 512

@@ -10,6 +10,7 @@ from sklearn.preprocessing import StandardScaler
 
 from lungtmb.errors import InputError
 from lungtmb.learning.pretrained import start_inception
+from lungtmb.learning.settings import Pretrained
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.network import build_network, build_probe, build_probe_shares
 from lungtmb.models.histology.probe import regress, regress_shares, train_probe
@@ -20,8 +21,11 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def imagenet(profile, downloaded):
-    pretrained = profile("improved").train_histology.network.probe.pretrained
+def imagenet(downloaded):
+    pretrained = Pretrained(
+        name="timm/inception_v3.tv_in1k",
+        sha256="9c452c63a67fd03a38a78c401ba12d4be0e926df63c93403de3a29f6df20fefb",
+    )
     downloaded(pretrained)
     return pretrained
 

@@ -1,4 +1,4 @@
-"""MobileNetV2's first blocks without padding: a backbone that fine-tunes well on few annotations.
+"""MobileNetV2's first ten blocks without padding: a replica that fine-tunes on few annotations.
 
 Layers have Keras's names for them, by which `start_mobilenet` finds their ImageNet weights.
 """
@@ -8,11 +8,11 @@ import math
 import keras
 from keras import KerasTensor, layers
 
-from lungtmb.models.histology.settings import MOBILENET_BLOCKS, HistologyNetwork
+from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.models.ws_s1.network import IMAGENET_MEAN, IMAGENET_SD, TIMM_NORM_EPSILON
 
 STEM_FILTERS, EXPANSION = 32, 6
-BLOCK_FILTERS = [16, 24, 24, 32, 32, 32, 64, 64, 64, 64, 96, 96, 96]
+BLOCK_FILTERS = [16, 24, 24, 32, 32, 32, 64, 64, 64, 64]
 HALVING_BLOCKS = (1, 3)  # block 6 keeps stride 1, so that patches stay 8 px apart
 
 
@@ -34,7 +34,7 @@ def build_mobilenet(settings: HistologyNetwork, classes: int) -> keras.Model:
     x = layers.Rescaling(scale.tolist(), offset.tolist())(image)
     stem = layers.Conv2D(scaled(STEM_FILTERS), 3, 2, use_bias=False, name="Conv1")
     x = layers.ReLU(6)(normed(x, stem, "bn_Conv1"))
-    for block, filters in enumerate(BLOCK_FILTERS[: MOBILENET_BLOCKS[settings.context_px]]):
+    for block, filters in enumerate(BLOCK_FILTERS):
         name, before = f"block_{block}" if block else "expanded_conv", x
         if block:
             x = layers.ReLU(6)(mixed(x, EXPANSION * x.shape[-1], f"{name}_expand"))

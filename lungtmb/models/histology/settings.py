@@ -10,8 +10,7 @@ from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 CLASS_WEIGHTS_FILE = "class_weights.json"
-MIXED_5B_CONTEXT_PX = 63
-MOBILENET_BLOCKS = {123: 10, 171: 13}  # by context; every other context is Inception's
+MIXED_5B_CONTEXT_PX, MOBILENET_CONTEXT_PX = 63, 123
 
 
 class ProbeSettings(Settings):
@@ -31,7 +30,7 @@ class ProbeSettings(Settings):
 class HistologyNetwork(NetworkSettings):
     """The size of each replica, and how the replicas map a slide."""
 
-    context_px: Literal[123, 143, 171, 239, 335, 431, 527]
+    context_px: Literal[123, 143, 239, 335, 431, 527]
     dropout: ShareBelowOne
     orientations: Literal[1, 8] = 1
     probe: ProbeSettings | None = None
@@ -39,7 +38,7 @@ class HistologyNetwork(NetworkSettings):
     @property
     def backbone(self) -> str:
         """The network whose first layers make a replica. The context picks it, and its depth."""
-        return "MobileNetV2" if self.context_px in MOBILENET_BLOCKS else "Inception V3"
+        return "MobileNetV2" if self.context_px == MOBILENET_CONTEXT_PX else "Inception V3"
 
 
 class HistologySettings(Settings):
