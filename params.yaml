@@ -74,8 +74,8 @@ borrow:
 
 train_histology:
   network:
-    context_px: 143 # what one 8 µm patch sees: 143, 239, 335, 431 or 527
-    width: 0.1 # times Inception V3's filters
+    context_px: 143 # what one 8 µm patch sees: 143, 239, 335, 431 or 527; or 123 for MobileNetV2
+    width: 0.1 # times the filters of Inception V3, or of MobileNetV2
     pretrained: null # or starting weights, which need width 1.0; see docs/method.md
     dropout: 0.1
     orientations: 1 # or 8: maps average over turns and flips, in eight times the time
