@@ -22,7 +22,7 @@ def tiles(stage: Stage) -> None:
     slides = read_frame(stage.output_of("split") / "slides.csv")
     settings = stage.settings("tiles", TileSettings)
     has_patterns = stage.is_set("inputs.annotations") or not stage.why_not_run("borrow")
-    decodes = has_patterns or stage.is_set("train_weak.enabled")
+    decodes = has_patterns or stage.settings("train_weak.enabled", bool)
     marking = "Synthetic data. " if stage.source == SYNTHETIC else ""
 
     def tile_and_draw(row: Any) -> tuple[SurveyedSlide, bytes, dict[str, float]]:

@@ -4,12 +4,12 @@ from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 
 
 def train_weak(stage: Stage) -> None:
-    if not stage.is_set("train_weak.enabled"):
-        raise NotRun("train_weak.enabled is false")
     stage.output_of("tiles")
 
     from lungtmb.models.ws_s1.model import WsS1
 
+    if not WsS1.settings(stage).enabled:
+        raise NotRun("train_weak.enabled is false")
     WsS1.train(stage, stage.folder)
 
 
