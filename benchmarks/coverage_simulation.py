@@ -10,7 +10,7 @@ from scipy.stats import rankdata
 
 from lungtmb import stats
 from lungtmb.evaluation.coefficients import LIGHT_INVERSE_PENALTY
-from lungtmb.stats.coefficients import coefficient_inference, refit
+from lungtmb.stats.coefficients import LogisticFits, coefficient_inference
 
 DRAWS = 1000
 PERMUTATIONS = 199  # fewer permutations cost a test power, but leave its size alone
@@ -215,7 +215,7 @@ def coefficient_truths(inverse_penalty):
     """What the penalised fit estimates: a huge sample, with as much penalty for each case."""
     features, labels = draw_training_set(np.random.default_rng(0), 400_000)
     scaled = inverse_penalty * TRAINING_CASES / len(labels)
-    fit = refit(features, labels[None].astype(float), np.ones(1), scaled)[0]
+    (fit,) = LogisticFits(features, scaled).fit(labels[None])
     return {name: weights @ fit[1:] for name, weights in TERMS.items()}
 
 

@@ -16,7 +16,7 @@ from lungtmb.evaluation.analyses import (
     triage_rows,
 )
 from lungtmb.evaluation.coefficients import coefficient_rows
-from lungtmb.stats.coefficients import coefficient_inference, refit
+from lungtmb.stats.coefficients import LogisticFits, coefficient_inference
 from lungtmb.stats.estimate import StatisticsSettings
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.settings import AnalysisSettings
@@ -40,11 +40,11 @@ def cases():
     return frame.assign(high=rng.random(count) < frame.model)
 
 
-@pytest.mark.parametrize("inverse_penalty", [0.01, 1, 10])
-def test_batched_refits_equal_scikit_learns(cases, inverse_penalty):
+@pytest.mark.parametrize(("inverse_penalty", "start"), [(0.01, 0), (1, 0.1), (10, 0), (10, 50)])
+def test_batched_refits_equal_scikit_learns(cases, inverse_penalty, start):
     x, y = cases[PATTERNS].to_numpy() * 4, cases.high.to_numpy(float)
     weights = np.random.default_rng(0).poisson(1, (5, len(x))).astype(float)
-    *fits, one_class = refit(x, y[None], np.vstack([weights, y]), inverse_penalty)
+    *fits, one_class = LogisticFits(x, inverse_penalty).fit(y, np.vstack([weights, y]), start)
     for fit, weight in zip(fits, weights, strict=True):
         model = LogisticRegression(C=inverse_penalty, tol=1e-10, solver="newton-cg").fit(
             x, y, weight
@@ -84,6 +84,19 @@ def test_contrasts_are_the_change_in_log_odds_that_they_name(cases):
     per_deviation = rows.value["fraction_solid", "standard deviation"]
     assert per_deviation == pytest.approx(model.coefficients["fraction_solid"])
     assert rows.reason["stage", "standard deviation"] == "the same in every training case"
+
+
+@pytest.mark.filterwarnings("error")
+def test_without_inference_coefficients_keep_their_values_and_draw_nothing(cases):
+    cases = cases[:30].assign(high=np.arange(30) < 2)  # so that a draw often has one class
+    model = Regression.fit(Design.of(cases, ["fraction_solid", "sex"]), cases.high.to_numpy(), 1.0)
+    tested = pd.DataFrame(coefficient_rows(model, cases, [], STATISTICS))
+    for seed in range(20):
+        statistics = StatisticsSettings(seed=seed, draws=200)
+        rows = pd.DataFrame(coefficient_rows(model, cases, [], statistics, "too few"))
+        assert rows.value.tolist() == pytest.approx(tested.value.tolist())
+    assert list(rows) == list(tested) and set(rows.reason) == {"too few"}
+    assert rows.filter(regex="^p$|p_holm|_low|_high").isna().all(axis=None)
 
 
 def test_no_contrast_reaches_beyond_the_training_cases(cases):

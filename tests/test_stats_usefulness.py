@@ -43,6 +43,23 @@ def test_a_slope_that_does_not_exist_is_null(labels, probabilities, reason):
     assert slope.value is None and reason in slope.reason
 
 
+def test_the_slope_with_certain_and_wrong_cases_equals_statsmodels():
+    log_odds = np.append(np.linspace(-3, 3, 40), [-30, 30, 30])
+    labels = np.append(np.arange(40) * 7 % 40 < np.arange(40), [True, True, False])
+    line = sm.GLM(1.0 * labels, sm.add_constant(log_odds), sm.families.Binomial()).fit(tol=1e-13)
+    found = stats.calibration_slope(labels, np.append(expit(log_odds[:40]), [0, 1, 1]))
+    assert ends(found) == pytest.approx([line.params[1], *line.conf_int()[1]], rel=1e-5)
+
+
+@pytest.mark.parametrize(("cases", "draws", "least"), [(3, 5, 1), (1001, 70, 1), (1001, 70, 50)])
+def test_bootstrap_weights_are_plain_draws_however_batched_or_kept(cases, draws, least):
+    picks = np.random.default_rng(1).integers(cases, size=(draws, cases))
+    for batch in bootstrap_weights(cases, draws, 1, least):
+        batch[:] = 0  # which must not reach the next caller
+    found = np.vstack(list(bootstrap_weights(cases, draws, 1, least)))
+    np.testing.assert_equal(found, [np.bincount(row, minlength=cases) for row in picks])
+
+
 def test_the_intercept_of_one_probability_is_its_error_in_log_odds():
     found = stats.calibration_intercept([0, 0, 0, 1], [0.6] * 4).value
     assert found == pytest.approx(logit(0.25) - logit(0.6))

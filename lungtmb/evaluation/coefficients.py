@@ -10,7 +10,7 @@ import pandas as pd
 from lungtmb.cohort.settings import GAP, LEVELS
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.estimates import Row, estimate_columns
-from lungtmb.stats.coefficients import Coefficient, coefficient_inference
+from lungtmb.stats.coefficients import LogisticFits, coefficient_inference
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.tmb.blocks import fraction_column, input_of, level_of
 from lungtmb.tmb.regression import Design, Matrix, Regression
@@ -60,24 +60,31 @@ def coefficient_rows(
     for inverse_penalty, terms in families:
         if usable := [term for term in terms if not term.obstacle]:
             contrasts = np.array([term.weights for term in usable])
-            draws = 1 if why_no_inference else statistics.draws
-            results = coefficient_inference(
-                features, high, inverse_penalty, contrasts, draws, statistics.seed
-            )
+            if why_no_inference:
+                (fit,) = LogisticFits(features, inverse_penalty).fit(high[None])
+                values = (contrasts @ fit[1:]).tolist()
+                results = [_columns(Estimate(value, reason=why_no_inference)) for value in values]
+            else:
+                tested = coefficient_inference(
+                    features, high, inverse_penalty, contrasts, **statistics.model_dump()
+                )
+                results = [_columns(*each) for each in tested]
             rows += [
-                {"term": term.name, "per": term.per, "inverse_penalty": inverse_penalty}
-                | _columns(result, why_no_inference)
+                {"term": term.name, "per": term.per, "inverse_penalty": inverse_penalty} | result
                 for term, result in zip(usable, results, strict=True)
             ]
         rows += [{"term": name, "per": per, "reason": why} for name, per, _, why in terms if why]
     return rows
 
 
-def _columns(result: Coefficient, why_no_inference: str | None) -> Row:
-    estimate, p, holm, p_holm = result
-    tests = {"p": p, "p_holm": p_holm, "holm_low": holm.ci_low, "holm_high": holm.ci_high}
-    if why_no_inference:
-        estimate, tests = Estimate(estimate.value, reason=why_no_inference), dict.fromkeys(tests)
+def _columns(
+    estimate: Estimate,
+    p: float | None = None,
+    holm: Estimate | None = None,
+    p_holm: float | None = None,
+) -> Row:
+    low, high = (holm.ci_low, holm.ci_high) if holm else (None, None)
+    tests = {"p": p, "p_holm": p_holm, "holm_low": low, "holm_high": high}
     logs = {"": estimate.value, "_low": estimate.ci_low, "_high": estimate.ci_high}
     odds = {f"odds_ratio{end}": None if log is None else math.exp(log) for end, log in logs.items()}
     papers = {name: getattr(estimate, name) for name in ("percentile_low", "percentile_high")}

@@ -14,7 +14,7 @@ from lungtmb.stats.significance import holm, holm_level, inverted_test, monte_ca
 MAX_NEWTON_STEPS = 50
 TOLERANCE = 1e-7
 LEAST_BATCH = 50  # draws; with fewer, the products of matrices wait on memory
-MAX_LOG_ODDS = 27  # so that no case has a variance of 0
+MAX_LOG_ODDS = 30  # stands for a probability of exactly 0 or 1, which would have no variance
 
 
 class Coefficient(NamedTuple):
@@ -71,9 +71,9 @@ def coefficient_inference(
     return results
 
 
-def refit(features: Floats, outcomes: Numbers, weights: Floats, inverse_penalty: float) -> Floats:
-    """The result of `LogisticFits.fit`, for features that are fitted only once."""
-    return LogisticFits(features, inverse_penalty).fit(outcomes, weights)
+def logistic(log_odds: Floats) -> Floats:
+    """The probabilities, never quite 0 or 1. SciPy's `expit` is slower to import and to run."""
+    return 1 / (1 + np.exp(-log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)))
 
 
 class LogisticFits:
@@ -113,9 +113,8 @@ class LogisticFits:
         return fits
 
     def chances(self, fits: Floats) -> Floats:
-        """Each case's probability under each fit. SciPy's `expit` takes three times as long."""
-        odds_against: Floats = np.exp((-fits @ self._x.T).clip(-MAX_LOG_ODDS, MAX_LOG_ODDS))
-        return 1 / (1 + odds_against)
+        """Each case's probability under each fit."""
+        return logistic(fits @ self._x.T)
 
     def standard_errors(self, fits: Floats, contrasts: Floats) -> Floats:
         """The standard error of each contrast under each fit, allowing for the penalty."""

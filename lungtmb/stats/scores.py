@@ -19,7 +19,7 @@ from lungtmb.stats.arrays import (
     as_numbers,
     check_lengths,
 )
-from lungtmb.stats.coefficients import refit
+from lungtmb.stats.coefficients import MAX_LOG_ODDS, LogisticFits, logistic
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.resampling import (
     TAIL,
@@ -31,7 +31,6 @@ from lungtmb.stats.resampling import (
 )
 from lungtmb.stats.roc import NEEDS_BOTH_CLASSES
 
-MAX_LOG_ODDS = 30  # stands for a probability of exactly 0 or 1
 Z = NormalDist().inv_cdf(1 - TAIL)  # standard errors on each side of an interval
 
 
@@ -129,9 +128,9 @@ def calibration_intercept(labels: ArrayLike, probabilities: ArrayLike) -> Estima
         return Estimate.undefined(NEEDS_BOTH_CLASSES)
     shift, step, positives = 0.0, float(MAX_LOG_ODDS), positive.sum()
     while step > 1e-13:  # bisection, which no probability of 0 or 1 can throw off
-        shift -= step * np.sign(_chances(log_odds + shift).sum() - positives)
+        shift -= step * np.sign(logistic(log_odds + shift).sum() - positives)
         step /= 2
-    chances = _chances(log_odds + shift)
+    chances = logistic(log_odds + shift)
     return _wald(shift, information=float(chances @ (1 - chances)))
 
 
@@ -149,10 +148,10 @@ def calibration_slope(labels: ArrayLike, probabilities: ArrayLike) -> Estimate:
     if high.min() >= low.max() or low.min() >= high.max():
         return Estimate.undefined("the classes do not overlap, so the slope is unbounded")
     standardised = (log_odds - log_odds.mean()) / log_odds.std()
-    ((intercept, slope),) = refit(standardised[:, None], positive[None], np.ones(1), np.inf)
+    ((intercept, slope),) = LogisticFits(standardised[:, None], np.inf).fit(positive[None])
     if np.isnan(slope):
         return Estimate.undefined("the classes hardly overlap, so the slope cannot be fitted")
-    chances = _chances(intercept + slope * standardised)
+    chances = logistic(intercept + slope * standardised)
     variances = chances * (1 - chances)
     information = variances @ (log_odds - np.average(log_odds, weights=variances)) ** 2
     return _wald(slope / log_odds.std(), float(information))
@@ -219,10 +218,6 @@ def _labelled_log_odds(labels: ArrayLike, probabilities: ArrayLike) -> tuple[Boo
     with np.errstate(divide="ignore"):
         log_odds = np.log(probabilities / (1 - probabilities))
     return positive, log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)
-
-
-def _chances(log_odds: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -log_odds))
 
 
 def _wald(value: float, information: float) -> Estimate:

@@ -42,21 +42,21 @@ def auc_permutation_p(
 
 
 def auc_permutation_test(
-    labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0, alpha: float = ALPHA
+    labels: ArrayLike, scores: ArrayLike, draws: int = 1000, seed: int = 0
 ) -> tuple[Estimate, float | None]:
     """The AUC with a 90% interval, and the one-sided p that it exceeds chance.
 
-    The interval lies above 0.5 just when p is below `alpha`. It holds each AUC that the observed
+    The interval lies above 0.5 just when p is below 0.05. It holds each AUC that the observed
     one is within the test's margin of, where the margin narrows towards 0 and 1 as in Wilson's.
     """
     interval_at, p = shuffled_auc(labels, scores, draws, seed)
-    return interval_at(alpha), p
+    return interval_at(ALPHA), p
 
 
 def shuffled_auc(
     labels: ArrayLike, scores: ArrayLike, draws: int, seed: int
 ) -> tuple[Callable[[float], Estimate], float | None]:
-    """As `auc_permutation_test`, with a function from any `alpha` to the interval."""
+    """As `auc_permutation_test`, with a function from the test's level to its interval."""
     positive, scores = as_labelled_scores(labels, scores)
     if positive.all() or not positive.any():
         return lambda _: Estimate.undefined(NEEDS_BOTH_CLASSES), None
@@ -85,12 +85,8 @@ def paired_auc_test(
     baseline_scores: ArrayLike,
     draws: int = 1000,
     seed: int = 0,
-    alpha: float = ALPHA,
 ) -> PairedTest:
-    """Compares two models on the same cases, by swapping each case's two ranks at random.
-
-    `alpha` is the level of the tests that the intervals agree with.
-    """
+    """Compares two models on the same cases, by swapping each case's two ranks at random."""
     positive, scores = as_labelled_scores(labels, scores)
     _, baseline_scores = as_labelled_scores(labels, baseline_scores)
     model, baseline = auc_over_cases(positive, scores), auc_over_cases(positive, baseline_scores)
@@ -114,7 +110,7 @@ def paired_auc_test(
         return inverted_test(gain.value(), error, null if sides == 1 else abs(null), level, limit=1)
 
     p_values = monte_carlo_p(null, observed), monte_carlo_p(abs(null), abs(observed))
-    intervals = interval_at(1, alpha), interval_at(2, alpha)
+    intervals = interval_at(1, ALPHA), interval_at(2, ALPHA)
     return PairedTest(difference, *p_values, *intervals, interval_at)
 
 
