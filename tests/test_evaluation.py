@@ -7,6 +7,8 @@ from statsmodels.stats.inter_rater import aggregate_raters, fleiss_kappa
 from lungtmb.evaluation.histology import confusion, histology_metrics
 from lungtmb.evaluation.raters import concordance_metrics
 from lungtmb.evaluation.tmb import ranking_aucs, tmb_metrics
+from lungtmb.models import registry
+from lungtmb.models.weakly_supervised import WeaklySupervised
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.stats.estimate import StatisticsSettings
 
@@ -107,9 +109,12 @@ def test_tmb_models_face_the_same_cases():
     assert metrics["ws_tmb"]["test"]["p_holm"] == pytest.approx(4 / 201)
 
 
-def measure_tmb(predictions):
-    saved = {"operating_point": 0.5, "regression": {"inputs": ["age"]}}
-    fitted = {"models": dict.fromkeys(predictions.columns.drop("high"), saved), "not_run": {}}
+def measure_tmb(predictions, **inputs):
+    models = {
+        name: {"operating_point": 0.5, "regression": {"inputs": [inputs.get(name, "age")]}}
+        for name in predictions.columns.drop("high")
+    }
+    fitted = {"models": models, "not_run": {}}
     rows = predictions.assign(threshold="primary", tmb_train=True, tmb_test=True, unseen_sites=True)
     return tmb_metrics(rows, {"primary": fitted}, STATISTICS)["primary"]
 
@@ -131,6 +136,21 @@ def test_gaps_in_a_table_that_selection_passed_over_do_not_move_the_other_models
     frame = pd.DataFrame({"high": scores % 2 == 0, "clinical": scores, "selected": scores[:20]})
     metrics = measure_tmb(frame)
     assert [metrics[name]["development"]["cases"] for name in ("clinical", "selected")] == [30, 20]
+
+
+def test_gaps_in_an_added_models_scores_cost_the_other_models_no_case(monkeypatch):
+    added = type("Mine", (WeaklySupervised,), {"name": "mine"})
+    defined = registry.image_models() | {"mine": added}
+    monkeypatch.setattr(registry, "_defined_models", lambda: defined)
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(rng.random((40, 2)), columns=["clinical", "mine"])
+    frame = frame.assign(high=frame.index % 2 == 0, mine=frame.mine[:25])
+    metrics = measure_tmb(frame, mine="mine")
+    for model, cases in {"clinical": frame, "mine": frame[:25]}.items():
+        found = metrics[model]["test"]
+        assert found["cases"] == len(cases)
+        assert found["auc"]["value"] == pytest.approx(roc_auc_score(cases.high, cases[model]))
+    assert metrics["paired_tests"]["mine_vs_clinical"]["test"]["cases"] == 25
 
 
 def test_a_model_gains_no_rank_from_covering_only_the_easy_cases():
