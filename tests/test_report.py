@@ -200,6 +200,24 @@ def test_a_stored_figure_serves_until_its_numbers_or_its_notice_change(tmp_path,
     assert stored == [1, 1, 2, 3]
 
 
+def test_a_stored_figure_is_not_that_of_other_code_with_the_same_arguments(tmp_path, monkeypatch):
+    monkeypatch.setenv("LUNGTMB_WORK", str(tmp_path / "work"))
+    drawn = set()
+    for chart in (one_plot, two_plots):
+        sections = [Section("Summary", [Picture("plot", "Title", "", partial(chart))])]
+        write_report(sections, "tcga", TMB, tmp_path, in_study=True)
+        drawn.add((tmp_path / "figures/plot.svg").read_bytes())
+    assert len(drawn) == 2
+
+
+def one_plot():
+    return Panels(1, 1, 1, 1)
+
+
+def two_plots():
+    return Panels(2, 1, 1, 1)
+
+
 def test_no_text_of_a_plot_meets_another_plot_or_the_edge_of_the_file(tmp_path):
     def chart():
         panels = Panels(3, 2, 2, 1)

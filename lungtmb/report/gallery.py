@@ -12,7 +12,6 @@ from lungtmb.models.telling_tiles import DIRECTIONS
 from lungtmb.report.blocks import Block, Locator, Locators, Square, Squares
 from lungtmb.report.results import Results
 from lungtmb.report.wording import counted, number
-from lungtmb.slides.settings import class_color
 
 PATTERN_KINDS = {"typical": "Typical", "least_certain": "Least certain"}
 TILES = (
@@ -53,12 +52,9 @@ def gallery(results: Results) -> Iterator[Block]:
                 jpeg = (folder / "pictures" / f"{row.picture}.jpg").read_bytes()
                 by_kind[kinds[row.kind]].append(Square(row.picture, row.letter, _facts(row), jpeg))
             yield Squares(title, by_kind)
-    colors = {}
-    if not results.stage.why_not_run("map_slides"):
-        mapped = results.table("map_slides", "cells").columns
-        colors = {n: class_color(i) for i, n in enumerate(results.classes.names) if n in mapped}
-        if unseen := [name for name in colors if name not in set(rows.group[~is_tile])]:
-            yield f"No field was found for: {', '.join(unseen)}."
+    colors = {} if results.stage.why_not_run("map_slides") else results.mapped_colors
+    if unseen := [name for name in colors if name not in set(rows.group[~is_tile])]:
+        yield f"No field was found for: {', '.join(unseen)}."
     maps = [
         Locator(letter, (folder / "maps" / f"{slide_id}.jpg").read_bytes(), _places(own))
         for (letter, slide_id), own in rows.groupby(["letter", "slide_id"], sort=False)

@@ -23,6 +23,13 @@ from lungtmb.report.wording import NamedTarget
 TEMPLATES = Path(__file__).parent / "templates"
 NUMBERS = re.compile(r" \[(?:\d+%: )?\S+, \S+\]|\bp = ")  # not to be split between lines
 MEDIA_TYPES = {"svg": "image/svg+xml", "png": "image/png", "webp": "image/webp"}
+FILTERS: dict[str, Callable[..., Any]] = {
+    "kind": lambda block: type(block).__name__,
+    "style": style,
+    "parts": parts,
+    "unbroken": lambda text: NUMBERS.sub(lambda found: found[0].replace(" ", "\xa0"), text),
+    "data_url": data_url,
+}
 
 
 def write_report(
@@ -36,7 +43,7 @@ def write_report(
     """Writes `report.html`, `figures/` and `tables/` into `folder`.
 
     `from_slides` is whether any result comes from images, which the title then says.
-    `in_study`, the figures are kept in the work store, and only those that changed are drawn.
+    With `in_study`, figures are kept in the work store, and only those that changed are drawn.
     """
     notice = ("SYNTHETIC DATA. " if source == SYNTHETIC else "") + "Research use only."
     drawings = {}
@@ -48,16 +55,9 @@ def write_report(
         if isinstance(block, Picture):
             drawn = drawings[block.name] = (_stored if in_study else _drawn)(block, notice)
             (folder / "figures" / f"{block.name}.{block.format}").write_bytes(drawn[0].content)
-    filters: dict[str, Callable[..., Any]] = {
-        "kind": lambda block: type(block).__name__,
-        "style": style,
-        "parts": parts,
-        "unbroken": lambda text: NUMBERS.sub(lambda found: found[0].replace(" ", "\xa0"), text),
-        "data_url": data_url,
-    }
     page = render(
         TEMPLATES / "report.html",
-        filters,
+        FILTERS,
         sections=sections,
         drawings=drawings,
         media_types=MEDIA_TYPES,

@@ -10,6 +10,7 @@ from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.encoders.study import Recorded
 from lungtmb.evaluation.question import Question
 from lungtmb.evaluation.tmb import TEST_SUBSETS, headline_merit
+from lungtmb.models.embeddings.sources import recorded_encoders
 from lungtmb.models.histology.borrowed import Borrowed
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.interface import ImageModel
@@ -18,7 +19,8 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.report.wording import NamedTarget
-from lungtmb.slides.settings import ClassSettings
+from lungtmb.slides.settings import ClassSettings, class_color
+from lungtmb.tables import tcga
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,12 @@ class Results:
         return ClassSettings(**self.params["classes"])
 
     @property
+    def mapped_colors(self) -> dict[str, str]:
+        """The colour of each class that the slides' maps can hold."""
+        mapped = self.table("map_slides", "cells").columns
+        return {name: class_color(i) for i, name in enumerate(self.classes.names) if name in mapped}
+
+    @property
     def encoders(self) -> tuple[str, ...]:
         """The names of the study's encoders, of which `inputs.embeddings` is the first."""
         first = [EMBEDDINGS] if self.params["inputs"].get("embeddings") else []
@@ -47,17 +55,11 @@ class Results:
     @property
     def trained_encoders(self) -> dict[str, Recorded]:
         """What is known of each encoder whose model was trained."""
-        if not self.encoders:
-            return {}
-        from lungtmb.models.embeddings.sources import recorded_encoders  # with the slide readers
-
         return recorded_encoders(self.stage, map(image_model, self.encoders))
 
     @property
     def has_tcga_cases(self) -> bool:
         """Whether any case or slide has a TCGA barcode."""
-        from lungtmb.tables import tcga  # with the readers of workbooks
-
         names = [*self.table("split", "cases").case_id]
         for table in ("slides", "embeddings"):
             names += [Path(path).name for path in self.table("split", table).path]

@@ -18,8 +18,8 @@ import pandas as pd
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.patches import Patch
-from numpy.typing import NDArray
 from PIL import Image
+from scipy.ndimage import uniform_filter
 
 from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.models.embeddings.model import encoder_model
@@ -27,6 +27,15 @@ from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture
 from lungtmb.report.panels import GREY, SMALL_POINTS, Panels
 from lungtmb.report.results import Results
+from lungtmb.slides.annotations.labels import (
+    UNLABELLED,
+    Labels,
+    annotated_classes,
+    annotated_slides,
+    unanimous,
+)
+from lungtmb.slides.drawing import tissue_alone
+from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide
 from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX, ClassSettings, class_color, palette_bytes
 
 SLIDES_SHOWN = 4
@@ -45,7 +54,7 @@ class Region:
     slide_id: str
     top: int  # in patches
     left: int
-    consensus: NDArray[np.int8]
+    consensus: Labels
 
 
 def slide_maps(results: Results) -> Iterator[Block]:
@@ -60,7 +69,7 @@ def slide_maps(results: Results) -> Iterator[Block]:
     if not chosen:
         raise NotRun("no slide holds tissue")
     _require_files(results, slides.path[chosen])
-    colors = _class_colors(results.classes, list(patches)) | {"no tissue": "white"}
+    colors = results.mapped_colors | {"no tissue": "white"}
     maps, inputs = _maps(results, chosen), results.stage.inputs
     chart = partial(
         _slides_beside_maps, slides.loc[chosen, ["path", "md5", "mpp"]], inputs, maps, colors
@@ -68,12 +77,9 @@ def slide_maps(results: Results) -> Iterator[Block]:
     caption = (
         f"{'Held-out' if held_out.any() else 'Development'} slides, chosen for variety of "
         "predicted classes. All but the tissue is blanked. Each 8 µm patch has the colour of its "
-        "most probable class."
+        "most probable class. As the paper's Figure 2."
     )
-    title, caption = (
-        "Slides and their predicted tissue patterns",
-        f"{caption} As the paper's Figure 2.",
-    )
+    title = "Slides and their predicted tissue patterns"
     yield Picture("slide_maps", title, caption, chart, format="png")
 
 
@@ -127,10 +133,8 @@ def varied_slides(patches: pd.DataFrame, count: int) -> list[str]:
     return chosen
 
 
-def richest_regions(slides: Iterable[tuple[str, NDArray[np.int8]]]) -> dict[int, Region]:
+def richest_regions(slides: Iterable[tuple[str, Labels]]) -> dict[int, Region]:
     """For each class a square rich in its consensus patches, preferring slides not yet shown."""
-    from lungtmb.slides.annotations.labels import annotated_classes
-
     candidates: dict[int, list[Region]] = defaultdict(list)
     for slide_id, consensus in slides:
         for index in annotated_classes([consensus]):
@@ -154,15 +158,9 @@ def _maps(results: Results, slide_ids: Iterable[str]) -> dict[str, bytes]:
     return {slide_id: (folder / f"{slide_id}.png").read_bytes() for slide_id in slide_ids}
 
 
-# The work store usually has these drawings, so the readers of slides are imported only to draw.
-
-
 def _slides_beside_maps(
     rows: pd.DataFrame, inputs: Path, maps: Mapping[str, bytes], colors: Mapping[str, str]
 ) -> Panels:
-    from lungtmb.slides.drawing import tissue_alone
-    from lungtmb.slides.reading.reader import LARGEST_READ_PX, Slide
-
     panels = _picture_panels(2 * len(rows), 4, SLIDE_INCHES, colors)
     for index, row in enumerate(rows.itertuples()):
         slide, drawn = Slide(inputs / row.path, row.mpp), Image.open(io.BytesIO(maps[row.Index]))
@@ -179,12 +177,9 @@ def _slides_beside_maps(
 def _regions_beside_maps(
     rows: pd.DataFrame, inputs: Path, maps: Mapping[str, bytes], classes: ClassSettings
 ) -> Panels:
-    from lungtmb.slides.annotations.labels import UNLABELLED, annotated_slides, unanimous
-    from lungtmb.slides.reading.reader import Slide
-
     slides = annotated_slides(rows, inputs, classes)
     regions = richest_regions((slide.slide_id, unanimous(slide.raters)) for slide in slides)
-    colors = _class_colors(classes, classes.names)
+    colors = {name: class_color(index) for index, name in enumerate(classes.names)}
     panels = _picture_panels(
         3 * len(regions), 6, REGION_INCHES, colors | {"no consensus": MASK_COLOR}
     )
@@ -224,10 +219,6 @@ def _picture_panels(count: int, per_row: int, inches: float, colors: Mapping[str
     return panels
 
 
-def _class_colors(classes: ClassSettings, shown: list[str]) -> dict[str, str]:
-    return {name: class_color(index) for index, name in enumerate(classes.names) if name in shown}
-
-
 def _masked(picture: Image.Image, mask: Image.Image) -> Image.Image:
     return Image.composite(Image.new("RGB", picture.size, MASK_COLOR), picture.convert("RGB"), mask)
 
@@ -249,11 +240,7 @@ def _scale_bar(axes: Axes, width_um: int) -> None:
     axes.text(0.04, 0.08, text, size=SMALL_POINTS, bbox=backing, transform=axes.transAxes)
 
 
-def _richest_square(slide_id: str, consensus: NDArray[np.int8], index: int) -> Region:
-    from scipy.ndimage import uniform_filter
-
-    from lungtmb.slides.annotations.labels import UNLABELLED
-
+def _richest_square(slide_id: str, consensus: Labels, index: int) -> Region:
     side = min(REGION_PATCHES, *consensus.shape)
     stride = SEARCH_STRIDE if index in consensus[::SEARCH_STRIDE, ::SEARCH_STRIDE] else 1
     coarse = consensus[::stride, ::stride]
