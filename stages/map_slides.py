@@ -1,7 +1,6 @@
 """Maps every slide, and scores the consensus patches of Histo-Test."""
 
 import shutil
-from itertools import compress
 from typing import Any
 
 from lungtmb.pipeline.files import read_json
@@ -60,10 +59,11 @@ def map_slides(stage: Stage) -> None:
     if model.ensemble.replicas > 1:
         from_mm2 = settings.quick_from_mm2 or model.ensemble.slow_from_mm2
         mm2 = pd.Series([area_mm2(sum(each.patches.values())) for each in maps])
-        needs_quick_route = mm2.groupby(slides.case_id).transform("sum") >= from_mm2
-        for slide_id, drawn in compress(zip(slides.slide_id, maps, strict=True), needs_quick_route):
-            (stage.folder / "quick").mkdir(exist_ok=True)
-            shutil.copyfile(drawn.quick_file, stage.folder / "quick" / f"{slide_id}.png")
+        is_large = mm2.groupby(slides.case_id).transform("sum") >= from_mm2
+        for slide_id, drawn, is_needed in zip(slides.slide_id, maps, is_large, strict=True):
+            if is_needed and drawn.quick_file:
+                (stage.folder / "quick").mkdir(exist_ok=True)
+                shutil.copyfile(drawn.quick_file, stage.folder / "quick" / f"{slide_id}.png")
 
     for source, rows in read_frame(stage.output_of("split") / "histo_test.csv").groupby("source"):
         annotated = annotated_slides(rows, stage.inputs, classes)

@@ -142,6 +142,14 @@ def test_a_gpu_has_every_kernel_of_mapping(has_extras, profile, as_on_a_gpu):
         assert not left_to_the_cpu(stream.compiled.graph)
 
 
+@with_cuda
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_a_gpu_has_every_kernel_of_scoring(policy, profile, as_on_a_gpu):
+    as_on_a_gpu(policy)
+    scorer = TileScorer(ws_s1.build_network(profile("smoke", SMALL).train_weak.network))
+    assert not left_to_the_cpu(scorer._compiled.graph)
+
+
 def test_a_gpu_maps_in_four_shapes_with_the_same_answers(profile, tiled, pink_noise, as_on_a_gpu):
     settings, slide = profile("smoke").train_histology.network, tiled(pink_noise(700, 900))
     runtime.seed_keras(0)

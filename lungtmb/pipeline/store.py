@@ -70,6 +70,10 @@ def temporary_store(folder: Path) -> Iterator[None]:
         yield
     finally:
         _temporary_stores.discard(folder)
+        # A disk can take milliseconds to free each of a slide's thousands of tiles.
+        with ThreadPoolExecutor(FLUSHING_THREADS) as threads:
+            for tile in folder.rglob("*.jpg"):
+                threads.submit(tile.unlink)
         shutil.rmtree(folder, ignore_errors=True)
 
 
