@@ -36,6 +36,7 @@ def test_calibration_intercept_and_slope_equal_statsmodels(spread):
         ([], [], "both"),
         ([0, 1, 0, 1], [0.3] * 4, "the same probability"),
         ([0, 0, 1, 1], [0, 0.4, 0.4, 1], "do not overlap"),
+        ([0, 0, 1, 0, 1, 1], [0.1, 0.3, 0.4, 0.4 + 1e-13, 0.6, 0.9], "hardly overlap"),
     ],
 )
 def test_a_slope_that_does_not_exist_is_null(labels, probabilities, reason):

@@ -10,7 +10,6 @@ from lungtmb.evaluation.coefficients import PER_DEVIATION
 from lungtmb.report import paper
 from lungtmb.report.blocks import Block, Picture, Table, folded
 from lungtmb.report.charts import heatmaps
-from lungtmb.report.levels import term_label
 from lungtmb.report.results import Results, TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
@@ -23,6 +22,7 @@ from lungtmb.report.wording import (
     p_value,
     prefixed_estimate,
     tabulate,
+    term_label,
 )
 from lungtmb.tmb.blocks import Feature
 from lungtmb.tmb.settings import SELECTED_MODEL

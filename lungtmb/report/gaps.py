@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import pandas as pd
 
 from lungtmb.report.blocks import Block, Table, folded
-from lungtmb.report.levels import subgroup_cells
 from lungtmb.report.results import Results, TmbResults
-from lungtmb.report.wording import NamedTarget, Row, counted, tabulate
+from lungtmb.report.wording import NamedTarget, Row, counted, subgroup_cells, tabulate
 
 
 def case_rules(results: Results) -> Iterator[Block]:

@@ -9,9 +9,8 @@ from lungtmb.cohort.target import FEWEST_CASES, Target
 from lungtmb.evaluation.characteristics import characteristic_rows
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Table
-from lungtmb.report.levels import level_label
 from lungtmb.report.results import Results
-from lungtmb.report.wording import UNDEFINED, UNITS, NamedTarget, Row, counted, number
+from lungtmb.report.wording import UNDEFINED, UNITS, NamedTarget, Row, counted, level_label, number
 from lungtmb.tmb.blocks import Kind, of_kind
 
 COMPARED = ("tmb_train", "tmb_test")

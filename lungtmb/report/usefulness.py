@@ -9,7 +9,6 @@ from lungtmb.evaluation.estimates import TOO_FEW
 from lungtmb.pipeline.stage import NotRun
 from lungtmb.report.blocks import Block, Picture, Table
 from lungtmb.report.charts import Series, calibration_panels, decision_panels
-from lungtmb.report.levels import subgroup_cells
 from lungtmb.report.results import TmbResults
 from lungtmb.report.wording import (
     NamedTarget,
@@ -20,6 +19,7 @@ from lungtmb.report.wording import (
     estimate_and_cases,
     number,
     prefixed_estimate,
+    subgroup_cells,
 )
 
 MEASURES = {"average_precision": "average precision", "brier_score": "Brier score"}

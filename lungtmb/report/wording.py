@@ -11,13 +11,21 @@ from lungtmb.evaluation.question import CLINICAL_MODEL
 from lungtmb.evaluation.tmb import CHANCE_AUC
 from lungtmb.models.registry import image_model, weakly_supervised_models
 from lungtmb.stats.estimate import ALPHA
-from lungtmb.tmb.blocks import Feature, Kind
+from lungtmb.tmb.blocks import Feature, Kind, input_of, level_of, of_kind
 from lungtmb.tmb.settings import WITH_CLINICAL
 
 Row = Mapping[str, Any]
 UNDEFINED = "n/a"
 MOST_DIGITS = 8  # anything finer is the rounding error of the arithmetic
 NO_SPREAD = "every resample gives this"  # as when no error was seen, which is not certainty
+LEVEL_NAMES = {  # where the tables hold a code
+    "stage": {"1": "I", "2": "II", "3": "III", "4": "IV"},
+    "smoking": {
+        "former_over_15y": "quit over 15 years ago",
+        "former_within_15y": "quit within 15 years",
+        "former": "quit, time unspecified",
+    },
+}
 MODEL_NAMES = {
     "clinical": "Clinical",
     "histology": "Patterns alone",
@@ -39,9 +47,7 @@ NAMES = MODEL_NAMES | {
     "unseen_sites": "Unseen sites",
     "sex_male": "male sex",
     "smoking_current": "current smoker",
-    "smoking_former": "quit, time unspecified",
-    "smoking_former_over_15y": "quit over 15 years ago",
-    "smoking_former_within_15y": "quit within 15 years",
+    **{f"smoking_{level}": name for level, name in LEVEL_NAMES["smoking"].items()},
     "spatial_leukocytes_near_tumor": "leukocytes near tumour",
     "spatial_tumor_near_leukocytes": "tumour near leukocytes",
     "spatial_necrosis_at_border": "necrosis at tumour border",
@@ -89,6 +95,23 @@ class NamedTarget(Target):
         if self.column or not unit:
             return f"{self.high} status"
         return f"{threshold:g} {UNITS[unit]} or more"
+
+
+def level_label(category: str, level: str) -> str:
+    """How a level is shown, such as "II" for stage 2. The user's own stay as they are."""
+    return LEVEL_NAMES.get(category, {}).get(level, level)
+
+
+def subgroup_cells(row: Row) -> dict[str, str]:
+    """The cells that name the subgroup of a row with `by` and `group`."""
+    by = row["by"] if of_kind(Kind.DECLARED, [row["by"]]) else row["by"].capitalize()
+    return {"By": by, "Group": level_label(row["by"], row["group"])}
+
+
+def term_label(column: str, target: NamedTarget) -> str:
+    """How a regression's column is shown, such as "genes.KRAS: G12C" for one declared level."""
+    level = level_of(column)
+    return f"{input_of(column)}: {level}" if level else target.label(column)
 
 
 def inputs_in_words(inputs: Iterable[str]) -> str:
