@@ -73,7 +73,8 @@ def coefficient_inference(
 
 def logistic(log_odds: Floats) -> Floats:
     """The probabilities, never quite 0 or 1. SciPy's `expit` is slower to import and to run."""
-    return 1 / (1 + np.exp(-log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS)))
+    odds_against: Floats = np.exp(-log_odds.clip(-MAX_LOG_ODDS, MAX_LOG_ODDS))
+    return 1 / (1 + odds_against)
 
 
 class LogisticFits:
