@@ -129,9 +129,7 @@ def test_a_nested_score_is_from_a_model_without_its_own_fold_and_the_tested_one(
     assert FoldsSeen.scores_without_each_fold(few, Settings()).isna().all(axis=None)
 
 
-@pytest.mark.parametrize("held_bytes", [0, 10**6])
-def test_tiles_are_numbered_across_a_cases_slides(bag, held_bytes, monkeypatch):
-    monkeypatch.setattr("lungtmb.models.embeddings.network.MOST_HELD_BYTES", held_bytes)
+def test_tiles_are_numbered_across_a_cases_slides(bag):
     slides = [bag(0, 10), bag(1, 20), bag(2, 30)]
     tiles = EmbeddedTiles([LabelledCase(slides[:1], False, 0), LabelledCase(slides[1:], True, 0)])
     read = tiles.read(tf.constant([1, 0]), tf.constant([[19, 20, 49], [0, 9, 9]]))

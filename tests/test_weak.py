@@ -1,3 +1,5 @@
+import weakref
+
 import keras
 import numpy as np
 import pytest
@@ -56,6 +58,17 @@ def test_tiles_held_in_memory_are_those_of_the_store(tiled, pink_noise, profile,
     held = PixelTiles(settings, cases).read(*bags)
     monkeypatch.setattr("lungtmb.models.ws_s1.tiles.MOST_HELD_BYTES", 0)
     np.testing.assert_array_equal(held, PixelTiles(settings, cases).read(*bags))
+
+
+def test_a_finished_fit_gives_up_its_tiles_before_the_next_reads(tiled, profile, monkeypatch):
+    monkeypatch.setattr("lungtmb.models.ws_s1.tiles.NEGLIGIBLE_BYTES", 0)
+    settings, cases = profile("smoke").train_weak.network, [LabelledCase([tiled(plain(60))], 1, 0)]
+    tiles = PixelTiles(settings, cases)
+    tiles.read([0], [[0]])
+    tiles.cycle, finished = tiles, weakref.ref(tiles)  # as a fit's graphs make
+    tiles = PixelTiles(settings, cases)
+    tiles.read([0], [[0]])
+    assert not finished()
 
 
 def test_the_loss_is_that_of_each_bags_mean():

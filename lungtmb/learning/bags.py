@@ -20,7 +20,6 @@ from lungtmb.learning.pooling import Outputs, pooled_logits
 from lungtmb.learning.settings import BagSettings
 
 Bags = Sequence[NDArray[np.int64]]  # for each case, the numbers of some of its tiles
-MOST_HELD_BYTES = 200 * 10**6  # of a fit's tiles, which are then read once and kept in memory
 
 
 class CaseTiles(Protocol):

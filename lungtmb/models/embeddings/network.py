@@ -18,7 +18,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import StandardScaler
 
 from lungtmb.learning.bag_layers import LOGIT_LAYER, logit_layer, rescale_logits, tile_head
-from lungtmb.learning.bags import MOST_HELD_BYTES, Bags, fit_network, standardize_scores
+from lungtmb.learning.bags import Bags, fit_network, standardize_scores
 from lungtmb.learning.pooling import ATTENTION, Outputs
 from lungtmb.learning.saved import load_network
 from lungtmb.learning.settings import HISTORY_FILE, WEIGHTS_FILE
@@ -81,15 +81,12 @@ def _mean_vector(slides: Sequence[Embeddings]) -> NDArray[np.float64]:
 
 
 class EmbeddedTiles:
-    """`CaseTiles` of embeddings, which stay on disk until a bag needs them, unless they are few."""
+    """`CaseTiles` of embeddings, which stay on disk until a bag needs them."""
 
     def __init__(self, cases: Sequence[LabelledCase]) -> None:
         self._cases, self._width = cases, cases[0].slides[0].encoder.width
         self.counts = np.array([sum(s.tiles for s in case.slides) for case in cases], np.int32)
         self._scorer = cache(lambda network: _vector_scorer([network]))
-        self._held: list[NDArray[np.float32]] = []
-        if self.counts.sum(dtype=np.int64) * self._width * np.float32().nbytes <= MOST_HELD_BYTES:
-            self._held = [np.vstack([s.read(slice(None)) for s in case.slides]) for case in cases]
 
     def read(self, cases: tf.Tensor, tiles: tf.Tensor) -> tf.Tensor:
         def bags(cases: NDArray[np.int32], tiles: NDArray[np.int32]) -> NDArray[np.float32]:
@@ -111,8 +108,6 @@ class EmbeddedTiles:
     def _vectors(self, case: int, tiles: NDArray[np.integer]) -> NDArray[np.float32]:
         """In the order of the files, which a bag does not mind and a disk prefers."""
         parts, tiles = [], np.sort(tiles)
-        if self._held:
-            return self._held[case].take(tiles, axis=0)
         for slide in self._cases[case].slides:
             parts.append(slide.read(tiles[tiles < slide.tiles]))
             tiles = tiles[tiles >= slide.tiles] - slide.tiles

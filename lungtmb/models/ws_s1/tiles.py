@@ -1,5 +1,6 @@
 """Trains WS-S1 on tiles from the work store."""
 
+import gc
 import shutil
 from collections.abc import Callable, Sequence
 from functools import cache, cached_property, partial
@@ -10,7 +11,7 @@ import numpy as np
 import tensorflow as tf
 from numpy.typing import NDArray
 
-from lungtmb.learning.bags import MOST_HELD_BYTES, Bags, fit_network, standardize_scores
+from lungtmb.learning.bags import Bags, fit_network, standardize_scores
 from lungtmb.learning.pooling import Outputs
 from lungtmb.learning.pretrained import start_mobilenet
 from lungtmb.learning.runtime import restart_layer_names
@@ -22,6 +23,9 @@ from lungtmb.models.ws_s1.model import WsS1Network, WsS1Settings, tile_corners
 from lungtmb.models.ws_s1.network import build_network
 from lungtmb.models.ws_s1.scoring import TileScorer, read_tiles
 from lungtmb.slides.tiles import TiledSlide
+
+MOST_HELD_BYTES = 200 * 10**6  # of a fit's tiles, which are then read once and kept in memory
+NEGLIGIBLE_BYTES = 20 * 10**6  # not worth a search for garbage, which takes a third of a second
 
 
 def train_network(cases: Sequence[LabelledCase], settings: WsS1Settings, weights: Path) -> None:
@@ -68,8 +72,11 @@ class PixelTiles:
     def _tiles_at(self) -> Callable[[tf.Tensor], tf.Tensor]:
         """A function from tiles' numbers, counted over all the cases, to their pixels."""
         places, side_px = np.concatenate(self._places), self._tile_px
+        size_bytes = len(places) * 3 * side_px**2
         with tf.init_scope(), tf.device("CPU"):  # so that no graph holds a copy
-            if len(places) * 3 * side_px**2 <= MOST_HELD_BYTES:
+            if size_bytes <= MOST_HELD_BYTES:
+                if size_bytes > NEGLIGIBLE_BYTES:
+                    gc.collect()  # or the graphs of finished fits would keep their tiles
                 pixels = tf.constant(read_tiles(self._slides, places, side_px))
                 return partial(tf.gather, pixels)
             source, corners = sources(self._slides), tf.constant(places)
