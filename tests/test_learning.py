@@ -13,7 +13,7 @@ from skimage.filters import gaussian
 from lungtmb.errors import DivergedError, LungtmbError
 from lungtmb.learning.augmentation import defocus, orient, stain_changes
 from lungtmb.learning.batches import batches
-from lungtmb.learning.fit import EarlyStopping, Task, fit
+from lungtmb.learning.fit import EarlyStopping, Task, Trainer, fit
 from lungtmb.learning.optimizer import Optimizer
 from lungtmb.learning.runtime import seed_keras
 from lungtmb.learning.settings import Augmentation
@@ -235,16 +235,44 @@ def test_other_users_of_pythons_generator_do_not_change_the_starting_weights():
     np.testing.assert_array_equal(start(random.random), start(int))
 
 
-def test_keras_starts_without_its_extras_which_can_be_imported_afterwards():
-    code = """
-import sys
-from lungtmb.learning.startup import KERAS_EXTRAS, start_tensorflow
+IN_A_STAGE = """
+tune_process()
 start_tensorflow()
 import keras
 assert not sys.modules.keys() & KERAS_EXTRAS
 import matplotlib
 """
+IN_A_NOTEBOOK = """
+start_tensorflow()
+import keras
+keras.wrappers.SKLearnClassifier(keras.Sequential())
+"""
+
+
+@pytest.mark.parametrize("program", [IN_A_STAGE, IN_A_NOTEBOOK], ids=["stage", "notebook"])
+def test_keras_starts_without_its_extras_only_in_a_process_of_our_own(program):
+    code = f"""
+import sys
+from lungtmb.learning.startup import KERAS_EXTRAS, start_tensorflow
+from lungtmb.pipeline.process import tune_process
+{program}"""
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_a_subclassed_network_with_a_batch_norm_can_be_trained(profile):
+    class Subclassed(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.norm = keras.layers.BatchNormalization()
+            self(np.zeros((1, 8, 8, 3)))
+
+        def call(self, images):
+            return self.norm(images)[:, 0, 0]
+
+    task = Task("", 0, Subclassed, brightness_sample, squared_error)
+    trainer = Trainer(task, profile("smoke").train_weak.fit)
+    trainer.step(*next(iter(batches(brightness_sample, 0, 0, 1))))
+    assert trainer.network.norm.moving_mean.numpy().min() > 50
 
 
 def test_members_differ(train):

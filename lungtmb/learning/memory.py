@@ -44,7 +44,8 @@ def fused(network: keras.Model) -> Callable[[tf.Tensor], tf.Tensor]:
     def replace(layer: keras.Layer) -> keras.Layer:
         return _FusedNorm(layer) if _can_be_fused(layer) else layer
 
-    if any(map(_can_be_fused, network.layers)):
+    can_be_cloned = isinstance(network, keras.Function | keras.Sequential)  # and no subclass
+    if can_be_cloned and any(map(_can_be_fused, network.layers)):
         network = keras.models.clone_model(network, clone_function=replace)
     return partial(network, training=True)
 

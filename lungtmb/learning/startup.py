@@ -7,6 +7,7 @@ import threading
 from importlib import import_module
 
 from lungtmb.pipeline.parallel import core_count, thread_count
+from lungtmb.pipeline.process import OWN_PROCESS
 
 STDERR = 2
 POOL_VARIABLE = "TF_NUM_INTEROP_THREADS"
@@ -31,8 +32,8 @@ class _WithoutExtras:
 def start_tensorflow() -> None:
     """Sets TensorFlow's environment variables, and imports it without its banners.
 
-    Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages. A program that wants
-    `keras.wrappers` or `keras.visualization` must import Keras before this is called.
+    Set TF_CPP_MIN_LOG_LEVEL=0 to see TensorFlow's own messages. In a stage or a command, Keras
+    starts without `keras.wrappers` and `keras.visualization`. A user's program gets all of it.
     """
     fits = 1 if "tensorflow" in sys.modules else 2  # it may be too late to make room for a second
     os.environ.setdefault(POOL_VARIABLE, str(max(fits * THREADS_PER_FIT, thread_count())))
@@ -49,8 +50,9 @@ def start_tensorflow() -> None:
         stderr = os.dup(STDERR)
         with open(os.devnull, "w") as nowhere:  # noqa: PTH123
             os.dup2(nowhere.fileno(), STDERR)
-        # New lists, since another thread may be going through the old one.
-        sys.meta_path = [hook := _WithoutExtras(), *sys.meta_path]
+        hook = _WithoutExtras()
+        if OWN_PROCESS.is_set():  # new lists, since another thread may be going through the old one
+            sys.meta_path = [hook, *sys.meta_path]
         try:
             import_module("tensorflow")
         finally:

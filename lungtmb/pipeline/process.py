@@ -3,10 +3,14 @@
 import atexit
 import gc
 import os
+import threading
+
+OWN_PROCESS = threading.Event()  # never set in a user's program or notebook
 
 
 def tune_process() -> None:
     """Readies a process of lungtmb's own. Call it before any slow library is imported."""
+    OWN_PROCESS.set()
     # Libraries make millions of lasting objects, which the collector would search again and again.
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
