@@ -14,6 +14,7 @@ from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.store import cached, list_entries, recording_uses
 from lungtmb.pipeline.timings import read_timings, record_timing
 from lungtmb.planning import plan as planning
+from lungtmb.planning import slides
 from lungtmb.planning.estimates import share_to_do
 from lungtmb.planning.result import Plan, StagePlan
 from lungtmb.study.profiles import set_params
@@ -181,3 +182,20 @@ def test_finished_work_costs_nothing(smoke_copy, run):
     assert plan["stages"]["train_histology"]["note"].startswith("1 to train")
     fitted = read_json(smoke_copy / "data/stage_two/models.json")["primary"]["models"]
     assert {name for name, why in plan["regressions"].items() if not why} == set(fitted)
+
+
+def test_the_trials_of_ws_s1_use_a_network_of_the_studys_size(smoke_copy, profile, monkeypatch):
+    from lungtmb.planning import costs, trials
+
+    for module in (costs, trials):
+        monkeypatch.setattr(module, "ENOUGH_SECONDS", 0.1)
+    monkeypatch.setattr(trials, "QUICK_SETUP_CPU_SECONDS", 0)
+    monkeypatch.setenv("DVC_ROOT", str(smoke_copy))
+    monkeypatch.chdir(smoke_copy)
+    sized = slides.size_up(params := profile("smoke"))
+    training, scoring = (trials.run_trial(n, params, sized) for n in ("train_weak", "score_weak"))
+    trained = smoke_copy / "data/train_weak/0.weights.h5"
+    assert training["weights_bytes"] == pytest.approx(size_bytes([trained]), rel=0.05)
+    scored = read_json(smoke_copy / "data/score_weak/logits.json")
+    tiles = (scoring["all"] / scoring["tile"])[0]
+    assert len(scored) < tiles <= len(sized) * (448 // params.train_weak.network.tile_px) ** 2

@@ -53,7 +53,8 @@ def test_each_edit_costs_only_the_work_that_it_can_alter(smoke_copy, run, work_d
     assert work_done(*NETWORK_STAGES) == {}
 
     # The same tiles from a new reader, and the same weights from a new way to train WS-S1.
-    add_a_step(study, "slides/reading/resampling.py", "resample")
+    add_a_step(study, "slides/tissue/survey.py", "survey")
+    add_a_step(study, "slides/tiles.py", "_store_tiles")
     add_a_step(study, "models/ws_s1/tiles.py", "train_network")
     assert work_done(*NETWORK_STAGES) == {kind: stored[kind] for kind in ("tiles", "ws_s1")}
 
