@@ -9,8 +9,7 @@ from lungtmb.export.view import Contribution
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.models.registry import image_model
 from lungtmb.prediction.result import ModelScore, Prediction
-from lungtmb.report.levels import LEVEL_NAMES, level_label
-from lungtmb.report.wording import NamedTarget, listed, number
+from lungtmb.report.wording import LEVEL_NAMES, NamedTarget, level_label, listed, number
 from lungtmb.tmb.blocks import Feature, Kind, fold_columns, of_kind
 
 EVEN_ODDS = 0.5
