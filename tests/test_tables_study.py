@@ -36,7 +36,7 @@ def test_every_row_is_used_or_counted(tmp_path, new_study, run_stages):
         samples.append([f"P{number}", f"S{number}", *row])
     workbook.save(tmp_path / "export.xlsx")
     study = new_study(tmp_path, CHANGES, [tmp_path / "export.xlsx"])
-    with pytest.raises((InputError, SystemExit), match=r"thresholds\.secondary"):
+    with pytest.raises(InputError, match=r"thresholds\.secondary"):
         run_stages(study)
     set_params(study, {"thresholds.secondary": 6})
     run_stages(study)
