@@ -42,7 +42,7 @@ def build_mobilenet(settings: HistologyNetwork, classes: int) -> keras.Model:
         depthwise = layers.DepthwiseConv2D(3, stride, use_bias=False, name=f"{name}_depthwise")
         x = mixed(layers.ReLU(6)(normed(x, depthwise)), scaled(filters), f"{name}_project")
         if block and filters == BLOCK_FILTERS[block - 1]:
-            x = layers.Add()([layers.Cropping2D(1)(before), x])
+            x = layers.Add(name=f"{name}_add")([layers.Cropping2D(1)(before), x])
     # Random logits would send large, meaningless gradients into good starting weights.
     classifier = layers.Conv2D(classes, 1, kernel_initializer="zeros", dtype="float32")
     return keras.Model(image, classifier(layers.Dropout(settings.dropout)(x)))

@@ -19,10 +19,10 @@ from lungtmb.errors import InputError
 from lungtmb.learning.augmentation import augmented
 from lungtmb.learning.batches import Sampler, batches
 from lungtmb.learning.device import explaining_memory_errors
-from lungtmb.learning.pretrained import start_inception, weights_file
+from lungtmb.learning.pretrained import start_inception, start_mobilenet, weights_file
 from lungtmb.learning.runtime import configure, numeric_environment, repeatable
-from lungtmb.learning.saved import folded
 from lungtmb.learning.settings import WEIGHTS_FILE, Augmentation
+from lungtmb.learning.steps import run_steps, steps_of, weights_of
 from lungtmb.models.histology.network import build_probe, build_probe_shares
 from lungtmb.models.histology.settings import PROBE_SHARES_FILE, HistologySettings
 from lungtmb.models.histology.training import Windows, window_sampler
@@ -51,7 +51,8 @@ def train_probe(
     def train(folder: Path) -> None:
         configure()
         network = build_probe(probe, len(annotated_classes(labels)))
-        start_inception(network, probe.pretrained)
+        start = start_mobilenet if probe.backbone == "MobileNetV2" else start_inception
+        start(network, probe.pretrained)
         sample, steps = window_sampler(slides, labels, windows), -(-probe.windows // BATCH_WINDOWS)
         features, targets, step_of_patch = _labelled_features(
             network, sample, steps, seed, augmentation
@@ -125,12 +126,13 @@ def _labelled_features(
     network: keras.Model, sample: Sampler, steps: int, seed: int, augmentation: Augmentation
 ) -> tuple[NDArray[np.float32], NDArray[np.int32], NDArray[np.int64]]:
     """For each patch: its features, its class, and the step whose windows held it."""
-    encoder = folded(keras.Model(network.input, network.layers[-1].input))
+    encoder = steps_of(keras.Model(network.input, network.layers[-1].input))
+    weights = weights_of(encoder)
 
     @repeatable
     def encode(images: tf.Tensor, grids: tf.Tensor, key: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         images, grids = augmented(images, grids, key, augmentation)
-        return tf.cast(encoder(images), tf.float32), grids
+        return run_steps(encoder, images, weights), grids
 
     rng, features, targets = np.random.default_rng(seed), [], []
     for batch in with_progress(batches(sample, seed, 0, steps), steps, "LungCNN-Histo probe"):

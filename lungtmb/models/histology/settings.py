@@ -1,6 +1,6 @@
 """Settings of LungCNN-Histo."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -10,21 +10,43 @@ from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 CLASS_WEIGHTS_FILE = "class_weights.json"
-MIXED_5B_CONTEXT_PX, MOBILENET_CONTEXT_PX = 63, 123
+MOBILENET_CONTEXT_PX = 123
+
+Backbone = Literal["Inception V3", "MobileNetV2"]
+
+
+class ProbedLayer(NamedTuple):
+    """The layer whose features a probe reads."""
+
+    name: str
+    context_px: int
+    replica_context_px: int  # of a replica that has it
+
+
+PROBED_LAYERS = {
+    "Inception V3": ProbedLayer("Mixed_5b", 63, 143),
+    "MobileNetV2": ProbedLayer("block_5_add", 59, MOBILENET_CONTEXT_PX),
+}
 
 
 class ProbeSettings(Settings):
     """The probe: a linear model on frozen, blurred ImageNet features."""
 
+    backbone: Backbone = "Inception V3"
     pretrained: Pretrained
     radii_cells: list[Annotated[int, Field(ge=0, le=64)]] = Field(min_length=1, max_length=8)
     windows: int = Field(ge=2, le=20_000)
     penalty: PositiveFloat
 
     @property
+    def layer(self) -> ProbedLayer:
+        """The layer of the backbone that it reads."""
+        return PROBED_LAYERS[self.backbone]
+
+    @property
     def context_px(self) -> int:
         """The side of the square that the probe sees for one patch."""
-        return MIXED_5B_CONTEXT_PX + 2 * PATCH_PX * max(self.radii_cells)
+        return self.layer.context_px + 2 * PATCH_PX * max(self.radii_cells)
 
 
 class HistologyNetwork(NetworkSettings):
@@ -36,7 +58,7 @@ class HistologyNetwork(NetworkSettings):
     probe: ProbeSettings | None = None
 
     @property
-    def backbone(self) -> str:
+    def backbone(self) -> Backbone:
         """The network whose first layers make a replica. The context picks it, and its depth."""
         return "MobileNetV2" if self.context_px == MOBILENET_CONTEXT_PX else "Inception V3"
 
