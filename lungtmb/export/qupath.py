@@ -15,6 +15,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 from PIL import ImageColor
+from pydantic_core import to_json
 
 from lungtmb.export.view import SlideView
 from lungtmb.pipeline.files import replacing
@@ -40,7 +41,7 @@ def write_regions(path: Path, view: SlideView) -> None:
         file.write('{"type":"FeatureCollection","features":[')
         for position, feature in enumerate(_features(view)):  # one at a time, to spare memory
             file.write(",\n" if position else "\n")
-            file.write(json.dumps(feature, separators=(",", ":")))
+            file.write(to_json(feature, ensure_ascii=True).decode())
         file.write(f'\n],"notice":{json.dumps(view.notice)}}}\n')
 
 
@@ -123,7 +124,8 @@ def _walks(vertical_partner: list[int]) -> Iterator[list[int]]:
 
 
 def _features(view: SlideView) -> Iterator[dict[str, Any]]:
-    pattern_map, px_per_patch = view.required_map(), PATCH_PX / view.mpp
+    pattern_map = view.required_map()
+    edges_px = (np.arange(1 + max(pattern_map.shape)) * (PATCH_PX / view.mpp)).round(DECIMALS)
     for index, (name, color) in enumerate(view.colors.items()):
         properties = {
             "objectType": "annotation",
@@ -134,10 +136,7 @@ def _features(view: SlideView) -> Iterator[dict[str, Any]]:
             "metadata": {"notice": view.notice},
         }
         for regions in _grouped(trace_regions(pattern_map == index)):
-            coordinates = [
-                [(ring * px_per_patch).round(DECIMALS).tolist() for ring in region]
-                for region in regions
-            ]
+            coordinates = [[edges_px[ring].tolist() for ring in region] for region in regions]
             geometry = {"type": "MultiPolygon", "coordinates": coordinates}
             yield {"type": "Feature", "properties": properties, "geometry": geometry}
 
