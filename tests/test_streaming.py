@@ -121,6 +121,29 @@ def test_the_steps_of_ws_s1_give_its_outputs_with_no_padded_copy(tile_px, pretra
     assert not any(isinstance(step.layer, spared) for step in steps)
 
 
+def stacked_pools(x):
+    pools = [layers.AveragePooling2D(2)(x), layers.MaxPooling2D(2)(x)]
+    return layers.Conv2D(4, 1)(layers.Concatenate(axis=1)(pools))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        lambda x: layers.BatchNormalization(axis=1)(layers.Conv2D(8, 1)(x)),
+        lambda x: layers.BatchNormalization()(layers.Conv2D(4, 1)(x), training=True),
+        lambda x: layers.Conv2D(4, 1, data_format="channels_first")(x),
+        stacked_pools,
+    ],
+    ids=["norm of rows", "norm by the batch", "channels first", "joined by rows"],
+)
+def test_layers_that_cannot_be_folded_or_moved_are_run_as_they_are(body):
+    tile = keras.Input((8, 8, 3))
+    network = lively(keras.Model(tile, body(tile)))
+    tiles, steps = np.random.default_rng(0).random((3, 8, 8, 3), np.float32), steps_of(network)
+    found = run_steps(steps, tiles, weights_of(steps))
+    np.testing.assert_allclose(found, network(tiles), atol=1e-5)
+
+
 @pytest.mark.slow
 def test_turned_replicas_and_a_wider_probe_map_scattered_tissue(tiled, pink_noise, stored_pixels):
     of_probe = ProbeSettings.model_construct(radii_cells=[0, 3, 10])

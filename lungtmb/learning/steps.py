@@ -20,6 +20,7 @@ from lungtmb.learning.saved import folded_weights
 
 Tensors = list[tf.Tensor]
 RELUS = {None: tf.nn.relu, 6: tf.nn.relu6}  # by their ceiling
+CHANNEL_AXES = (-1, 3)
 
 
 class Step(NamedTuple):
@@ -45,7 +46,7 @@ def steps_of(network: keras.Model) -> list[Step]:
         if tensor is network.input:
             return 0
         relu, normed = _peeled(tensor, _is_plain_relu)
-        norm, convolved = _peeled(normed, lambda layer: type(layer) is layers.BatchNormalization)
+        norm, convolved = _peeled(normed, _is_channel_norm)
         convolution, source = _peeled(convolved, _is_linear)
         if not convolution:
             layer, inputs = _origin(tensor)
@@ -124,7 +125,8 @@ def _origin(tensor: KerasTensor) -> tuple[Any, list[KerasTensor]]:
 def _peeled(tensor: KerasTensor, is_sought: Callable[[Any], bool]) -> tuple[Any, KerasTensor]:
     """The layer that made `tensor` and its input if that layer is sought, or None and `tensor`."""
     layer, inputs = _origin(tensor)
-    return (layer, inputs[0]) if is_sought(layer) else (None, tensor)
+    as_in_training = _node(tensor).arguments.kwargs.get("training")
+    return (layer, inputs[0]) if is_sought(layer) and not as_in_training else (None, tensor)
 
 
 def _call(tensor: KerasTensor, *values: tf.Tensor) -> tf.Tensor:
@@ -143,11 +145,16 @@ def _is_plain_relu(layer: Any) -> bool:
     return is_relu and layer.negative_slope == layer.threshold == 0
 
 
+def _is_channel_norm(layer: Any) -> bool:
+    return type(layer) is layers.BatchNormalization and layer.axis in CHANNEL_AXES
+
+
 def _is_linear(layer: Any) -> bool:
     """Whether the layer is a plain convolution without an activation."""
     return (
         type(layer) in (layers.Conv2D, layers.DepthwiseConv2D)
         and (getattr(layer, "groups", 1), *layer.dilation_rate) == (1, 1, 1)
+        and layer.data_format == "channels_last"
         and layer.activation is keras.activations.linear
     )
 
@@ -166,7 +173,7 @@ def _is_smoothed(tensor: KerasTensor) -> bool:
     """Whether `tensor`, or some of the channels that it joins, came from an average or a blur."""
     layer, inputs = _origin(tensor)
     if type(layer) in (layers.Concatenate, layers.Cropping2D):
-        return any(map(_is_smoothed, inputs))
+        return getattr(layer, "axis", -1) in CHANNEL_AXES and any(map(_is_smoothed, inputs))
     return type(layer) is layers.AveragePooling2D or _is_blur(layer)
 
 
