@@ -4,6 +4,8 @@ import csv
 import json
 import math
 import shutil
+import signal
+import threading
 from contextlib import chdir
 from dataclasses import replace
 from functools import partial
@@ -526,6 +528,29 @@ def test_the_command_needs_only_the_model(smoke, slide, run, tmp_path):
     saved = json.loads((tmp_path / "out/prediction.json").read_text())
     assert output.startswith(f"Synthetic data.\n{saved['call']}. ")
     assert len(saved["values"]) == 4 and visible(tmp_path) == {"model", "out"}
+
+
+def test_ctrl_c_stops_a_long_checksum_beside_which_tensorflow_starts(
+    predictor, field, tmp_path, monkeypatch
+):
+    started, finished = threading.Event(), []
+
+    def long_checksum(path):
+        assert started.wait(10)
+        signal.raise_signal(signal.SIGINT)  # which Python always raises in the main thread
+        threading.Event().wait(1)
+        finished.append(path)
+
+    monkeypatch.setattr(slide_inputs, "file_md5", long_checksum)
+    monkeypatch.setattr(predictor_module, "SLOW_OPENING_S", 0.01)
+    monkeypatch.setattr(predictor_module, "start_tensorflow", started.set)
+    usual = signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            predictor.predict(field, tmp_path / "out", mpp=1)
+    finally:
+        signal.signal(signal.SIGINT, usual)
+    assert not finished
 
 
 def test_the_command_tells_of_failures_without_a_traceback(smoke, tmp_path, monkeypatch):

@@ -1,11 +1,12 @@
 """Predicts one case with a saved model, and writes its files."""
 
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
 from copy import copy
 from dataclasses import asdict
 from pathlib import Path
+from threading import Timer
 
 from pydantic_core import to_json
 
@@ -104,11 +105,8 @@ class Predictor:
         model, given = self.model.description, {**clinical, **(features or {})}
         values = parse_values(given, model.declared_features, reading, model.declared_categories)
         case = single_case(paths, mpp, case_id, values, named_paths(embeddings))
-        with ThreadPoolExecutor(1) as thread:
-            opening = thread.submit(open_slides, case, {})
-            if model.reads_pixels and wait([opening], SLOW_OPENING_S).not_done:
-                start_tensorflow()  # while one core works out a large slide's checksum
-        opened = opening.result(), open_embedding_files(case, model, {})
+        with _starting_tensorflow() if model.reads_pixels else nullcontext():
+            opened = open_slides(case, {}), open_embedding_files(case, model, {})
         return self.predict_opened(case, *opened, Path(output))
 
     def result_key(
@@ -196,6 +194,20 @@ class Predictor:
         by_model = [each.layers(tiled) for each in networks.able_to_read(CaseImages(tiled))]
         by_model.append(embedded_layers([slide.opened for slide in slides], embedded))
         return [[layer for own in by_model for layer in own[index]] for index in range(len(slides))]
+
+
+@contextmanager
+def _starting_tensorflow() -> Iterator[None]:
+    """A context that, if it lasts as a large slide's checksum does, has TensorFlow start meanwhile.
+
+    The checksum stays in the caller's thread, where Ctrl-C can stop it.
+    """
+    (timer := Timer(SLOW_OPENING_S, start_tensorflow)).start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()  # until then, messages to stderr are lost
 
 
 def _refuse_another_case(output: Path, case: Case, md5s: set[str]) -> None:
