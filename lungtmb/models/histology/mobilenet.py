@@ -8,8 +8,8 @@ import math
 import keras
 from keras import KerasTensor, layers
 
+from lungtmb.learning.imagenet import TIMM_NORM_EPSILON, imagenet_rescaling
 from lungtmb.models.histology.settings import HistologyNetwork
-from lungtmb.models.ws_s1.network import IMAGENET_MEAN, IMAGENET_SD, TIMM_NORM_EPSILON
 
 STEM_FILTERS, EXPANSION = 32, 6
 BLOCK_FILTERS = [16, 24, 24, 32, 32, 32, 64, 64, 64, 64]
@@ -30,10 +30,8 @@ def build_mobilenet(settings: HistologyNetwork, classes: int) -> keras.Model:
         return math.ceil(filters * settings.width)
 
     image = keras.Input((None, None, 3))
-    scale, offset = 1 / (255 * IMAGENET_SD), -IMAGENET_MEAN / IMAGENET_SD
-    x = layers.Rescaling(scale.tolist(), offset.tolist())(image)
     stem = layers.Conv2D(scaled(STEM_FILTERS), 3, 2, use_bias=False, name="Conv1")
-    x = layers.ReLU(6)(normed(x, stem, "bn_Conv1"))
+    x = layers.ReLU(6)(normed(imagenet_rescaling()(image), stem, "bn_Conv1"))
     for block, filters in enumerate(BLOCK_FILTERS):
         name, before = f"block_{block}" if block else "expanded_conv", x
         if block:

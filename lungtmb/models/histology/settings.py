@@ -1,6 +1,6 @@
 """Settings of LungCNN-Histo."""
 
-from typing import Annotated, Literal, NamedTuple
+from typing import Annotated, Final, Literal, NamedTuple
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
@@ -10,8 +10,9 @@ from lungtmb.slides.settings import PATCH_PX
 
 PROBE_FILE, PROBE_SHARES_FILE = "probe.weights.h5", "probe_shares.weights.h5"
 CLASS_WEIGHTS_FILE = "class_weights.json"
-MOBILENET_CONTEXT_PX = 123
+MOBILENET_CONTEXT_PX: Final = 123
 
+ContextPx = Literal[123, 143, 239, 335, 431, 527]
 Backbone = Literal["Inception V3", "MobileNetV2"]
 
 
@@ -20,7 +21,7 @@ class ProbedLayer(NamedTuple):
 
     name: str
     context_px: int
-    replica_context_px: int  # of a replica that has it
+    replica_context_px: ContextPx  # of a replica that has it
 
 
 PROBED_LAYERS = {
@@ -52,7 +53,7 @@ class ProbeSettings(Settings):
 class HistologyNetwork(NetworkSettings):
     """The size of each replica, and how the replicas map a slide."""
 
-    context_px: Literal[123, 143, 239, 335, 431, 527]
+    context_px: ContextPx
     dropout: ShareBelowOne
     orientations: Literal[1, 8] = 1
     probe: ProbeSettings | None = None

@@ -3,18 +3,15 @@
 from typing import TYPE_CHECKING
 
 import keras
-import numpy as np
 from keras import KerasTensor, layers
 
 from lungtmb.learning.bag_layers import tile_head
+from lungtmb.learning.imagenet import TIMM_NORM_EPSILON, imagenet_rescaling
 
 if TYPE_CHECKING:
     from lungtmb.models.ws_s1.model import WsS1Network
 
 ALL_BLOCKS = 17
-# How timm's weights were trained.
-IMAGENET_MEAN, IMAGENET_SD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
-TIMM_NORM_EPSILON = 1e-5
 
 
 def build_network(settings: "WsS1Network") -> keras.Model:
@@ -29,14 +26,9 @@ def build_network(settings: "WsS1Network") -> keras.Model:
 
 def _mobilenet(tile: KerasTensor, settings: "WsS1Network") -> keras.Model:
     """Always with random weights: `start_mobilenet` loads any others, for training alone."""
-    scale, offset = 1 / 127.5, -1
-    if settings.pretrained:
-        scale, offset = (
-            (1 / (255 * IMAGENET_SD)).tolist(),
-            (-IMAGENET_MEAN / IMAGENET_SD).tolist(),
-        )
+    rescaling = imagenet_rescaling() if settings.pretrained else layers.Rescaling(1 / 127.5, -1)
     mobilenet = keras.applications.MobileNetV2(
-        input_tensor=layers.Rescaling(scale, offset)(tile),
+        input_tensor=rescaling(tile),
         input_shape=tile.shape[1:],
         alpha=settings.width,
         include_top=False,
