@@ -84,11 +84,12 @@ def build_network(settings: HistologyNetwork, classes: int) -> keras.Model:
 
 
 def build_probe(settings: ProbeSettings, classes: int) -> keras.Model:
-    """The probe: like a replica, but linear in the features of Mixed_5b blurred at each radius."""
-    inception = build_network(HistologyNetwork(context_px=143, width=1, dropout=0), classes)
-    features, radii = inception.get_layer("Mixed_5b").output, settings.radii_cells
+    """The probe: like a replica, but linear in the features of a layer blurred at each radius."""
+    whole = HistologyNetwork(context_px=settings.layer.replica_context_px, width=1, dropout=0)
+    backbone = build_network(whole, classes)
+    features, radii = backbone.get_layer(settings.layer.name).output, settings.radii_cells
     x = _join([_blurred(features, radius) for radius in radii], radii, "blurred")
-    return keras.Model(inception.input, layers.Conv2D(classes, 1, dtype="float32")(x))
+    return keras.Model(backbone.input, layers.Conv2D(classes, 1, dtype="float32")(x))
 
 
 def build_probe_shares(probe: keras.Model, replicas: int) -> keras.Model:
