@@ -28,7 +28,7 @@ from lungtmb.study.parameters import Parameters
 
 SETTINGS = {  # changes to the profile's train_histology
     "improved": {},
-    "one replica": {"replicas": 1},
+    "no probe": {"network.probe": None},
     "narrow with probe": {
         "network.context_px": 143,
         "network.width": 0.1,

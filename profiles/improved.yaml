@@ -14,7 +14,14 @@ train_histology.network.pretrained:
   name: timm/mobilenetv2_100.ra_in1k
   sha256: 55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e
 train_histology.network.orientations: 1
-train_histology.network.probe: null
+train_histology.network.probe:
+  backbone: MobileNetV2
+  pretrained:
+    name: timm/mobilenetv2_100.ra_in1k
+    sha256: 55ea4fb3a96010b933710ebf44fc965b070d5cd054d3f35e44f2d1320b4a714e
+  radii_cells: [0, 4, 12, 48]
+  windows: 200
+  penalty: 4.0
 train_histology.replicas: 2
 train_histology.window_cells: 16
 train_histology.class_balance: 1.0

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from lungtmb.learning.pretrained import start_mobilenet
-from lungtmb.models.histology.network import window_px
+from lungtmb.models.histology.network import build_probe, window_px
 from lungtmb.models.histology.streaming import Stream
 from lungtmb.models.histology.training import untrained_replica
 from lungtmb.models.ws_s1 import network as ws_s1
@@ -47,3 +47,8 @@ def test_a_patch_mapped_in_bands_is_as_its_own_context_alone(params, replica, pi
     (found,) = Stream([replica]).logits(image, wanted, block_cells=16)
 
     np.testing.assert_allclose(found, expected, rtol=0, atol=expected.std(axis=0).min() / 500)
+
+
+def test_the_probe_sees_as_far_as_its_settings_say(params):
+    settings = params.train_histology.network.probe
+    assert Stream([build_probe(settings, 3)]).context_px == settings.context_px
