@@ -97,11 +97,8 @@ stages:
     desc: Train the replicas of LungCNN-Histo
     cmd: python -m stages.train_histology
     deps: [data/borrow, data/validate, data/split/histo_train.csv, data/tiles/status.json,
-      stages/train_histology.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning,
-      lungtmb/models/embeddings, lungtmb/models/histology, lungtmb/models/interface.py,
-      lungtmb/models/telling_tiles.py, lungtmb/models/tile_layers.py,
-      lungtmb/models/weakly_supervised.py, lungtmb/models/ws_s1, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides]
+      stages/train_histology.py, lungtmb/errors.py, lungtmb/learning, lungtmb/models/histology,
+      lungtmb/models/interface.py, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
     params: [inputs.source, borrow, classes, tiles, train_histology]
     outs: [data/train_histology]
 
@@ -109,11 +106,8 @@ stages:
     desc: Reweight the class scores
     cmd: python -m stages.calibrate
     deps: [data/split/histo_calibration.csv, data/train_histology,
-      stages/calibrate.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning,
-      lungtmb/models/embeddings, lungtmb/models/histology, lungtmb/models/interface.py,
-      lungtmb/models/telling_tiles.py, lungtmb/models/tile_layers.py,
-      lungtmb/models/weakly_supervised.py, lungtmb/models/ws_s1, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides]
+      stages/calibrate.py, lungtmb/errors.py, lungtmb/learning, lungtmb/models/histology,
+      lungtmb/models/interface.py, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
     params: [inputs.source, classes, tiles, calibrate, map_slides]
     outs: [data/calibrate]
 
@@ -121,11 +115,8 @@ stages:
     desc: Map every slide and score Histo-Test
     cmd: python -m stages.map_slides
     deps: [data/split/slides.csv, data/split/histo_test.csv, data/train_histology, data/calibrate,
-      stages/map_slides.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/learning,
-      lungtmb/models/embeddings, lungtmb/models/histology, lungtmb/models/interface.py,
-      lungtmb/models/telling_tiles.py, lungtmb/models/tile_layers.py,
-      lungtmb/models/weakly_supervised.py, lungtmb/models/ws_s1, lungtmb/pipeline,
-      lungtmb/settings.py, lungtmb/slides]
+      stages/map_slides.py, lungtmb/errors.py, lungtmb/learning, lungtmb/models/histology,
+      lungtmb/models/interface.py, lungtmb/pipeline, lungtmb/settings.py, lungtmb/slides]
     params: [inputs.source, classes, tiles, map_slides]
     outs: [data/map_slides]
 
@@ -285,9 +276,7 @@ stages:
     cmd: python -m stages.search_histology
     deps: [data/borrow, data/split/histo_train.csv, data/train_histology/status.json,
       stages/search_histology.py, lungtmb/cohort, lungtmb/errors.py, lungtmb/evaluation,
-      lungtmb/learning, lungtmb/models/embeddings, lungtmb/models/histology,
-      lungtmb/models/interface.py, lungtmb/models/telling_tiles.py, lungtmb/models/tile_layers.py,
-      lungtmb/models/weakly_supervised.py, lungtmb/models/ws_s1, lungtmb/pipeline,
+      lungtmb/learning, lungtmb/models/histology, lungtmb/models/interface.py, lungtmb/pipeline,
       lungtmb/settings.py, lungtmb/slides, lungtmb/stats, lungtmb/tables, lungtmb/tuning]
     params: [inputs.source, classes, split.seed, tiles, train_histology, map_slides, search.folds, search.histology, statistics]
     outs: [data/search_histology]

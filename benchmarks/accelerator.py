@@ -15,7 +15,6 @@ import keras
 import numpy as np
 from keras import ops
 
-from lungtmb.learning.saved import folded
 from lungtmb.models.histology.network import build_network, window_px
 from lungtmb.models.histology.settings import HistologyNetwork
 from lungtmb.slides.settings import PATCH_MM2
@@ -31,7 +30,7 @@ keras.config.set_dtype_policy(given.precision)
 network = HistologyNetwork(context_px=527, width=1.0, dropout=0.0)
 side_px = window_px(given.block_cells, network.context_px)
 pixels = keras.Input((side_px, side_px, 3), dtype="uint8")
-replicas = [folded(build_network(network, 9)) for _ in range(given.replicas)]
+replicas = [build_network(network, 9) for _ in range(given.replicas)]
 scores = sum(ops.softmax(replica(pixels)) for replica in replicas)
 ensemble = keras.Model(pixels, ops.argmax(scores, axis=-1))
 ensemble.compile(jit_compile=True)

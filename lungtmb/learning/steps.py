@@ -16,7 +16,6 @@ from keras import KerasTensor, layers
 from numpy.typing import NDArray
 
 from lungtmb.learning import runtime
-from lungtmb.learning.saved import folded_weights
 
 Tensors = list[tf.Tensor]
 RELUS = {None: tf.nn.relu, 6: tf.nn.relu6}  # by their ceiling
@@ -53,7 +52,7 @@ def steps_of(network: keras.Model) -> list[Step]:
             weights = [np.asarray(each) for each in getattr(layer, "weights", [])]
             return add(Step(partial(_call, tensor), [*map(made, inputs)], weights, layer))
         kernel, bias = (
-            each.astype(convolution.compute_dtype) for each in folded_weights(convolution, norm)
+            each.astype(convolution.compute_dtype) for each in _folded_weights(convolution, norm)
         )
         finish = partial(_finish, activation=RELUS[relu.max_value] if relu else None)
         strides, padding = convolution.strides, convolution.padding.upper()
@@ -218,3 +217,24 @@ def _convolve_each(
 def _finish(x: tf.Tensor, bias: tf.Tensor, activation: Callable[..., Any] | None) -> tf.Tensor:
     x = tf.nn.bias_add(x, bias)
     return activation(x) if activation else x
+
+
+def _folded_weights(
+    convolution: layers.Conv2D | layers.DepthwiseConv2D, norm: layers.BatchNormalization | None
+) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    """The kernel and bias that do the work of a convolution and of any batch norm after it."""
+    kernel = np.asarray(convolution.kernel)
+    filters = (
+        kernel.shape[2:] if isinstance(convolution, layers.DepthwiseConv2D) else kernel.shape[3:]
+    )
+
+    def array(weight: keras.Variable | None, otherwise: float = 0) -> NDArray[np.float32]:
+        absent = np.full(np.prod(filters), otherwise, np.float32)
+        return absent if weight is None else np.asarray(weight)
+
+    bias = array(convolution.bias)
+    if norm is None:
+        return kernel, bias
+    scale = array(norm.gamma, 1) / np.sqrt(array(norm.moving_variance) + norm.epsilon)
+    shift = array(norm.beta) + (bias - array(norm.moving_mean)) * scale
+    return kernel * scale.reshape(filters), shift
