@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.models.tile_layers import ScoreLayer
-from lungtmb.slides.reading.reader import Slide, on_all_cores
+from lungtmb.pipeline.parallel import on_all_cores
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import NOT_TISSUE, PATCH_PX
 
 # A class is shown in the largest of these fields that it can fill. Architecture needs the first.

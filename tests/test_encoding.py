@@ -21,10 +21,10 @@ from lungtmb.encoders.tiling import TileGrid
 from lungtmb.encoders.trident import encode_slides
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline.files import file_md5
-from lungtmb.pipeline.parallel import map_with_progress
+from lungtmb.pipeline.parallel import PARTS_AHEAD, map_with_progress, read_ahead
 from lungtmb.slides import Slide, tiles
 from lungtmb.slides.embeddings.store import store_embeddings
-from lungtmb.slides.reading.reader import PARTS_AHEAD, SlideFile, read_ahead
+from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE, survey
 

@@ -13,9 +13,9 @@ import tifffile
 from PIL import Image
 
 from lungtmb.errors import InputError
+from lungtmb.pipeline.parallel import read_ahead
 from lungtmb.slides import Slide
 from lungtmb.slides.reading.codecs import Jpeg2000
-from lungtmb.slides.reading.reader import read_ahead
 
 TILE_PX = 128
 CODECS = ["jpeg rgb", "jpeg 420", "jpeg 422", "jpeg2000 rgb", "jpeg2000 ycbcr"]

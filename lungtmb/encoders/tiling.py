@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
+from lungtmb.pipeline.parallel import read_ahead
 from lungtmb.slides.reading.opening import SCALE_REMEDY
-from lungtmb.slides.reading.reader import Slide, read_ahead
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import PATCH_PX
 from lungtmb.slides.tissue.masks import Mask
 

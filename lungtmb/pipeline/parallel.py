@@ -5,9 +5,10 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
+from itertools import islice
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn
@@ -18,10 +19,14 @@ from lungtmb.pipeline.timings import duration
 
 THREADS_VARIABLE = "LUNGTMB_THREADS"
 MOST_THREADS = 16
+PARTS_AHEAD = 2 * MOST_THREADS
+POOL_NAME = "shared pool"
 LOG_INTERVAL_S = 20
 BAR_INTERVAL_S = 0.25
 PACE_INTERVALS = 30  # the time left follows the pace over this many intervals of the log
 
+_pool = cache(ThreadPoolExecutor)
+os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 _SHOWING = threading.RLock()
 _bars: list[Progress] = []  # the terminal's one display, while any work is shown in it
 
@@ -79,6 +84,27 @@ def map_with_progress(
     with pool as executor:
         futures = [executor.submit(function, item) for item in items]
         return each_or_all_faults(Future.result, with_progress(futures, len(items), description))
+
+
+def on_all_cores(work: Callable[[Item], None], parts: Sequence[Item]) -> None:
+    """Calls `work` on each part, in threads. Raises the first error, once no part is running."""
+    # A thread of the pool must not wait for the others, which may all be waiting too.
+    in_turn = len(parts) == 1 or threading.current_thread().name.startswith(POOL_NAME)
+    for _ in (map if in_turn else read_ahead)(work, parts):
+        pass
+
+
+def read_ahead(read: Callable[[Item], Result], parts: Iterable[Item]) -> Iterator[Result]:
+    """What `read` gives for each part, in order, while threads read the next few."""
+    pool, parts = _pool(min(thread_count(), MOST_THREADS), POOL_NAME), iter(parts)
+    coming = deque(pool.submit(read, part) for part in islice(parts, PARTS_AHEAD))
+    try:
+        while coming:
+            coming.extend(pool.submit(read, part) for part in islice(parts, 1))
+            yield coming[0].result()
+            coming.popleft()
+    finally:
+        wait([future for future in coming if not future.cancel()])
 
 
 def core_count() -> int:

@@ -14,9 +14,10 @@ from PIL import Image
 
 from lungtmb.pipeline.checksums import confirm_unchanged
 from lungtmb.pipeline.files import array_digest, read_json, write_json
+from lungtmb.pipeline.parallel import on_all_cores
 from lungtmb.pipeline.store import cached
 from lungtmb.slides.formats import companion_files
-from lungtmb.slides.reading.reader import Slide, SlideFile, on_all_cores, slide_file
+from lungtmb.slides.reading.reader import Slide, SlideFile, slide_file
 from lungtmb.slides.settings import PATCH_PX, TileSettings
 from lungtmb.slides.tissue.masks import Mask
 from lungtmb.slides.tissue.survey import in_sight_of, survey, without_damage

@@ -21,8 +21,8 @@ from lungtmb.learning.windows import read_block
 from lungtmb.models.ws_s1.model import WsS1Network, tile_corners
 from lungtmb.models.ws_s1.network import build_network
 from lungtmb.pipeline.files import array_digest
+from lungtmb.pipeline.parallel import on_all_cores
 from lungtmb.pipeline.store import cached
-from lungtmb.slides.reading.reader import on_all_cores
 from lungtmb.slides.tiles import TiledSlide
 
 GPU_BATCH_PX = 2048**2

@@ -6,23 +6,18 @@ Colours are the stored values, as OpenSlide gives them. No ICC profile is applie
 import bisect
 import math
 import operator
-import os
-import threading
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor, wait
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, cached_property, partial
-from itertools import islice
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
+from lungtmb.pipeline.parallel import on_all_cores
 from lungtmb.slides.reading.levels import downsamples, stated_in_dicom, stated_in_tiff
 from lungtmb.slides.reading.ome import OmeTiff
 from lungtmb.slides.reading.opening import (
@@ -42,16 +37,8 @@ LEVEL_TOLERANCE = 1.03
 OVERVIEW_BAND_PATCHES = 512
 LARGEST_READ_PX, SMALLEST_RETRY_PX = 1152, 64  # in the pixels of the level read
 LONGEST_SIDE_MM, LARGEST_AREA_MM2 = 100, 4000
-PARTS_AHEAD = 2 * MOST_THREADS
 MAX_MISSING_SHARE = 0.1
 MAX_FAILED_READS = 5000  # each costs a reopening; about a hundred corrupt tiles
-
-Part = TypeVar("Part")
-Read = TypeVar("Read")
-
-POOL_NAME = "slide reader"
-_pool = cache(ThreadPoolExecutor)
-os.register_at_fork(after_in_child=_pool.cache_clear)  # threads do not survive a fork
 
 
 @dataclass(frozen=True)
@@ -271,27 +258,6 @@ class Slide:
 def slide_file(row: Any, inputs: Path) -> SlideFile:
     """The slide of a row of the cohort's table of slides, inside the folder `inputs`."""
     return SlideFile(inputs / row.path, row.md5, float(row.mpp))
-
-
-def on_all_cores(work: Callable[[Part], None], parts: Sequence[Part]) -> None:
-    """Calls `work` on each part, in threads. Raises the first error, once no part is running."""
-    # A thread of the pool must not wait for the others, which may all be waiting too.
-    in_turn = len(parts) == 1 or threading.current_thread().name.startswith(POOL_NAME)
-    for _ in (map if in_turn else read_ahead)(work, parts):
-        pass
-
-
-def read_ahead(read: Callable[[Part], Read], parts: Iterable[Part]) -> Iterator[Read]:
-    """What `read` gives for each part, in order, while threads read the next few."""
-    pool, parts = _pool(min(thread_count(), MOST_THREADS), POOL_NAME), iter(parts)
-    coming = deque(pool.submit(read, part) for part in islice(parts, PARTS_AHEAD))
-    try:
-        while coming:
-            coming.extend(pool.submit(read, part) for part in islice(parts, 1))
-            yield coming[0].result()
-            coming.popleft()
-    finally:
-        wait([future for future in coming if not future.cancel()])
 
 
 def _patches(start: int, length: int, um_per_px: float) -> slice:

@@ -21,7 +21,7 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from lungtmb.pipeline.parallel import MOST_THREADS, thread_count
+from lungtmb.pipeline.parallel import MOST_THREADS, on_all_cores, thread_count
 from lungtmb.slides.reading.codecs import Jpeg, Jpeg2000
 
 VENDORS = {"aperio", "generic-tiff"}
@@ -39,6 +39,7 @@ MALFORMED = (ValueError, TypeError, LookupError, ArithmeticError, OSError, struc
 logging.getLogger("tifffile").addHandler(logging.NullHandler())
 
 Size = tuple[int, int]  # width and height, in pixels
+_Span = tuple[int, slice, slice]
 
 
 class Codec(Protocol):
@@ -118,8 +119,17 @@ class StoredLevel:
         ].all():
             raise ValueError("a tile is absent")
         pixels, tile = np.empty((height, width, 3), np.uint8), self._decoder(halvings)
-        for (row, from_y, to_y), (column, from_x, to_x) in itertools.product(rows, columns):
+
+        def paste(spans: tuple[_Span, _Span]) -> None:
+            (row, from_y, to_y), (column, from_x, to_x) = spans
             pixels[to_y, to_x] = tile(row * self._present.shape[1] + column)[from_y, from_x]
+
+        every = list(itertools.product(rows, columns))
+        if isinstance(self.codec, Jpeg2000):  # whose tiles alone are slow enough to repay a thread
+            on_all_cores(paste, every)
+        else:
+            for spans in every:
+                paste(spans)
         return pixels
 
 
@@ -179,7 +189,7 @@ def _extent(page: tifffile.TiffPage) -> NDArray[np.float64]:
     return np.asarray(np.divide(page.shape[:2], page.chunks[:2]))
 
 
-def _spans(start: int, length: int, tile_px: int) -> list[tuple[int, slice, slice]]:
+def _spans(start: int, length: int, tile_px: int) -> list[_Span]:
     """Each tile along one axis, the part of it that is wanted, and where that goes."""
     spans = []
     for tile in range(start // tile_px, -(-(start + length) // tile_px)):
