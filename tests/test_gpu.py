@@ -12,6 +12,7 @@ from tensorflow.python.framework import kernels, op_def_registry
 
 from lungtmb.learning import device, runtime
 from lungtmb.learning.memory import lean, work_of_step
+from lungtmb.learning.steps import call_unchecked
 from lungtmb.models.histology import network as histology
 from lungtmb.models.histology.ensemble import Ensemble
 from lungtmb.models.histology.settings import ProbeSettings
@@ -184,7 +185,15 @@ def test_a_gpu_scores_tiles_in_full_batches_with_the_same_answers(
     slide, places = tiled(pink_noise(200, 200)), np.int32([[0, 9 * i, 0] for i in range(7)])
     expected = TileScorer(network).outputs([slide], places)
     as_on_a_gpu("float32")
+    sizes = []
+
+    def noting_sizes(function, tiles, *weights):
+        sizes.append(len(tiles))
+        return call_unchecked(function, tiles, *weights)
+
+    monkeypatch.setattr("lungtmb.models.ws_s1.scoring.call_unchecked", noting_sizes)
     np.testing.assert_allclose(TileScorer(network).outputs([slide], places), expected, rtol=1e-5)
+    assert sizes == [4, 4]
 
 
 @pytest.mark.parametrize(("name", "frozen_layers"), [(NETWORKS[0], 9), (NETWORKS[1], 0)])

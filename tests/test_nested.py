@@ -161,7 +161,9 @@ def test_each_site_has_the_auc_of_its_pooled_predictions():
 
 def test_the_penalty_is_chosen_inside():
     cases, inputs = cohort(), {"both": INPUTS["both"]}
-    assert predict(cases, inputs, (1e-4, 1.0)).equals(predict(cases, inputs, (1.0,)))
+    best = predict(cases, inputs, (1.0,))
+    assert predict(cases, inputs, (1e-4, 1.0)).equals(best)
+    assert predict(cases, inputs, (1.0, 1e-4)).equals(best)
 
 
 def test_estimates_equal_a_jackknife_that_drops_each_site_in_turn():
