@@ -79,21 +79,13 @@ def test_odd_signs_in_utf8_stay_and_another_alphabets_code_page_is_refused(tmp_p
 
 
 @pytest.mark.parametrize(
-    "name", ["Zürich", "Köln", "Malmö", "Charité", "São Paulo", "Tromsø", "Genève", "Setúbal"]
-)
-def test_a_macs_accents_are_refused_and_not_garbled(tmp_path, name):
-    with pytest.raises(InputError, match="CSV UTF-8"):
-        read(tmp_path, f"case id,sex\r{name},F\r", "mac_roman")
-
-
-@pytest.mark.parametrize(
     "name",
     [
         *("St John\u2019s", "Hawai\u2018i", "non\u2013smoker", "type“adeno”", "pain•cough"),
-        *("TruSight™", "Cœur", "Müller", "Šimek", "Košice", "Miloš", "Vršac", "Božena"),
+        *("TruSight™", "Cœur", "Müller", "Šimek", "Košice", "Miloš", "Vršac", "Božena", "Krško"),
     ],
 )
-def test_the_signs_and_letters_of_windows_are_not_taken_for_a_macs_accents(tmp_path, name):
+def test_the_rarer_signs_and_letters_of_windows_are_read(tmp_path, name):
     assert read(tmp_path, f"case id,sex\r\n{name},F\r\n", "cp1252").rows[2]["id"] == name
 
 

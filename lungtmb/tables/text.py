@@ -3,7 +3,6 @@
 import gzip
 import io
 import math
-import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -17,18 +16,6 @@ from lungtmb.errors import InputError
 # Excel's "CSV UTF-8", "Unicode Text" and plain "CSV".
 ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 MOST_CHAOS = 0.2  # the library's own limit. Other alphabets read as Windows-1252 exceed it
-# In Windows-1252, Mac Roman's accents become what no word holds. Those that become quotation marks,
-# dashes, a bullet or ž prove nothing.
-MAC_ACCENT = re.compile(
-    rb"""
-    [A-Za-z][\x87-\x8c\x8e\x98\x99\x9b\x9f\xa7\xbf][a-z]  # a sign or capital within a word
-    | [a-z][\x88\x8a\x8c\x8e\x9f\xbf]                     # or at its end
-    | (?i: [b-df-hj-np-tv-xz] \x9a (?![aeiouy]) )         # s with a caron, and no vowel beside it
-    | [A-Za-z] \x9c [a-hj-tv-z]                           # the ligature oe, and no i or u after it
-    """,
-    re.VERBOSE,
-)
-WINDOWS_ACCENT = re.compile(rb"[\xe0-\xff]")
 GZIP_MAGIC = b"\x1f\x8b"
 SAMPLE_BYTES = 1024
 
@@ -50,7 +37,7 @@ def open_bytes(path: Path) -> Iterator[Any]:
 def decode(path: Path, content: bytes) -> str:
     """The text of a whole file, in which every line ends in a line feed."""
     match = _best_match(content)
-    if match is None or (match.encoding == "cp1252" and _is_another_code_page(match)):
+    if match is None or (match.encoding == "cp1252" and match.chaos > MOST_CHAOS):
         raise InputError(
             f"{path.name}: is not text in UTF-8, UTF-16 or Windows-1252. "
             'Save it as "CSV UTF-8" or as .xlsx'
@@ -66,11 +53,6 @@ def open_text(path: Path) -> Iterator[TextIO]:
         file.seek(0)
         is_wide = match is not None and match.encoding == "utf_16"
         yield io.TextIOWrapper(file, "utf_16" if is_wide else "utf_8_sig", errors="replace")
-
-
-def _is_another_code_page(match: CharsetMatch) -> bool:
-    is_mac = MAC_ACCENT.search(match.raw) and not WINDOWS_ACCENT.search(match.raw)
-    return bool(is_mac) or match.chaos > MOST_CHAOS
 
 
 def _best_match(content: bytes) -> CharsetMatch | None:
