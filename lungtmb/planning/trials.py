@@ -32,6 +32,7 @@ from lungtmb.models.histology.training import Windows, untrained_replica, window
 from lungtmb.models.weakly_supervised import LabelledCase
 from lungtmb.models.ws_s1 import network as ws_s1
 from lungtmb.models.ws_s1.model import WsS1, tile_corners
+from lungtmb.models.ws_s1.scoring import SlideScorer
 from lungtmb.models.ws_s1.tiles import PixelTiles
 from lungtmb.pipeline.locations import inputs_folder
 from lungtmb.pipeline.parallel import map_inference
@@ -174,20 +175,17 @@ def train_weak(params: Parameters, slides: pd.DataFrame) -> Figures:
 def score_weak(params: Parameters, slides: pd.DataFrame) -> Figures:
     """The cost of loading WS-S1's members, and of scoring `all` the slides with them."""
     settings = params.train_weak.network
-    build = partial(ws_s1.build_network, settings)
-    build().save_weights(WEIGHTS)
+    ws_s1.build_network(settings).save_weights(WEIGHTS)
     cases, tiles_per_patch = _cases_with_tiles(params)
-    tiles = PixelTiles(settings, cases)
+    tiled = sorted((case.slides[0] for case in cases), key=lambda slide: slide.tissue_patches)
+
+    def score(slide: TiledSlide, most_tiles: int = _batch_tiles(params)) -> int:
+        return len(scorer.outputs_at(slide, tile_corners(slide, settings)[:most_tiles]))
+
     with timed() as once:
-        members = [load_network(WEIGHTS, build) for _ in range(params.split.weak_folds + 1)]
-        images = keras.Input(members[0].input_shape[1:])  # they share the reading of each tile
-        together = keras.Model(images, keras.layers.Add()([each(images) for each in members]))
-        tiles.outputs(together, _bags(tiles, {0: 1}))
-
-    def score(case: int) -> int:
-        return len(tiles.outputs(together, _bags(tiles, {case: _batch_tiles(params)})))
-
-    tile = _rate(score, np.argsort(tiles.counts).tolist())
+        scorer = SlideScorer([WEIGHTS] * (params.split.weak_folds + 1), settings)
+        score(tiled[0], 1)
+    tile = _rate(score, tiled)
     return {"once": once, "tile": tile, "all": tile * tiles_per_patch * slides.tissue_patches.sum()}
 
 

@@ -50,11 +50,15 @@ class SlideScorer:
         """Each network's outputs for each tile, in the order of `tile_corners`."""
 
         def write_outputs(folder: Path) -> None:
-            places = np.insert(tile_corners(slide, self._settings), 0, 0, axis=1)
-            np.save(folder / "outputs.npy", self._scorer.outputs([slide], places, self._members))
+            corners = tile_corners(slide, self._settings)
+            np.save(folder / "outputs.npy", self.outputs_at(slide, corners))
 
         folder = cached("tile_scores", (slide.key, self._key), write_outputs, slide.store)
         return np.asarray(np.load(folder / "outputs.npy"))
+
+    def outputs_at(self, slide: TiledSlide, corners: NDArray[np.int32]) -> Outputs:
+        """The same for the tiles at these corners, without the work store."""
+        return self._scorer.outputs([slide], np.insert(corners, 0, 0, axis=1), self._members)
 
 
 class TileScorer:
