@@ -1,6 +1,6 @@
 """Errors that a user can act on. They are shown as a message, without a traceback."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
 Item = TypeVar("Item")
@@ -24,6 +24,12 @@ class InputError(LungtmbError):
 
 class DivergedError(LungtmbError):
     """Training produced a loss that is not a number."""
+
+
+def some_of(items: Sequence[object], most: int = 4) -> str:
+    """The first few items for a message, and the number of the others."""
+    others = f" and {len(items) - most:,} more" if len(items) > most else ""
+    return ", ".join(map(str, items[:most])) + others
 
 
 def each_or_all_faults(function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:

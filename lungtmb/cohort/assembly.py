@@ -14,13 +14,13 @@ from lungtmb.cohort.inventory import Digests
 from lungtmb.cohort.settings import CLINICAL, EMBEDDINGS, Folders, InputSettings
 from lungtmb.cohort.slide_list import read_slide_list, read_slide_sheet
 from lungtmb.cohort.slide_table import read_slides
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, some_of
 from lungtmb.slides.embeddings.encoder import is_embedding_file
 from lungtmb.slides.reading.header import HEADER_FAULTS
 from lungtmb.slides.settings import ClassSettings
 from lungtmb.tables import tcga
 from lungtmb.tables.cases import join_tables, read_tables
-from lungtmb.tables.faults import VALUES_LISTED, some_of
+from lungtmb.tables.faults import VALUES_LISTED
 from lungtmb.tables.fields import BOUND
 from lungtmb.tables.records import BURDEN_COLUMN
 from lungtmb.tables.register import Register, WhyNot, tally

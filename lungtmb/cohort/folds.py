@@ -2,7 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 Folds = NDArray[np.int64]
 Labels = NDArray[np.bool_]
@@ -59,6 +59,7 @@ def network_folds(sites: pd.Series, labels: Labels, count: int, seed: int) -> Fo
     return case_folds(labels, count, rng)
 
 
-def smaller_class(labels: Labels) -> int:
+def smaller_class(labels: ArrayLike) -> int:
     """How many cases the rarer class has."""
-    return int(min(labels.sum(), len(labels) - labels.sum()))
+    count = int(np.count_nonzero(labels))
+    return min(count, np.size(labels) - count)

@@ -7,6 +7,7 @@ from pathlib import Path
 from lungtmb.cohort.settings import Folders, InputSettings
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import joined_md5, remembered_md5s
+from lungtmb.pipeline.files import visible_files
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
 from lungtmb.slides.annotations.names import (
     IMAGE_SUFFIXES,
@@ -112,18 +113,6 @@ def count_unread(
 def inventory_name(path: Path, root: Path) -> str:
     """A file's path inside the inputs folder, or its full path if it lies outside."""
     return (path.relative_to(root) if path.is_relative_to(root) else path).as_posix()
-
-
-def visible_files(folder: Path) -> list[Path]:
-    """The files at any depth that are not hidden, sorted. Links to folders are followed.
-
-    A broken link counts as a file.
-    """
-    found = []
-    for parent, folders, names in os.walk(folder, followlinks=True):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        found += [Path(parent, name) for name in names if not name.startswith(".")]
-    return sorted(found)
 
 
 def parts_of(path: Path) -> list[Path]:

@@ -27,8 +27,8 @@ from lungtmb.tmb.levels import has_inputs
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.selection import CrossValidation
 from lungtmb.tmb.settings import SELECTED_MODEL, WITH_CLINICAL
+from lungtmb.tmb.thresholds import PRIMARY
 
-THRESHOLD = "primary"
 SECONDARY = "thresholds.secondary"
 TMB_SECTION = "TMB models"
 
@@ -38,10 +38,10 @@ class _Predictions:
 
     def __init__(self, revision: Revision, test: bool) -> None:
         self.revision, self._test = revision, test
-        fitted = revision.json("stage_two", "models.json")[THRESHOLD]
+        fitted = revision.json("stage_two", "models.json")[PRIMARY]
         self.models, self.target = fitted["models"], fitted["column"]  # None is TMB
         rows = revision.frame("stage_two", "predictions.csv")
-        self.cases = rows[rows.threshold == THRESHOLD].set_index("case_id")
+        self.cases = rows[rows.threshold == PRIMARY].set_index("case_id")
         # The cases of metrics/tmb.json, so that the AUCs here are the ones there.
         subset = "test" if test else "development"
         self.scored = compared_cases(self.cases, core_models(self.models), subset)

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, model_validator
 
-from lungtmb.errors import InputError
-from lungtmb.learning.weights import Tensors, some_of
+from lungtmb.errors import InputError, some_of
+from lungtmb.learning.weights import Tensors
 from lungtmb.settings import Settings
 
 Pooling = Literal["class token", "mean", "class token and mean"]  # the mean is of the squares'
@@ -173,15 +173,15 @@ class TransformerWeights:
         needed, found = architecture.shapes(), self.shapes
         faults = []
         if missing := needed.keys() - found:
-            faults.append(f"It lacks {some_of(missing)}.")
+            faults.append(f"It lacks {some_of(sorted(missing))}.")
         if spare := [self._stored_names[each] for each in found.keys() - needed]:
-            faults.append(f"No layer takes {some_of(spare)}.")
+            faults.append(f"No layer takes {some_of(sorted(spare))}.")
         if wrong := [
             f"{self._stored_names[each]} is {found[each]}, not {shape}"
             for each, shape in needed.items()
             if found.get(each, shape) != shape
         ]:
-            faults.append(f"Shapes differ: {some_of(wrong)}.")
+            faults.append(f"Shapes differ: {some_of(sorted(wrong))}.")
         rows = found.get("blocks.0.mlp.fc1.weight", ())[:1]
         if rows == (2 * architecture.mlp_width,) and architecture.activation != "swiglu":
             faults.append(
@@ -201,4 +201,4 @@ class TransformerWeights:
     def require_all_taken(self) -> None:
         """Raises `RuntimeError` if a network that was built from this file left a tensor out."""
         if left := self._tensors.untaken.intersection(self._stored_names.values()):
-            raise RuntimeError(f"The network did not take {some_of(left)}.")
+            raise RuntimeError(f"The network did not take {some_of(sorted(left))}.")

@@ -25,10 +25,9 @@ from lungtmb.encoders.architecture import (
 from lungtmb.encoders.configs import Config
 from lungtmb.encoders.published import PUBLISHED, Published
 from lungtmb.errors import InputError
+from lungtmb.learning.settings import REPOSITORY, SHA256
 from lungtmb.learning.weights import (
     HUB_FILE,
-    REPOSITORY,
-    SHA256,
     Tensors,
     checked_sha256,
     download,

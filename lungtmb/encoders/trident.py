@@ -14,12 +14,12 @@ import h5py
 import numpy as np
 from filelock import FileLock
 
-from lungtmb.cohort.inventory import parts_of, visible_files
+from lungtmb.cohort.inventory import parts_of
 from lungtmb.encoders.catalog import EncoderChoice, TileEncoder, resolve_encoder
 from lungtmb.encoders.encoding import DTYPE, described, encode_slide, magnification
 from lungtmb.errors import InputError, LungtmbError, each_or_all_faults
 from lungtmb.pipeline.checksums import JOURNAL_FILE, joined_md5, remembered_md5s
-from lungtmb.pipeline.files import flush, hide_from_git
+from lungtmb.pipeline.files import flush, hide_from_git, visible_files
 from lungtmb.pipeline.locations import SCHEDULER_VARIABLE
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.slides.embeddings.encoder import HDF5_SUFFIX, embedding_name

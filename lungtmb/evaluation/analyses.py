@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from pandas.api.types import is_numeric_dtype
 
+from lungtmb.cohort.folds import smaller_class
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.evaluation.coefficients import coefficient_rows
 from lungtmb.evaluation.estimates import (
@@ -20,7 +21,6 @@ from lungtmb.evaluation.estimates import (
     estimate_columns,
     guarded,
     has_enough,
-    smaller_class,
 )
 from lungtmb.evaluation.question import Question, QuestionSettings, settle
 from lungtmb.evaluation.tmb import SUBSETS, compared_cases, core_models

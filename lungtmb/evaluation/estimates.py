@@ -4,9 +4,9 @@ Two high cases that happen to rank first are first in every bootstrap draw, whic
 of 1 [1, 1].
 """
 
-import numpy as np
 from numpy.typing import ArrayLike
 
+from lungtmb.cohort.folds import smaller_class
 from lungtmb.cohort.target import FEWEST_CASES
 from lungtmb.stats.estimate import Estimate, StatisticsSettings
 from lungtmb.stats.roc import auc
@@ -14,12 +14,6 @@ from lungtmb.stats.roc import auc
 FEWEST_ANNOTATED_CASES = 3  # two may agree by luck, and nothing would show it
 TOO_FEW = f"under {FEWEST_CASES} cases of a class"
 Row = dict[str, object]
-
-
-def smaller_class(high: ArrayLike) -> int:
-    """The number of cases in the rarer of the two classes."""
-    count = int(np.count_nonzero(high))
-    return min(count, np.size(high) - count)
 
 
 def has_enough(high: ArrayLike) -> bool:

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 
 from lungtmb.cohort.annotation_table import read_annotation_files
-from lungtmb.cohort.inventory import annotation_files, parts_of, visible_files
+from lungtmb.cohort.inventory import annotation_files, parts_of
 from lungtmb.errors import InputError, each_or_all_faults
 from lungtmb.evaluation.histology import confusion, histology_metrics
 from lungtmb.models.histology.model import LungCnnHisto
 from lungtmb.pipeline.checksums import remembered_md5s
-from lungtmb.pipeline.files import array_digest, file_md5
+from lungtmb.pipeline.files import array_digest, file_md5, visible_files
 from lungtmb.pipeline.parallel import with_progress
 from lungtmb.pipeline.params import parse
 from lungtmb.pipeline.store import cached

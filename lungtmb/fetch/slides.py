@@ -8,7 +8,6 @@ from threading import Event
 
 from rich.filesize import decimal
 
-from lungtmb.cohort.inventory import visible_files
 from lungtmb.errors import InputError, LungtmbError, each_or_all_faults
 from lungtmb.fetch.manifest import RemoteSlide
 from lungtmb.fetch.services import (
@@ -19,7 +18,7 @@ from lungtmb.fetch.services import (
     back_off,
 )
 from lungtmb.pipeline.checksums import remember_md5
-from lungtmb.pipeline.files import file_md5, read_json, replacing, write_json
+from lungtmb.pipeline.files import file_md5, read_json, replacing, visible_files, write_json
 from lungtmb.pipeline.parallel import map_with_progress, with_progress
 from lungtmb.slides.formats import why_not_found
 

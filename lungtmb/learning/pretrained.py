@@ -6,9 +6,9 @@ from pathlib import Path
 import keras
 from keras import layers
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, some_of
 from lungtmb.learning.settings import Pretrained
-from lungtmb.learning.weights import HUB_FILE, Tensors, checked_sha256, download, some_of
+from lungtmb.learning.weights import HUB_FILE, Tensors, checked_sha256, download
 from lungtmb.pipeline.locations import local_folder
 
 NORM_PARTS = ["weight", "bias", "running_mean", "running_var"]  # in Keras's order
@@ -83,7 +83,7 @@ def _transfer(
     filled = {layer.name for pair in pairs for layer in pair}
     body = network.layers[: network.layers.index(norms[-1])]
     if unfilled := {layer.name for layer in body if layer.weights} - filled:
-        raise ValueError(f"{architecture} has no weights for {some_of(unfilled)}")
+        raise ValueError(f"{architecture} has no weights for {some_of(sorted(unfilled))}")
 
     path = weights_file(pretrained)
     refusal = f"{path} is not a safetensors file of timm's {architecture}"
@@ -102,7 +102,7 @@ def _transfer(
         raise InputError(f"{refusal} ({error!r}). {remedy}") from error
     used = tuple(f"{timm_name(name)}." for name in filled)
     if spare := [n for n in tensors.untaken if n.startswith(used) and not n.endswith(COUNTER)]:
-        raise InputError(f"{refusal}: no layer takes {some_of(spare)}. {remedy}")
+        raise InputError(f"{refusal}: no layer takes {some_of(sorted(spare))}. {remedy}")
 
 
 def _mobilenet_names() -> dict[str, str]:

@@ -15,6 +15,8 @@ from lungtmb.settings import InputName, Seed, Settings, ShareBelowOne
 
 WEIGHTS_FILE, HISTORY_FILE = "network.weights.h5", "history.csv"  # what a fit leaves
 MOST_UNITS = 4096  # of a dense layer
+REPOSITORY = r"^\w[\w.-]*/\w[\w.-]*$"  # on Hugging Face
+SHA256 = r"^[0-9a-f]{64}$"
 
 
 class Augmentation(Settings):
@@ -47,9 +49,9 @@ class Pretrained(Settings):
     Their checksum stands in `params.yaml`, so that other weights always mean another run.
     """
 
-    name: str | None = Field(None, pattern=r"^\w[\w.-]*/\w[\w.-]*$")  # on Hugging Face
+    name: str | None = Field(None, pattern=REPOSITORY)
     file: InputName | None = None
-    sha256: str = Field(pattern=r"^[0-9a-f]{64}$")
+    sha256: str = Field(pattern=SHA256)
     frozen_layers: NonNegativeInt = 0  # the first convolutions, with their batch norms
 
     @model_validator(mode="after")

@@ -16,11 +16,8 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import file_sha256
 
 HUB_FILE = "model.safetensors"
-REPOSITORY = r"^\w[\w.-]*/\w[\w.-]*$"  # on Hugging Face
-SHA256 = r"^[0-9a-f]{64}$"
 FLOAT_TYPES = {"F16", "BF16", "F32", "F64"}
 PYTORCH_STARTS = (b"PK\x03\x04", b"\x80\x02")  # a zip archive, or a bare pickle
-MOST_NAMES_SHOWN = 4
 CONVERSION = (
     'python -c "import torch, safetensors.torch as s; '
     "w = torch.load('pytorch_model.bin', map_location='cpu', weights_only=True); "
@@ -115,10 +112,3 @@ class Tensors:
         self.untaken.remove(name)
         self.require_floats([name])
         return np.asarray(self._file.get_tensor(name), np.float32)
-
-
-def some_of(names: Iterable[str]) -> str:
-    """The first few of some tensors' names, and how many more there are."""
-    ordered = sorted(names)
-    more = len(ordered) - MOST_NAMES_SHOWN
-    return ", ".join(ordered[:MOST_NAMES_SHOWN]) + (f" and {more} more" if more > 0 else "")

@@ -47,6 +47,18 @@ def hide_from_git(folder: Path, patterns: Iterable[str], reason: str) -> None:
             print("", f"# {reason}", *new, sep="\n", file=file)
 
 
+def visible_files(folder: Path) -> list[Path]:
+    """The files at any depth that are not hidden, sorted. Links to folders are followed.
+
+    A broken link counts as a file.
+    """
+    found = []
+    for parent, folders, names in os.walk(folder, followlinks=True):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        found += [Path(parent, name) for name in names if not name.startswith(".")]
+    return sorted(found)
+
+
 def write_json(path: Path, content: object) -> None:
     """Writes a JSON file, whole or not at all. NaN raises `ValueError`."""
     with replacing(path) as scratch:

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lungtmb.cohort.embedding_table import EmbeddingIndex
-from lungtmb.cohort.inventory import visible_files
 from lungtmb.cohort.settings import EMBEDDINGS
 from lungtmb.errors import InputError, each_or_all_faults
-from lungtmb.pipeline.files import distinct, file_md5, safe_name
+from lungtmb.pipeline.files import distinct, file_md5, safe_name, visible_files
 from lungtmb.prediction.case import Case, NamedPath, OpenedSlide
 from lungtmb.prediction.description import Description
 from lungtmb.report.quoting import printable

@@ -11,11 +11,11 @@ import pandas as pd
 
 from lungtmb.cohort.embedding_table import stand_ins
 from lungtmb.cohort.feature_tables import read_features
-from lungtmb.cohort.inventory import visible_files
 from lungtmb.cohort.settings import CLINICAL, DECLARED_MARK
 from lungtmb.cohort.slide_list import COLUMNS, EXCLUDED, Entry, listed_file, slide_entries
 from lungtmb.cohort.slide_table import SlideIndex, check_barcode
 from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.pipeline.files import visible_files
 from lungtmb.prediction.case import Case, GivenSlide, NamedPath
 from lungtmb.prediction.description import Description
 from lungtmb.prediction.embedding_files import (

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, some_of
 
 ROWS_SHOWN = 3
 VALUES_EXPLAINED = 5  # of each column
@@ -73,12 +73,6 @@ def capped(problems: Iterable[str]) -> list[str]:
 def rows_in_words(numbers: Sequence[int]) -> str:
     """Row numbers for a message, such as "rows 2, 3, 5 and 4 more"."""
     return f"row{'s' if len(numbers) > 1 else ''} {some_of(numbers, ROWS_SHOWN)}"
-
-
-def some_of(items: Sequence[object], most: int) -> str:
-    """The first few items, and the number of the others."""
-    others = f" and {len(items) - most:,} more" if len(items) > most else ""
-    return ", ".join(map(str, items[:most])) + others
 
 
 def composed(name: str) -> str:

@@ -3,10 +3,10 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from glob import glob
 from pathlib import Path
 
 from lungtmb.errors import InputError
+from lungtmb.pipeline.files import visible_files
 from lungtmb.tables.faults import Column, Faults
 from lungtmb.tables.grids import HEADER_SEARCH_ROWS
 from lungtmb.tables.names import MAF_NAMES
@@ -52,11 +52,10 @@ def maf_files(path: Path) -> list[Path]:
     """The MAF files in a folder at any depth, the file itself, or none if it is another table."""
     if not path.is_dir():
         return [path] if _is_maf(path) else []
-    names = glob("**", root_dir=path, recursive=True)  # noqa: PTH207 - `rglob` follows no links
-    files = [path / name for name in names if name.lower().endswith(SUFFIXES)]
+    files = [file for file in visible_files(path) if file.name.lower().endswith(SUFFIXES)]
     if not files:
         raise InputError(f"{path}: is a folder, and holds no {' or '.join(SUFFIXES)} files")
-    return sorted(files)
+    return files
 
 
 def read_maf(path: Path, reading: Reading) -> Aliquots:

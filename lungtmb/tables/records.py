@@ -9,9 +9,9 @@ from functools import cache, partial
 from statistics import median
 from typing import NamedTuple
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, some_of
 from lungtmb.tables import clinical, names, tcga
-from lungtmb.tables.faults import VALUES_EXPLAINED, Faults, some_of
+from lungtmb.tables.faults import VALUES_EXPLAINED, Faults
 from lungtmb.tables.fields import FROM_MAF
 from lungtmb.tables.register import Register, Row
 from lungtmb.tables.sample_types import NOT_PRIMARY

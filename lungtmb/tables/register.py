@@ -14,10 +14,10 @@ from typing import TypeVar
 
 import pandas as pd
 
-from lungtmb.errors import InputError
+from lungtmb.errors import InputError, some_of
 from lungtmb.tables import tcga
 from lungtmb.tables.clinical import parse_name
-from lungtmb.tables.faults import VALUES_LISTED, Column, Faults, lookalikes, some_of
+from lungtmb.tables.faults import VALUES_LISTED, Column, Faults, lookalikes
 from lungtmb.tables.names import TYPE_FIELDS
 from lungtmb.tables.sample_types import (
     PRIMARY,
