@@ -16,6 +16,7 @@ from ruamel.yaml import YAML
 
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.params import flattened, lookup, parse, read_yaml
+from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.study import upgrade
 from lungtmb.study.creation import create_study
 from lungtmb.study.new_parameters import with_new_keys
@@ -180,6 +181,15 @@ def test_a_study_is_committed_with_the_workflows_but_not_the_tests(fresh):
     assert workflows - tracked == {".github/workflows/test.yml"}
     assert {"Makefile", "LICENSE", "README.md", "pyproject.toml", "requirements.lock"} <= tracked
     assert not [name for name in tracked if name.startswith(("tests", ".ci", "metrics"))]
+
+
+def test_git_ignores_a_patients_file_that_is_dropped_anywhere_in_a_study(fresh):
+    tables = [".csv", ".tsv", ".txt", ".xlsx", ".maf", ".tsv.gz", ".zip"]
+    names = [f"S1{suffix}" for suffix in [*SLIDE_SUFFIXES, *tables]]
+    names += [name.upper() for name in names if not name.endswith((".gz", ".zip"))]
+    names += ["S1/Data0000.dat", "S1/Slidedat.ini", "S1.geojson", "S1.xml", "S1.ndpi.ndpa", "S1.h5"]
+    paths = [f"{folder}{name}" for folder in ("", "stray/") for name in names]
+    assert call(fresh, "git", "check-ignore", *paths).splitlines() == paths
 
 
 def test_the_default_inputs_are_the_first_releases(fresh):
