@@ -151,6 +151,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     set_params(clone, {"stage_two.models": two_models, "stage_two.select_features": False})
     commit(clone, "trunk")
     set_params(clone, {"stage_two.models.histology": ["clinical"], "train_weak.bag_tiles": 5})
+    edit(clone / "lungtmb/comparison/views.py", "Identical throughout", "The branch finds alike")
     commit(clone, "$(change)")
     set_params(clone, {"statistics.seed": 12345})
     workspace = files_of(clone)
@@ -173,7 +174,7 @@ def test_with_a_remote_stage_two_is_rerun_on_the_per_case_tables(clone, smoke, r
     unchanged = committed["histology"]["development"]["cases"]
     assert re.search(rf"development_cases.histology +{unchanged} +{unchanged} ", text)
     assert re.search(r"\|.*histology.*\|", text), "the paired comparison"
-    assert "Identical throughout: `Histology on calibration slides`" in text
+    assert "The branch finds alike: `Histology on calibration slides`" in text
 
     assert set(stages_run(clone)) == {"check", "stage_two", "evaluate_tmb", "validate", "split"}
     assert_names_nobody(text + printed, smoke)

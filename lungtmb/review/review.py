@@ -160,8 +160,8 @@ def _no_comparison(error: StepError) -> str:
 
 def _compare(review: Review, scratch: Scratch) -> None:
     review.tables["dvc metrics diff"] = scratch.dvc(*METRICS_DIFF, BEFORE, AFTER)
-    # -P keeps the scratch folder's copy of the package off the path.
-    command = (sys.executable, "-P", "-m", "lungtmb.review.paired", BEFORE, AFTER)
+    # With the head's own code, as only that knows the image models which the study has added.
+    command = (sys.executable, "-m", "lungtmb.review.paired", BEFORE, AFTER)
     paired = json.loads(scratch.run(*command, failure="The paired comparison failed"))
     review.comparison, review.regressed = paired["markdown"], paired["regressed"]
 
