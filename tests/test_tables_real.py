@@ -49,6 +49,15 @@ def test_each_export_agrees(real_data, names, absent_cases, differences):
     assert counts[counts > 0].to_dict() == differences
 
 
+@pytest.mark.parametrize(("zero_is_unknown", "zeros"), [(None, 0), (False, 5)])
+def test_tcgas_failed_exomes_are_unknown_per_megabase_too(real_data, zero_is_unknown, zeros):
+    settings = TableSettings(unit="per_megabase", zero_is_unknown=zero_is_unknown)
+    rates = read(real_data, "cbioportal_download.tsv", settings=settings).mutations_per_mb
+    counts = read(real_data, "cbioportal_download.tsv").mutation_count
+    assert (rates == 0).sum() == zeros
+    assert rates.count() == counts.count() + zeros
+
+
 def test_study_files_join(real_data):
     cases = read(
         real_data,

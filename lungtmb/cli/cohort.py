@@ -37,7 +37,7 @@ KeepZeros = Annotated[
     bool | None,
     typer.Option(
         "--keep-zeros/--no-keep-zeros",
-        help="Whether a burden of 0 is real. By default it is only per megabase.",
+        help="Whether a burden of 0 is real. By default, only per megabase and outside TCGA.",
         rich_help_panel="Tables",
     ),
 ]

@@ -197,7 +197,11 @@ def _outcome_parser(sheet: Sheet, rows: Sequence[Row], settings: TableSettings) 
         if parse.keywords["per_base"]:
             place = f"{sheet.name}, column {sheet.headers[field]}"
             warn(f"{place}: holds mutations per base, so it is multiplied by 1,000,000.")
-    return parse if settings.keeps_zeros else lambda text: parse(text) or None
+    # TCGA sequenced exomes, even where a table gives their burden per megabase.
+    are_exomes = all(tcga.site_of(row.case_id) for row in rows if row.case_id)
+    if settings.keeps_zeros and not (are_exomes and settings.zero_is_unknown is None):
+        return parse
+    return lambda text: parse(text) or None
 
 
 def _is_per_base(cells: Sequence[str]) -> bool:
