@@ -2,7 +2,7 @@
 
 import shutil
 
-from lungtmb.errors import InputError, each_or_all_faults
+from lungtmb.errors import InputError, each_or_all_faults, some_of
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.stage import NotRun, Stage, run_stage
 
@@ -31,7 +31,7 @@ def encode(stage: Stage) -> None:
         mpp = encoders[name].network.mpp
         if len(coarse := slides[slides.mpp.map(lambda scan: is_too_coarse(scan, mpp))]):
             raise InputError(
-                *(f"{row.path}: {row.mpp:g} µm/px" for row in coarse.itertuples()),
+                some_of([f"{row.path} ({row.mpp:g} µm/px)" for row in coarse.itertuples()]),
                 f"These slides are too coarse for {name}, which reads {mpp:.3g} µm/px. Give finer "
                 "scans, mark them under `exclude` in the slide list, or set "
                 f"encoders.{name}.mpp to {coarse.mpp.max():g}.",

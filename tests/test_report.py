@@ -3,6 +3,7 @@
 import csv
 import subprocess
 from functools import partial
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import matplotlib.style
@@ -20,6 +21,7 @@ from lungtmb.report import provenance
 from lungtmb.report.blocks import Note, Picture, Section, Table, folded
 from lungtmb.report.charts import MOST_CURVES, Curve, forest, roc_panels
 from lungtmb.report.columns import parts
+from lungtmb.report.nested import nested_finding
 from lungtmb.report.page import save_table, write_report
 from lungtmb.report.panels import STYLE, Panels
 from lungtmb.report.plot_files import confusion_shares, roc_points
@@ -84,6 +86,20 @@ def test_a_test_that_is_not_significant_claims_neither_gain_nor_equality(p):
     assert text.startswith("The primary test did not show")
     assert "better" not in text
     assert "does not show that the two are equally good" in text
+
+
+@pytest.mark.parametrize(("low", "doubted"), [(-0.08, True), (0.01, False), (None, False)])
+def test_the_summary_says_when_cross_validation_leaves_a_gain_in_doubt(low, doubted):
+    gain = Estimate(0.09, low, 0.26) if low else Estimate(0.09, None, None, "too few sites")
+    design = {"by_site": True, "sites": 9, "folds": 5, "repeats": 2, "held_out_cases": 0}
+    nested = design | {
+        "models": {"hybrid": {"cases": 80, "auc": Estimate(0.7, 0.6, 0.8).to_json()}},
+        "paired": {"hybrid_vs_clinical": {"cases": 80, "auc_difference": gain.to_json()}},
+    }
+    question = SimpleNamespace(reference="clinical")
+    tmb = SimpleNamespace(nested=nested, lead="hybrid", models={}, question=question, target=TMB)
+    (text,) = nested_finding(tmb)
+    assert ("does not rule out that the two are equally good" in text) == doubted
 
 
 def test_a_missing_primary_test_gives_its_reason():

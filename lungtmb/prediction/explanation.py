@@ -96,8 +96,8 @@ def _details(result: Prediction) -> Iterator[str]:
         yield cut_off(best, target)
     if best and best.development_auc is not None:
         yield (
-            f"In cross-validation it ranked a {target.high} case above a {target.low} one in "
-            f"{best.development_auc:.0%} of such pairs, where chance gives 50% "
+            f"In cross-validation it ranked the {target.high} case above the {target.low} one in "
+            f"{best.development_auc:.0%} of pairs with one of each, where chance gives 50% "
             f"(development AUC {_development_auc(best)})."
         )
 

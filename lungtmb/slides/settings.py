@@ -55,7 +55,10 @@ class ClassSettings(Settings):
         meanings: dict[str, str | None] = {}
         for spelling, name in [*zip(self.names, self.names, strict=True), *self.aliases.items()]:
             if meanings.setdefault(plain_spelling(spelling), name) != name:
-                raise ValueError(f"{spelling!r} is spelt like another name or alias")
+                raise ValueError(
+                    f"{spelling!r} is spelt like another name or alias; take one of them out "
+                    "of names or aliases"
+                )
         aliased = [name for name in self.aliases.values() if name]
         used = {"tumor": self.tumor, "aliases": aliased, "colors": list(self.colors)}
         for key, names in used.items():
