@@ -175,6 +175,17 @@ def test_the_command_replaces_only_its_own_output(write, tmp_path):
     assert "B,,70" in (tmp_path / "cases.csv").read_text()
 
 
+def test_an_output_to_which_the_user_added_a_column_is_kept(write, tmp_path):
+    [table], output = write("id,age,split\nA,60,test\n"), tmp_path / "cases.csv"
+    for _ in range(2):
+        run(table, "-o", output)
+    header, row = output.read_text().splitlines()
+    output.write_text(f"{header},slide\n{row},a.svs\n")
+    with pytest.raises(InputError, match="not written by this command"):
+        run(table, "-o", output)
+    assert "a.svs" in output.read_text()
+
+
 @pytest.fixture
 def joined(write, tmp_path):
     """The lines that the command writes for tables, without their empty cells, and its output."""

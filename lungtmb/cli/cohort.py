@@ -156,12 +156,13 @@ def _write(cases: "pd.DataFrame", output: Path, inputs: list[Path]) -> None:
 
 
 def _may_replace(file: Path) -> bool:
-    """Whether a file is empty, or begins as this command's output does."""
-    from lungtmb.tables.cases import CLINICAL_TYPES
+    """Whether a file is empty, or has this command's header and no column of the user's."""
+    from lungtmb.tables.cases import CLINICAL_TYPES, OUTCOME_TYPES
 
-    header = ",".join(CLINICAL_TYPES).encode()
+    header = f"{','.join(CLINICAL_TYPES)},({'|'.join(OUTCOME_TYPES)})(,split)?(,{FROM_MAF})?\r?\n"
     with file.open("rb") as content:
-        return content.read(len(header)) in (header, b"")
+        first_line = content.readline(len(header))
+    return not first_line or bool(re.fullmatch(header.encode(), first_line))
 
 
 def _cases(count: int) -> str:
