@@ -186,6 +186,13 @@ def test_an_output_to_which_the_user_added_a_column_is_kept(write, tmp_path):
     assert "a.svs" in output.read_text()
 
 
+@pytest.mark.parametrize("name", ["cases", "cases.json", "cases.xlsx"])
+def test_the_output_needs_the_suffix_that_git_ignores(write, tmp_path, name):
+    with pytest.raises(InputError, match=r"end its name in \.csv"):
+        run(*write("id,age\nA,60\n"), "-o", tmp_path / name)
+    assert not (tmp_path / name).exists()
+
+
 @pytest.fixture
 def joined(write, tmp_path):
     """The lines that the command writes for tables, without their empty cells, and its output."""

@@ -135,7 +135,7 @@ def cohort(
 
 
 def _write(cases: "pd.DataFrame", output: Path, inputs: list[Path]) -> None:
-    if output.suffix.lower() in {".xlsx", ".xls", ".tsv"}:
+    if output.suffix.lower() != ".csv":  # by which a study keeps it out of Git
         raise InputError(f"{output}: the output is CSV, so end its name in .csv")
     if BOUND in cases:  # in the burden's own column, so that the file reads back
         burden = cases.columns[cases.columns.get_loc(BOUND) - 1]
