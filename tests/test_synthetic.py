@@ -1,5 +1,4 @@
 import json
-import os
 from dataclasses import asdict
 from itertools import combinations
 
@@ -201,7 +200,7 @@ def test_true_features_predict_high_tmb_as_designed(population, features, expect
 
 @pytest.mark.slow
 def test_one_thread_writes_the_same_bytes(cohort, tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "cpu_count", lambda: 1)
+    monkeypatch.setenv("LUNGTMB_THREADS", "1")
     write_cohort(tmp_path / "again", settings())
     assert contents(tmp_path / "again") == contents(cohort)
 
