@@ -138,6 +138,24 @@ def write_svs():
     return write
 
 
+@pytest.fixture(scope="session")
+def write_damaged():
+    """Writes a pyramid at 1 µm/px with the numbered 64 px tiles of its finest level zeroed."""
+
+    def write(path, pixels, corrupt):
+        options = {"tile": (64, 64), "compression": "zlib", "metadata": None}
+        with tifffile.TiffWriter(path) as file:
+            file.write(pixels, **options)
+            file.write(pixels[::8, ::8], subfiletype=1, **options)
+        with tifffile.TiffFile(path) as file, path.open("r+b") as content:
+            for number in corrupt:
+                content.seek(file.pages[0].dataoffsets[number])
+                content.write(bytes(100))
+        return SlideFile(path, file_md5(path), 1.0)
+
+    return write
+
+
 @pytest.fixture
 def tiled(tmp_path):
     """Puts an image at 1 µm/px into the tile store."""

@@ -3,11 +3,9 @@
 import hashlib
 import json
 import re
-import runpy
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, HTTPServer
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,9 +22,8 @@ from lungtmb.encoders.catalog import (
 from lungtmb.encoders.published import PUBLISHED
 from lungtmb.errors import InputError
 from lungtmb.learning.weights import CONVERSION
-
-TESTS = Path(__file__).parent
-write_tiny_encoder = runpy.run_path(TESTS / "tiny_encoder.py")["write_tiny_encoder"]
+from lungtmb.pipeline.code import CODE_ROOT
+from tests.tiny_encoder import write_tiny_encoder
 
 
 @pytest.fixture
@@ -280,7 +277,7 @@ def test_what_a_config_leaves_unknown_is_refused_by_name(folder, key, value, mes
 
 
 def test_the_manual_has_each_published_encoder_and_the_conversion():
-    manual = (TESTS.parent / "docs/encoders.md").read_text()
+    manual = (CODE_ROOT / "docs/encoders.md").read_text()
     assert CONVERSION in manual
     words = {True: "yes", False: "no", None: "unknown"}
     for name, entry in PUBLISHED.items():

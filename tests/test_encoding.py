@@ -1,16 +1,13 @@
 """A slide's tissue through an encoder, with OpenSlide and Pillow as the oracle of each tile."""
 
 import pickle
-import runpy
 import subprocess
 import sys
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import openslide
 import pytest
-import tifffile
 from PIL import Image
 
 from lungtmb.encoders import encoding, running
@@ -20,6 +17,7 @@ from lungtmb.encoders.network import load_encoder
 from lungtmb.encoders.tiling import TileGrid
 from lungtmb.encoders.trident import encode_slides
 from lungtmb.errors import InputError, LungtmbError
+from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.parallel import PARTS_AHEAD, map_with_progress, read_ahead
 from lungtmb.slides import Slide, tiles
@@ -27,9 +25,8 @@ from lungtmb.slides.embeddings.store import store_embeddings
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE, survey
+from tests.dask_cluster import dask_cluster
 
-TESTS = Path(__file__).parent
-dask_cluster = runpy.run_path(TESTS / "dask_cluster.py")["dask_cluster"]
 EVERY = slice(None)
 
 
@@ -181,20 +178,9 @@ def test_a_scan_coarser_than_the_encoders_scale_is_refused(field, pink_noise, ti
         encode_slide(field(pink_noise(96, 96)), encoder.model_copy(update={"tile_um": 16}), weights)
 
 
-def write_damaged(path, pixels, corrupt):
-    """A pyramid at 1 µm/px in which the numbered 64 px tiles of the finest level are zeroed."""
-    options = {"tile": (64, 64), "compression": "zlib", "metadata": None}
-    with tifffile.TiffWriter(path) as file:
-        file.write(pixels, **options)
-        file.write(pixels[::8, ::8], subfiletype=1, **options)
-    with tifffile.TiffFile(path) as file, path.open("r+b") as content:
-        for number in corrupt:
-            content.seek(file.pages[0].dataoffsets[number])
-            content.write(bytes(100))
-    return SlideFile(path, file_md5(path), 1.0)
-
-
-def test_damaged_tiles_are_left_out_and_too_many_fail_the_slide(tmp_path, pink_noise, tiny):
+def test_damaged_tiles_are_left_out_and_too_many_fail_the_slide(
+    tmp_path, write_damaged, pink_noise, tiny
+):
     whole, scratched, ruined = (
         write_damaged(tmp_path / f"{len(corrupt)}.tif", pink_noise(640, 640), corrupt)
         for corrupt in ([], [44], range(30))
@@ -213,7 +199,7 @@ def test_damaged_tiles_are_left_out_and_too_many_fail_the_slide(tmp_path, pink_n
 
 @pytest.mark.parametrize("replaced", [False, True])
 def test_an_interrupted_slide_goes_on_to_the_same_result(
-    tmp_path, pink_noise, tiny, batches, monkeypatch, replaced
+    tmp_path, write_damaged, pink_noise, tiny, batches, monkeypatch, replaced
 ):
     file = write_damaged(tmp_path / "a.tif", pink_noise(640, 1280), [3])
     encoder, weights = tiny[0].model_copy(update={"tile_um": 35.0}), tiny[1]
@@ -284,7 +270,7 @@ def test_a_cluster_encodes_what_a_process_without_tensorflow_then_finds(
 ):
     files, (encoder, weights) = [field(pink_noise(96, 128, seed)) for seed in range(3)], tiny
     encode = partial(encode_slide, encoder=encoder, weights=weights)
-    with dask_cluster(tmp_path, TESTS.parent) as (address, _):
+    with dask_cluster(tmp_path, CODE_ROOT) as (address, _):
         monkeypatch.setenv("LUNGTMB_SCHEDULER", address)
         found = map_with_progress(encode, files, "Encoding", distributed=True)
         choice = EncoderChoice(file=str(weights), mpp=1.0)
@@ -300,7 +286,5 @@ def test_a_cluster_encodes_what_a_process_without_tensorflow_then_finds(
         "print(encode(file).key, 'tensorflow' in sys.modules)"
     )
     given = pickle.dumps((encode, files[0]))
-    printed = subprocess.check_output(
-        [sys.executable, "-c", program], input=given, cwd=TESTS.parent
-    )
+    printed = subprocess.check_output([sys.executable, "-c", program], input=given, cwd=CODE_ROOT)
     assert printed.decode().split() == [found[0].key, "False"]

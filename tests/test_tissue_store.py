@@ -3,14 +3,13 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pandas as pd
 import pytest
-import tifffile
 from PIL import Image
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.files import file_md5, write_json
+from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.stage import run_stage
 from lungtmb.slides import drawing
-from lungtmb.slides.reading.reader import Slide, SlideFile
+from lungtmb.slides.reading.reader import Slide
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide
 from lungtmb.slides.tissue.survey import DARK_FIELD, NO_TISSUE, survey
@@ -19,22 +18,7 @@ from stages.tiles import tiles
 SETTINGS = TileSettings(size_px=128, jpeg_quality=95)
 
 
-def write_damaged(path, pixels, corrupt):
-    """A pyramid at 1 µm/px in which the numbered 64 px tiles of the finest level are zeroed."""
-    options = {"tile": (64, 64), "compression": "zlib", "metadata": None}
-    with tifffile.TiffWriter(path) as file:
-        file.write(pixels, **options)
-        file.write(pixels[::8, ::8], subfiletype=1, **options)
-    content = bytearray(path.read_bytes())
-    with tifffile.TiffFile(path) as file:
-        for number in corrupt:
-            start = file.pages[0].dataoffsets[number]
-            content[start : start + 100] = bytes(100)
-    path.write_bytes(content)
-    return SlideFile(path, file_md5(path), 1.0)
-
-
-def test_a_corrupt_tile_fails_its_own_read_and_no_other(tmp_path, pink_noise):
+def test_a_corrupt_tile_fails_its_own_read_and_no_other(tmp_path, write_damaged, pink_noise):
     pixels = pink_noise(640, 640)
     slide = Slide(write_damaged(tmp_path / "a.tif", pixels, [44]).path, 1)
     with pytest.raises(InputError, match=r"a\.tif: damaged"):
@@ -42,7 +26,7 @@ def test_a_corrupt_tile_fails_its_own_read_and_no_other(tmp_path, pink_noise):
     assert (slide.read(400, 400, 99, 99) == pixels[400:499, 400:499]).all()
 
 
-def test_a_corrupt_tile_is_counted_and_is_not_tissue(tmp_path, pink_noise):
+def test_a_corrupt_tile_is_counted_and_is_not_tissue(tmp_path, write_damaged, pink_noise):
     slide = tile_slide(write_damaged(tmp_path / "a.tif", pink_noise(640, 640), [44]), SETTINGS)
     assert slide.missing()[32:40, 32:40].all()
     assert slide.missing_patches == slide.missing().sum() <= 9 * 64
@@ -51,7 +35,7 @@ def test_a_corrupt_tile_is_counted_and_is_not_tissue(tmp_path, pink_noise):
 
 
 @pytest.mark.parametrize("tissue_px", [640, 128])
-def test_too_much_damage_fails_the_slide(tmp_path, pink_noise, tissue_px):
+def test_too_much_damage_fails_the_slide(tmp_path, write_damaged, pink_noise, tissue_px):
     pixels = np.full((640, 640, 3), 243, np.uint8)
     pixels[:tissue_px, :tissue_px] = pink_noise(tissue_px, tissue_px)
     corrupt = range(30) if tissue_px == 640 else [0]
@@ -77,7 +61,9 @@ def test_tiles_are_cut_from_blocks_in_the_right_places(
     assert abs(stored_pixels(slide).astype(int) - pixels)[kept].max() <= 4
 
 
-def test_a_damaged_slide_does_not_disturb_others_tiled_beside_it(tmp_path, pink_noise):
+def test_a_damaged_slide_does_not_disturb_others_tiled_beside_it(
+    tmp_path, write_damaged, pink_noise
+):
     damage = [range(30), [], [44]]
     files = [
         write_damaged(tmp_path / f"{number}.tif", pink_noise(640, 640), corrupt)

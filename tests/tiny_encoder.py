@@ -1,9 +1,4 @@
-"""A tiny encoder with random weights, for tests that need no network.
-
-write_tiny_encoder = runpy.run_path(Path(__file__).with_name("tiny_encoder.py"))[
-    "write_tiny_encoder"
-]
-"""
+"""A tiny encoder with random weights, for tests that need no network."""
 
 import json
 
