@@ -14,6 +14,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.params import assign, parse
 from lungtmb.review.routes import Side, smoke_params
 from lungtmb.study.parameters import Parameters
+from tests.studies import NO_SLIDES
 
 FOLDER = {"folder": "a"}
 
@@ -61,8 +62,7 @@ def test_without_slides_a_case_that_any_encoder_has_is_kept(profile, tmp_path):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         np.save(tmp_path / name, np.random.default_rng(seed).normal(size=(3, 4)))
     (tmp_path / "clinical.csv").write_text("case_id,mutation_count\na,1\nb,2\nc,3\n")
-    changes = dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"])
-    params = profile("smoke", changes | {"inputs.source": "own", "inputs.embeddings": "first"})
+    params = profile("smoke", NO_SLIDES | {"inputs.source": "own", "inputs.embeddings": "first"})
     imported = {"other": "second"}
     digests = take_inventory(tmp_path, params.inputs, imported=imported)
     cohort = assemble_cohort(

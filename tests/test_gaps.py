@@ -28,6 +28,7 @@ from lungtmb.tmb.nested import nested_predictions
 from lungtmb.tmb.regression import Design, Regression
 from lungtmb.tmb.settings import StageTwoSettings
 from lungtmb.tmb.training import fit_at_thresholds, fit_stage_two
+from tests.studies import NO_SLIDES
 
 CLINICAL, OWN = ["age", "sex", "stage", "smoking"], ["own.packs", "own.lobe"]
 BLOCKS = {"clinical": Available(CLINICAL), "own": Available(OWN)}
@@ -214,8 +215,7 @@ def study(tmp_path_factory, new_study, run_stages):
     table.loc[[10, 239], "lobe"], table.loc[238, "scanner"] = "Hilum", np.nan
     table.to_csv(folder / "t.csv", index=False)
     own = {"file": "t.csv", "columns": ["packs", "lobe", "scanner"], "categories": ["scanner"]}
-    changes = {
-        **dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
+    changes = NO_SLIDES | {
         **{"inputs.source": "ward", "inputs.tables": ["t.csv"], "inputs.features": {"own": own}},
         "stage_two.models": {"clinical": ["clinical"], "both": ["own", "clinical"]},
         "stage_two.select_features": False,

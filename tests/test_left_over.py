@@ -13,10 +13,10 @@ from lungtmb.cli.compare import stale
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline.files import file_sha256, read_json, write_json
 from lungtmb.prediction import Predictor
+from tests.studies import commit, git
 
 pytestmark = pytest.mark.slow
 
-GIT = ("git", "-c", "user.name=test", "-c", "user.email=", "-c", "commit.gpgsign=false")
 STAGES = {
     "model": {"cmd": "true", "outs": ["data/model"]},
     "report": {"cmd": "true", "deps": ["data/model"], "outs": ["data/report"]},
@@ -24,21 +24,15 @@ STAGES = {
 
 
 @pytest.fixture(scope="module")
-def original(tmp_path_factory, run):
+def original(tmp_path_factory):
     """The branch `empty` has no results. `first` and `second` have models with other cards."""
     study = tmp_path_factory.mktemp("left_over")
-
-    def commit(branch):
-        run(study, *GIT, "checkout", "-B", branch)
-        run(study, *GIT, "add", "--all")
-        run(study, *GIT, "commit", "--message", branch)
-
-    run(study, "git", "init")
+    git(study, "init", "--quiet")
     Repo.init(str(study)).close()
     shutil.copy(Path(__file__).parents[1] / ".dvc/config", study / ".dvc/config")
     (study / ".gitignore").write_text("/data\n")
     YAML().dump({"stages": STAGES}, study / "dvc.yaml")
-    commit("empty")
+    commit(study, "empty")
     shutil.unpack_archive(Path(__file__).parent / "fixtures/synthetic_format_1.zip", study / "data")
     write_json(study / "data/model/status.json", {})
     for branch in ("first", "second"):
@@ -48,7 +42,7 @@ def original(tmp_path_factory, run):
         write_json(study / "data/report/status.json", branch)
         with chdir(study), Repo() as repo:
             repo.commit(None, force=True)
-        commit(branch)
+        commit(study, branch)
     return study
 
 

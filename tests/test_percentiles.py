@@ -11,6 +11,7 @@ from lungtmb.errors import InputError
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
 from lungtmb.prediction import Predictor
+from tests.studies import NO_SLIDES
 
 RATES = pd.DataFrame({"burden": np.random.default_rng(0).lognormal(1.7, 0.9, 120).round(2)})
 
@@ -57,8 +58,7 @@ def test_one_number_from_the_development_cases_serves_the_whole_study(
     table = table.assign(**values).rename(columns={"burden": "TMB"})
     table.loc[:9, "stage"] = np.nan  # these still count, as the networks learn from them
     table.to_csv(tmp_path / "t.csv", index=False)
-    changes = {
-        **dict.fromkeys(["inputs.slides", "inputs.slide_list", "inputs.annotations"]),
+    changes = NO_SLIDES | {
         **{"inputs.source": "ward", "inputs.tables": ["t.csv"], "tables.unit": "per_megabase"},
         **{"thresholds.primary": "p70", "thresholds.secondary": "p50", "statistics.draws": 50},
         **{"stage_two.select_features": False, "stage_two.nested.repeats": 1},

@@ -1,7 +1,6 @@
 """The report's wording, its files, and its choice of examples."""
 
 import csv
-import subprocess
 from functools import partial
 from types import SimpleNamespace
 from xml.etree import ElementTree
@@ -32,6 +31,7 @@ from lungtmb.slides.annotations.labels import UNLABELLED
 from lungtmb.slides.drawing import tissue_alone
 from lungtmb.stats.estimate import Estimate
 from lungtmb.stats.roc import roc_curve
+from tests.studies import git
 
 USER_TEXT = r"<script>x</script> & $\frac$ {{ 7 }}"
 TMB = NamedTarget()
@@ -358,18 +358,14 @@ def test_a_class_of_one_patch_gets_a_region_that_holds_it():
 
 
 def test_the_commit_is_that_of_code_and_parameters_not_of_results(tmp_path, monkeypatch):
-    def git(*arguments):
-        identity = ["-c", "user.name=A", "-c", "user.email=a@example.org"]
-        return subprocess.check_output(["git", *identity, *arguments], text=True).strip()
-
     def commit(name):
         (tmp_path / name).touch()
-        git("add", name)
-        git("commit", "-m", name)
-        return git("rev-parse", "HEAD")
+        git(tmp_path, "add", name)
+        git(tmp_path, "commit", "-m", name)
+        return git(tmp_path, "rev-parse", "HEAD")
 
     monkeypatch.chdir(tmp_path)
-    git("init")
+    git(tmp_path, "init")
     assert "no Git commit" in provenance.commit()
     first = commit("params.yaml")
     commit("dvc.lock")
