@@ -14,8 +14,12 @@ import pandas as pd
 import pytest
 from ruamel.yaml import YAML
 
+from lungtmb.cli.encode import WEIGHTS_SUFFIXES
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline.params import flattened, lookup, parse, read_yaml
+from lungtmb.prediction.case import TABLE_SUFFIXES
+from lungtmb.slides.annotations.names import ARCHIVE_SUFFIXES, OUTLINE_SUFFIXES
+from lungtmb.slides.embeddings.encoder import EMBEDDING_SUFFIXES
 from lungtmb.slides.formats import SLIDE_SUFFIXES
 from lungtmb.study import upgrade
 from lungtmb.study.creation import create_study
@@ -184,10 +188,10 @@ def test_a_study_is_committed_with_the_workflows_but_not_the_tests(fresh):
 
 
 def test_git_ignores_a_patients_file_that_is_dropped_anywhere_in_a_study(fresh):
-    tables = [".csv", ".tsv", ".txt", ".xlsx", ".maf", ".tsv.gz", ".zip"]
-    names = [f"S1{suffix}" for suffix in [*SLIDE_SUFFIXES, *tables]]
-    names += [name.upper() for name in names if not name.endswith((".gz", ".zip"))]
-    names += ["S1/Data0000.dat", "S1/Slidedat.ini", "S1.geojson", "S1.xml", "S1.ndpi.ndpa", "S1.h5"]
+    outlines = [*OUTLINE_SUFFIXES, *ARCHIVE_SUFFIXES, ".qpdata"]
+    others = [*TABLE_SUFFIXES, ".maf", *EMBEDDING_SUFFIXES, *WEIGHTS_SUFFIXES]
+    names = [f"S1{suffix}" for suffix in [*SLIDE_SUFFIXES, *outlines, *others]]
+    names += [*map(str.upper, names), "S1/Data0000.dat", "S1/Slidedat.ini"]
     paths = [f"{folder}{name}" for folder in ("", "stray/") for name in names]
     assert call(fresh, "git", "check-ignore", *paths).splitlines() == paths
 
