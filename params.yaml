@@ -18,7 +18,7 @@ encoders: {} # such as {uni: {name: uni_v2, sha256: "..."}, titan: {folder: tita
 
 tables:
   unit: count # or per_megabase; nothing converts between them
-  zero_is_unknown: null # follows the unit: an exome's count of 0 failed, a panel's 0 is real
+  zero_is_unknown: null # a 0 is a failed exome if it is a count or TCGA's; a panel's 0 is real
   columns: {} # your own column names, such as {age: Age at surgery}
   values: {} # what other values mean, by field: {stage: {Stage 0: null}, sex: {"1": male, "2": female}}
   sheet: null # the worksheet to read, or a list of them, where a workbook has several

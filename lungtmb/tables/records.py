@@ -78,7 +78,20 @@ def read_table(sheet: Sheet, register: Register, settings: TableSettings) -> Cas
         if field in sheet.headers and not all(is_missing(row.cells[field]) for row in used)
     }
     table = _table(sheet, rows, parsers, register, faults)
+    if settings.zero_is_unknown is None:
+        _forget_failed_exomes(table)
     return table._replace(units=units, from_maf=FROM_MAF in sheet.headers)
+
+
+def _forget_failed_exomes(table: CaseTable) -> None:
+    """TCGA sequenced exomes, so its 0 is a failure even where it is given per megabase."""
+    field = BURDEN_COLUMN["per_megabase"]
+    failed = [r for case, r in table.records.items() if r.get(field) == 0 and tcga.site_of(case)]
+    for record in failed:
+        del record[field]
+    if failed:
+        place = f"{table.name}, column {table.headers[field]}"
+        warn(f"{place}: read as unknown, as TCGA's exomes that failed: 0 ({len(failed)}).")
 
 
 def read_clinical(sheet: Sheet, register: Register) -> CaseTable:
@@ -197,11 +210,7 @@ def _outcome_parser(sheet: Sheet, rows: Sequence[Row], settings: TableSettings) 
         if parse.keywords["per_base"]:
             place = f"{sheet.name}, column {sheet.headers[field]}"
             warn(f"{place}: holds mutations per base, so it is multiplied by 1,000,000.")
-    # TCGA sequenced exomes, even where a table gives their burden per megabase.
-    are_exomes = all(tcga.site_of(row.case_id) for row in rows if row.case_id)
-    if settings.keeps_zeros and not (are_exomes and settings.zero_is_unknown is None):
-        return parse
-    return lambda text: parse(text) or None
+    return parse if settings.keeps_zeros else lambda text: parse(text) or None
 
 
 def _is_per_base(cells: Sequence[str]) -> bool:

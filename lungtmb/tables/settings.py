@@ -59,7 +59,7 @@ class TableSettings(Reading):
     """The `tables` section of `params.yaml`: how tables are read, and what is predicted."""
 
     unit: Unit
-    zero_is_unknown: bool | None  # None leaves it to the unit
+    zero_is_unknown: bool | None  # None leaves it to the unit, but TCGA's zeros are unknown
     target: TargetName | None = None  # a binary column, which takes the place of TMB
     target_values: dict[Spelling, bool | None] = Field(default_factory=dict)  # as values.target
 
