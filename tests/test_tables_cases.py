@@ -175,6 +175,23 @@ def test_the_command_replaces_only_its_own_output(write, tmp_path):
     assert "B,,70" in (tmp_path / "cases.csv").read_text()
 
 
+def test_corrections_in_an_earlier_output_are_kept_in_a_copy(write, tmp_path):
+    [table], output = write("id,age\nA,60\n"), tmp_path / "out/cases.csv"
+    for age in ("61", "62", "60"):
+        run(table, "-o", output)
+        output.write_text(output.read_text().replace("60", age))
+    run(table, "-o", output)
+    ages = {path.name: path.read_text().split(",")[-5] for path in output.parent.iterdir()}
+    assert ages == {"cases.csv": "60", "cases.replaced-1.csv": "61", "cases.replaced-2.csv": "62"}
+
+
+def test_per_megabase_only_tcgas_zero_is_unknown(write):
+    tables = write("id,TMB\nTCGA-05-0001,0\nTCGA-05-0002,4\nP1,0\n")
+    settings = TableSettings(unit="per_megabase", zero_is_unknown=None)
+    rates = read_cases(tables, settings).cases.set_index("case_id").mutations_per_mb
+    assert rates.dropna().to_dict() == {"TCGA-05-0002": 4, "P1": 0}
+
+
 def test_an_output_to_which_the_user_added_a_column_is_kept(write, tmp_path):
     [table], output = write("id,age,split\nA,60,test\n"), tmp_path / "cases.csv"
     for _ in range(2):

@@ -1,6 +1,8 @@
 """`lungtmb cohort`, and the options for reading tables that other commands share."""
 
+import itertools
 import re
+import shutil
 from collections import defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, get_args
@@ -141,16 +143,18 @@ def _write(cases: "pd.DataFrame", output: Path, inputs: list[Path]) -> None:
         burden = cases.columns[cases.columns.get_loc(BOUND) - 1]
         numbers = cases[burden].astype("string").str.removesuffix(".0")
         cases = cases.assign(**{burden: numbers.fillna(cases[BOUND])}).drop(columns=BOUND)
-    text = cases.to_csv(
+    content = cases.to_csv(
         index=False, lineterminator="\n", float_format=lambda x: str(x).removesuffix(".0")
-    )
+    ).encode()
     try:
         if output.exists() and any(map(output.samefile, inputs)):
             raise InputError(f"{output}: is one of the input tables. Choose another output")
         if output.is_file() and not _may_replace(output):
             raise InputError(f"{output}: was not written by this command. Choose another output")
+        if output.is_file() and output.read_bytes() not in (b"", content):
+            _keep_copy(output)  # which may hold corrections by hand
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
+        output.write_bytes(content)
     except OSError as error:
         raise InputError(f"{output}: cannot be written: {error.strerror}") from error
 
@@ -163,6 +167,12 @@ def _may_replace(file: Path) -> bool:
     with file.open("rb") as content:
         first_line = content.readline(len(header))
     return not first_line or bool(re.fullmatch(header.encode(), first_line))
+
+
+def _keep_copy(file: Path) -> None:
+    names = (file.with_suffix(f".replaced-{number}.csv") for number in itertools.count(1))
+    copy = shutil.copy(file, next(name for name in names if not name.exists()))
+    print(f"The earlier {file.name} was different, and is kept as {copy}")
 
 
 def _cases(count: int) -> str:
