@@ -34,7 +34,8 @@ def encode(stage: Stage) -> None:
                 some_of([f"{row.path} ({row.mpp:g} µm/px)" for row in coarse.itertuples()]),
                 f"These slides are too coarse for {name}, which reads {mpp:.3g} µm/px. Give finer "
                 "scans, mark them under `exclude` in the slide list, or set "
-                f"encoders.{name}.mpp to {coarse.mpp.max():g}.",
+                f"encoders.{name}.mpp to {coarse.mpp.max():g}. Each slide's scale is in "
+                "data/split/slides.csv.",
             )
 
     def encode_all(name: str) -> pd.DataFrame:

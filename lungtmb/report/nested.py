@@ -83,7 +83,7 @@ def nested_finding(tmb: TmbResults) -> Iterator[str]:
         rival = tmb.target.model_in_prose(baseline)
         text += f", a difference from {rival} of {estimate(gain['auc_difference'])}"
         low, high = gain["auc_difference"]["ci_low"], gain["auc_difference"]["ci_high"]
-        if low is not None and low < 0 < high:  # whatever the one test set has shown
+        if low is not None and low <= 0 <= high:  # whatever the one test set has shown
             text += ", which does not rule out that the two are equally good"
     yield f"{text}. {ALL_CASES}" if nested["held_out_cases"] else f"{text}."
 

@@ -162,7 +162,8 @@ def _compare(review: Review, scratch: Scratch) -> None:
     review.tables["dvc metrics diff"] = scratch.dvc(*METRICS_DIFF, BEFORE, AFTER)
     # With the head's own code, as only that knows the image models which the study has added.
     command = (sys.executable, "-m", "lungtmb.review.paired", BEFORE, AFTER)
-    paired = json.loads(scratch.run(*command, failure="The paired comparison failed"))
+    printed = scratch.run(*command, failure="The paired comparison failed")
+    paired = json.loads(printed.splitlines()[-1])  # an added model may print as it loads
     review.comparison, review.regressed = paired["markdown"], paired["regressed"]
 
 
