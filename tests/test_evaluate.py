@@ -186,7 +186,9 @@ def test_a_shifted_cohort_gets_the_saved_probabilities_and_cut(study, evaluate, 
     text = page(tmp_path)
     assert f"In development, {(training.mutation_count >= 323).sum()} of {len(training)}" in text
     assert "cannot tell whether these patients trained it" in text
-    assert not [word for word in ("TMB-Test", "TMB-Train", ">Paper") if word in text]
+    assert not [
+        word for word in ("TMB-Test", "TMB-Train", ">Paper", "held-out case") if word in text
+    ]
 
 
 def test_every_case_is_counted_once_and_only_its_own_files_name_it(study, lungtmb, run, tmp_path):

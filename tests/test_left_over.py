@@ -86,6 +86,17 @@ def test_the_other_branchs_model_is_refused_by_any_path_but_not_as_a_copy(study,
     Predictor(shutil.copytree(link, study.with_name("shared") / "data/model"))
 
 
+def test_a_model_that_only_the_other_branchs_code_has_is_called_left_over(study):
+    description = read_json(file := study / "data/model/model.json")
+    write_json(file, description | {"networks": [*description["networks"], "added"]})
+    checksums = file.with_name("checksums.json")
+    write_json(checksums, read_json(checksums) | {file.name: file_sha256(file)})
+    with pytest.raises(InputError, match=r"dvc\.lock.*dvc checkout"):
+        Predictor("data/model")
+    with pytest.raises(InputError, match="added, which this lungtmb lacks"):
+        Predictor(shutil.copytree("data/model", study.with_name("copy")))
+
+
 def test_a_file_managers_files_and_windows_line_ends_change_nothing(study):
     (study / "data/model/.DS_Store").touch()
     (study / "dvc.lock").write_bytes((study / "dvc.lock").read_bytes().replace(b"\n", b"\r\n"))

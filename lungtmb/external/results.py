@@ -15,7 +15,7 @@ from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.prediction.description import Description
 from lungtmb.prediction.result import Prediction
 from lungtmb.report.results import Results
-from lungtmb.report.wording import NamedTarget
+from lungtmb.report.wording import NamedTarget, counted
 from lungtmb.tables import tcga
 
 
@@ -24,6 +24,9 @@ class ExternalTarget(NamedTarget):
 
     def label(self, name: str) -> str:
         return "External cohort" if name == "test" else super().label(name)
+
+    def test_cases(self, count: int) -> str:
+        return counted(count, "case")  # a saved model cannot tell whether they were held out
 
 
 class _NoPipeline(Stage):

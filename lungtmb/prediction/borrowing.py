@@ -7,7 +7,7 @@ from lungtmb.models.histology.settings import CLASS_WEIGHTS_FILE, BorrowSettings
 from lungtmb.pipeline.files import write_json
 from lungtmb.pipeline.locations import SYNTHETIC, local_folder
 from lungtmb.pipeline.stage import Stage
-from lungtmb.prediction.saved import Networks, SavedModel, copy_image_model
+from lungtmb.prediction.saved import Networks, SavedModel, copy_image_model, refuse_if_left_over
 from lungtmb.slides.formats import why_not_found
 from lungtmb.slides.settings import ClassSettings
 
@@ -19,7 +19,7 @@ def borrow_pattern_model(stage: Stage, name: str) -> None:
         remedy = "Link the saved model's folder there, or correct borrow.model in params.yaml."
         raise InputError(why_not_found(folder, "a folder"), remedy)
     lender = SavedModel.load(folder)
-    lender.refuse_if_left_over()
+    refuse_if_left_over(folder)
     if not lender.description.draws_maps:
         raise InputError(f"{folder} has no LungCNN-Histo, so it has no pattern model to lend.")
     if lender.description.synthetic and stage.source != SYNTHETIC:

@@ -44,7 +44,7 @@ from lungtmb.prediction.images import ExaminedSlide, examine_slide, map_files, n
 from lungtmb.prediction.output_folder import is_published, publish, scratch_folder
 from lungtmb.prediction.refusals import unfit_inputs
 from lungtmb.prediction.result import Prediction, sheet_row, write_sheet
-from lungtmb.prediction.saved import Networks, SavedModel
+from lungtmb.prediction.saved import Networks, SavedModel, refuse_if_left_over
 from lungtmb.tables.settings import AS_WRITTEN, Reading
 
 JSON_FILE, CSV_FILE, PAGE_FILE = "prediction.json", "prediction.csv", "prediction.html"
@@ -67,7 +67,7 @@ class Predictor:
         self, model: str | Path, weights: Iterable[str | Path] = (), *, full: bool = False
     ) -> None:
         self.model = SavedModel.load(Path(model))
-        self.model.refuse_if_left_over()
+        refuse_if_left_over(self.model.folder)
         self.networks = Networks(self.model, map(Path, weights))
         self._full = full
 

@@ -54,34 +54,6 @@ class SavedModel:
             name = Path(error.filename or folder).relative_to(folder)
             raise _damaged(folder, f"{name} cannot be read: {error.strerror}") from error
 
-    def refuse_if_left_over(self) -> None:
-        """Raises `InputError` for a study's `data/model` that is not the one in its `dvc.lock`.
-
-        Git does not hold `data/`, so another branch's model stays there after `git checkout`.
-        """
-        if not (study := _study_of(self.folder)):
-            return
-        if (lock := study / "dvc.lock").exists():
-            if self._dvc_md5() in LOCKED_MD5.findall(lock.read_text("utf-8", "replace")):
-                return
-        elif (study / "metrics/tmb.json").exists():  # the stages were run here, without DVC
-            return
-        raise InputError(
-            f"{self.folder}: this is not the model that the study's dvc.lock records. It may be "
-            "left from another branch or experiment. Run `dvc checkout` or `dvc repro` in the "
-            "study to get this revision's model. To use this one, copy it out of the study"
-        )
-
-    def _dvc_md5(self) -> str:
-        """DVC's hash of the folder, without any files that a user or file manager added."""
-        own = {*_read(self.folder, CHECKSUMS_FILE, dict[str, str]), CHECKSUMS_FILE, STATUS_FILE}
-        present = {path.relative_to(self.folder).as_posix() for path in self.folder.rglob("*")}
-        names = sorted(own & present)
-        with ThreadPoolExecutor() as pool:
-            md5s = pool.map(file_md5, (self.folder / name for name in names))
-        listing = [{"md5": md5, "relpath": name} for name, md5 in zip(names, md5s, strict=True)]
-        return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest()
-
     def refuse_as_output(self, output: Path) -> None:
         """Raises `InputError` if `output` lies inside the model's folder."""
         if output.resolve().is_relative_to(self.folder.resolve()):
@@ -185,6 +157,36 @@ def copy_image_model(kind: type[ImageModel], source: Path, folder: Path) -> list
     return names
 
 
+def refuse_if_left_over(folder: Path) -> None:
+    """Raises `InputError` for a study's `data/model` that is not the one in its `dvc.lock`.
+
+    Git does not hold `data/`, so another branch's model stays there after `git checkout`.
+    """
+    if not (study := _study_of(folder)):
+        return
+    if (lock := study / "dvc.lock").exists():
+        if _dvc_md5(folder) in LOCKED_MD5.findall(lock.read_text("utf-8", "replace")):
+            return
+    elif (study / "metrics/tmb.json").exists():  # the stages were run here, without DVC
+        return
+    raise InputError(
+        f"{folder}: this is not the model that the study's dvc.lock records. It may be "
+        "left from another branch or experiment. Run `dvc checkout` or `dvc repro` in the "
+        "study to get this revision's model. To use this one, copy it out of the study"
+    )
+
+
+def _dvc_md5(folder: Path) -> str:
+    """DVC's hash of the folder, without any files that a user or file manager added."""
+    own = {*_read(folder, CHECKSUMS_FILE, dict[str, str]), CHECKSUMS_FILE, STATUS_FILE}
+    present = {path.relative_to(folder).as_posix() for path in folder.rglob("*")}
+    names = sorted(own & present)
+    with ThreadPoolExecutor() as pool:
+        md5s = pool.map(file_md5, (folder / name for name in names))
+    listing = [{"md5": md5, "relpath": name} for name, md5 in zip(names, md5s, strict=True)]
+    return hashlib.md5(json.dumps(listing).encode(), usedforsecurity=False).hexdigest()
+
+
 def _damaged(folder: Path, how: str) -> InputError:
     return InputError(
         f"{folder}: the model is damaged or incomplete ({how}). "
@@ -234,6 +236,7 @@ def _checked_description(folder: Path) -> Description:
         )
     for network in description.networks:
         if not (kind := image_models(description.encoders).get(network)):
+            refuse_if_left_over(folder)  # the likelier cause, inside a study
             raise InputError(
                 f"{folder}: it uses the image model {network}, which this lungtmb lacks. Run "
                 "lungtmb in the study that trained it, or add that model to lungtmb/models"

@@ -118,7 +118,7 @@ def _evidence(metrics: Row, target: NamedTarget, test: PlannedTest) -> str:
 
 
 def _cases(result: Row, target: NamedTarget) -> str:
-    return f"{counted(result['cases'], 'held-out case')} ({result['high']} {target.high})"
+    return f"{target.test_cases(result['cases'])} ({result['high']} {target.high})"
 
 
 def _test_auc(tmb: TmbResults, model: str) -> str:

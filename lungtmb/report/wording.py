@@ -77,6 +77,10 @@ class NamedTarget(Target):
             return f"{image_model(encoder).title} with clinical"
         return NAMES[name].replace("{target}", self.name) if name in NAMES else name
 
+    def test_cases(self, count: int) -> str:
+        """How a number of the cases that test a model is shown."""
+        return counted(count, "held-out case")
+
     def model_label(self, name: str) -> str:
         """How a model is shown. A user's may bear the name of a subset or feature, as `test`."""
         is_known = name in MODEL_NAMES or name.removesuffix(WITH_CLINICAL) in self.encoders
