@@ -23,8 +23,8 @@ from PIL import Image
 from slides import write_slide
 from studies import environment, new_study, reproduce
 
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json, write_json
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.prediction.saved import CHECKSUMS_FILE, DESCRIPTION_FILE
 from lungtmb.study.profiles import set_params
 

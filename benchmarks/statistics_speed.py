@@ -14,8 +14,8 @@ from lungtmb.cohort.settings import CLINICAL, LEVELS
 from lungtmb.cohort.target import settled_targets
 from lungtmb.evaluation.analyses import analyse
 from lungtmb.evaluation.tmb import tmb_metrics
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import parse, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.study.parameters import Parameters
 from lungtmb.tmb.training import fit_at_thresholds
 

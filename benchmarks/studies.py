@@ -8,8 +8,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.study.creation import create_study
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import read_profile, set_params

@@ -29,8 +29,8 @@ from studies import environment, profile_parameters
 
 from lungtmb.cohort.splits import split_cases
 from lungtmb.cohort.target import Target
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.slides.settings import PATCH_MM2
 from lungtmb.study.profiles import set_params
 

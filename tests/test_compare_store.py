@@ -7,8 +7,8 @@ import time
 
 import pytest
 
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.locations import WORK_VARIABLE, work_folder
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.pipeline.store import cached, list_entries, recording_uses, remove
 
 

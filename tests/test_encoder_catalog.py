@@ -22,7 +22,7 @@ from lungtmb.encoders.catalog import (
 from lungtmb.encoders.published import PUBLISHED
 from lungtmb.errors import InputError
 from lungtmb.learning.weights import CONVERSION
-from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.sources import CODE_ROOT
 from tests.tiny_encoder import write_tiny_encoder
 
 

@@ -17,9 +17,9 @@ from lungtmb.encoders.network import load_encoder
 from lungtmb.encoders.tiling import TileGrid
 from lungtmb.encoders.trident import encode_slides
 from lungtmb.errors import InputError, LungtmbError
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import file_md5
 from lungtmb.pipeline.parallel import PARTS_AHEAD, map_with_progress, read_ahead
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.slides import Slide, tiles
 from lungtmb.slides.embeddings.store import store_embeddings
 from lungtmb.slides.reading.reader import SlideFile

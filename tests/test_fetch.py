@@ -10,9 +10,9 @@ from lungtmb.cohort.inventory import take_inventory
 from lungtmb.errors import InputError
 from lungtmb.fetch import services
 from lungtmb.pipeline import checksums
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import file_md5, read_json
 from lungtmb.pipeline.params import PARAMS_FILE, parse, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.study.parameters import Parameters
 from lungtmb.study.profiles import set_params
 from lungtmb.tables.cases import read_cases

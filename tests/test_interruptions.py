@@ -13,9 +13,9 @@ from ruamel.yaml import YAML
 
 from lungtmb.errors import InputError
 from lungtmb.pipeline.checksums import confirm_unchanged, joined_md5, remembered_md5s
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import read_yaml
 from lungtmb.pipeline.recovery import recover
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.slides.reading.reader import SlideFile
 from lungtmb.slides.settings import TileSettings
 from lungtmb.slides.tiles import tile_slide

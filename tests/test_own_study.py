@@ -15,9 +15,9 @@ import h5py
 import pandas as pd
 import pytest
 
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.frames import read_frame
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.pipeline.store import list_entries
 from lungtmb.study.profiles import set_params
 from tests.dask_cluster import dask_cluster

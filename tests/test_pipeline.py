@@ -9,12 +9,12 @@ from ruamel.yaml import YAML
 
 from lungtmb.errors import InputError, LungtmbError
 from lungtmb.pipeline import store
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.deps import code_deps, is_code
 from lungtmb.pipeline.files import read_json
 from lungtmb.pipeline.locations import work_folder
 from lungtmb.pipeline.parallel import map_with_progress
 from lungtmb.pipeline.params import lookup, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.pipeline.stage import NotRun, Stage
 from lungtmb.pipeline.store import list_entries, remove
 from lungtmb.pipeline.syntax import parse_module

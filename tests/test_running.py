@@ -14,8 +14,8 @@ from distributed import LocalCluster
 
 from lungtmb.errors import LungtmbError
 from lungtmb.pipeline import cluster, parallel
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.files import read_json
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.pipeline.store import cached
 from tests.dask_cluster import dask_cluster
 

@@ -7,7 +7,7 @@ from textwrap import dedent, indent
 
 import pytest
 
-from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.sources import CODE_ROOT
 from tests.dask_cluster import dask_cluster
 
 STAGE = """

@@ -16,13 +16,14 @@ import cloudpickle
 from distributed import Client, KilledWorker, Security, rpc
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.code import LIBRARY_DIGEST, adopt_script, running_script
+from lungtmb.pipeline.code import adopt_script
 from lungtmb.pipeline.locations import (
     ALLOW_CPU_VARIABLE,
     SCHEDULER_VARIABLE,
     STAGE_VARIABLE,
     WORK_VARIABLE,
 )
+from lungtmb.pipeline.sources import LIBRARY_DIGEST, running_script
 
 CONNECT_TIMEOUT_S = 15
 SHARED_VARIABLES = [

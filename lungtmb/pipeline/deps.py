@@ -12,9 +12,10 @@ from pathlib import Path
 from ruamel.yaml import YAML
 from ruamel.yaml.comments import CommentedSeq
 
-from lungtmb.pipeline.code import CODE_ROOT, files_behind
+from lungtmb.pipeline.code import files_behind
 from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.process import tune_process
+from lungtmb.pipeline.sources import CODE_ROOT
 
 MODELS = Path("lungtmb/models")
 LINE_LENGTH = 100

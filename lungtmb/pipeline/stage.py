@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from lungtmb.errors import LungtmbError
-from lungtmb.pipeline.code import CODE_ROOT, files_in_use
+from lungtmb.pipeline.code import files_in_use
 from lungtmb.pipeline.deps import code_deps, update_deps
 from lungtmb.pipeline.files import file_md5, read_json, write_json
 from lungtmb.pipeline.locations import (
@@ -22,6 +22,7 @@ from lungtmb.pipeline.locations import (
     warn_if_experiments_would_hang,
 )
 from lungtmb.pipeline.params import PARAMS_FILE, Model, lookup, parse, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.pipeline.store import recording_uses
 from lungtmb.pipeline.timings import record_timing, timings_table
 

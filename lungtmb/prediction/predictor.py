@@ -15,8 +15,8 @@ from lungtmb.export.page import write_page
 from lungtmb.export.qupath import write_ome_tiff, write_regions
 from lungtmb.learning.startup import start_tensorflow
 from lungtmb.models.interface import CaseImages, TileScores
-from lungtmb.pipeline.code import CODE_ROOT, LIBRARY_DIGEST
 from lungtmb.pipeline.files import file_md5, read_json, write_json
+from lungtmb.pipeline.sources import CODE_ROOT, LIBRARY_DIGEST
 from lungtmb.prediction.assessment import assess
 from lungtmb.prediction.case import (
     Case,

@@ -10,8 +10,8 @@ from importlib.metadata import version
 
 import pandas as pd
 
-from lungtmb.pipeline.code import CODE_ROOT
 from lungtmb.pipeline.params import flattened
+from lungtmb.pipeline.sources import CODE_ROOT
 from lungtmb.report.blocks import Block, Table
 from lungtmb.report.wording import Row
 

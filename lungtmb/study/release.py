@@ -10,7 +10,7 @@ from packaging.version import Version
 from pathspec import GitIgnoreSpec
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.code import CODE_ROOT
+from lungtmb.pipeline.sources import CODE_ROOT
 
 Files = dict[str, bytes]  # by path from the study's root
 

@@ -12,9 +12,9 @@ from pathlib import Path
 from packaging.version import Version
 
 from lungtmb.errors import InputError
-from lungtmb.pipeline.code import CODE_ROOT, OWN_PACKAGES
 from lungtmb.pipeline.files import replacing
 from lungtmb.pipeline.params import PARAMS_FILE, read_yaml
+from lungtmb.pipeline.sources import CODE_ROOT, OWN_PACKAGES
 from lungtmb.study.merging import PIPELINE_FILE, Merge, has_conflict, merge
 from lungtmb.study.moved_code import broken_imports, homes_of_edit
 from lungtmb.study.new_parameters import with_new_keys
