@@ -95,6 +95,28 @@ def test_recovery_removes_a_lock_that_is_cut_short_and_no_other(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("number_reused", [False, True])
+def test_a_running_study_keeps_its_lock_and_a_killed_one_resumes(tmp_path, run, number_reused):
+    run(tmp_path, "dvc", "init", "--no-scm")
+    stage = "test -e started && touch done || (touch started; sleep 600)"
+    run(tmp_path, "dvc", "stage", "add", "--name", "wait", "--outs", "done", stage)
+    dvc = [sys.executable, "-m", "dvc", "repro"]
+    with subprocess.Popen(dvc, cwd=tmp_path, start_new_session=True) as first:
+        try:
+            while not (tmp_path / "started").exists():
+                assert first.poll() is None
+                time.sleep(0.01)
+            assert "is busy" in run(tmp_path, "sh", "-c", REPRO, fails=True)
+        finally:
+            os.killpg(first.pid, signal.SIGKILL)  # its number stays until it is waited for
+        if number_reused:
+            lock = tmp_path / ".dvc/tmp/rwlock"
+            lock.write_text(lock.read_text().replace(f'"pid": {first.pid}', '"pid": 1'))
+        run(tmp_path, "sh", "-c", REPRO)
+    assert (tmp_path / "done").exists()
+
+
+@pytest.mark.slow
 def test_git_gets_no_identifier_or_path_even_after_a_failed_stage(smoke_copy, run):
     study = smoke_copy
     slide = next(study.glob("data/synthesize/slides/*.svs"))
